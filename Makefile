@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PARTS := cli log producers projections replay schemas
+# The oldest DuckDB that must open state.duckdb. It has wheels up to Python 3.12.
+OLD_DUCKDB = $(shell $(PYTHON) -c "import sys; print('1.0.0' if sys.version_info < (3, 13) else '1.4.4')")
+
+.PHONY: install demo test lint typecheck bench clean
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(VENV)/installed-dev: $(VENV)/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --upgrade --no-deps --target $(VENV)/old-duckdb duckdb==$(OLD_DUCKDB)
+	touch $@
+
+demo: $(VENV)/installed
+	$(BIN)/fabriclog demo
+
+test: $(VENV)/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --quiet
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy cannot follow the package-dir mapping, so it is shown the installed layout through links.
+typecheck: $(VENV)/installed-dev
+	rm -rf build/typing
+	mkdir -p build/typing/fabriclog
+	ln -s $(foreach path,$(wildcard api/*.py) api/py.typed $(PARTS),../../../$(path)) build/typing/fabriclog/
+	cd build/typing && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy-cache --strict -p fabriclog
+
+bench: $(VENV)/installed-dev
+	$(BIN)/python benchmarks/rebuild.py
+
+clean:
+	rm -rf $(VENV) build *.egg-info

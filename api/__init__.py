@@ -1,0 +1,1 @@
+"""The flight recorder of a disaggregated GPU cluster."""

@@ -1,0 +1,1 @@
+"""The writing side: the producer, its clock and the importers."""

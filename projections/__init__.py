@@ -1,0 +1,1 @@
+"""The event store, the SQL folds over it, and the published catalog."""

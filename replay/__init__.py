@@ -1,0 +1,1 @@
+"""Questions about a history: positions, causality, checkpoints and differences."""
