@@ -1,0 +1,1 @@
+"""The event model: Avro schemas, validation, the codec and the errors."""

@@ -1,0 +1,60 @@
+"""Avro bodies to and from Arrow, a batch at a time. The only module that knows pyruhvro."""
+
+import json
+from functools import cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyruhvro
+
+# pyruhvro accepts trailing bytes. So each body is followed by this number, read as one more field:
+# a body that is too long or too short puts something else there.
+_SENTINEL = 0x5AB1_C106_E0D5_7A3D
+
+
+def encode_bodies(schema_text: str, table: pa.Table) -> pa.Array:
+    if table.num_rows == 0:
+        return pa.array([], pa.binary())
+    # It reads list children from their start, so a slice must be copied first.
+    columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+    batch = pa.RecordBatch.from_arrays(columns, names=table.column_names)
+    return pa.concat_arrays(pyruhvro.serialize_record_batch(batch, schema_text, 1))
+
+
+def decode_bodies(schema_text: str, bodies: pa.Array) -> pa.Table | None:
+    """The records, or None if any body is not exactly one valid record."""
+    ended = pc.binary_join_element_wise(bodies, _varint(_SENTINEL), b"")
+    size = pc.sum(pc.binary_length(ended)).as_py()
+    # As one Avro array, the batch crosses into Rust without a Python object for each record.
+    array = b"".join((_varint(len(bodies)), memoryview(ended.buffers()[2])[:size], b"\0"))
+    try:
+        records = pyruhvro.deserialize_array([array], _batch_schema(schema_text))[0].flatten()
+        records.validate(full=True)
+    except (ValueError, pa.ArrowException):
+        return None
+    except BaseException as error:
+        if type(error).__name__ == "PanicException":
+            return None
+        raise
+    table = pa.Table.from_struct_array(records)
+    ends = table["fabriclog_end"]
+    if table.num_rows != len(bodies) or not pc.all(pc.equal(ends, _SENTINEL)).as_py():
+        return None
+    return table.drop_columns("fabriclog_end")
+
+
+@cache
+def _batch_schema(schema_text: str) -> str:
+    record = json.loads(schema_text)
+    record["fields"].append({"name": "fabriclog_end", "type": "long"})
+    records = {"name": "records", "type": {"type": "array", "items": record}}
+    return json.dumps({"type": "record", "name": "Batch", "fields": [records]})
+
+
+def _varint(number: int) -> bytes:
+    """Avro's encoding of a non-negative long."""
+    rest, encoded = number << 1, bytearray()
+    while rest > 0x7F:
+        encoded.append(rest & 0x7F | 0x80)
+        rest >>= 7
+    return bytes([*encoded, rest])

@@ -1,0 +1,192 @@
+"""The event types, and what each field may hold beyond what Avro can say.
+
+The `.avsc` files give each topic's wire layout. Both validators, for single events and for Arrow
+batches, take their rules from the tables here.
+"""
+
+import json
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from fabriclog.schemas.ids import CLOCK_LIMIT, INT64_LIMIT, SEQ_LIMIT
+
+Event = dict[str, Any]
+"""A checked event as Avro holds it: no null fields, blocks signed, `time` in microseconds."""
+
+TOPICS = ("topology", "allocations", "faults", "kv", "jobs", "metrics", "control")
+QUANTITIES = ("gpu_milli", "cpu_milli", "bytes", "bandwidth_mbps")
+SEVERITIES = ("info", "app", "degraded", "fatal")
+
+STAMP_FIELDS = ("source", "epoch", "seq", "clock")
+ENVELOPE_FIELDS = (*STAMP_FIELDS, "type", "causes", "prev", "time", "inferred", "fact", "attrs")
+
+# Leaves room for the key and the record's own framing under Kafka's default of 1,000,000.
+EVENT_BYTES_MAX = 900_000
+NAME_LENGTH_MAX = 1024
+
+# A live clock is round * 2^20 plus a count, so it is above every imported time before 2112.
+ROUND_BITS = 20
+FIRST_ROUND = 2**32
+FIRST_LIVE_CLOCK = FIRST_ROUND << ROUND_BITS
+
+
+@dataclass(frozen=True)
+class EventType:
+    topic: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.required + self.optional
+
+
+_LIVENESS = ("last_on_topic", "dropped", "cut_off")
+
+EVENT_TYPES = {
+    "resource.declared": EventType(
+        "topology", ("resource", "kind"), ("parent", "domains", "aliases", *QUANTITIES)
+    ),
+    "link.declared": EventType(
+        "topology", ("resource", "from", "to"), ("medium", "one_way", "bandwidth_mbps")
+    ),
+    "resource.retired": EventType("topology", ("resource",)),
+    "allocation.requested": EventType("allocations", ("allocation",), ("job", "tenant", "claims")),
+    "allocation.granted": EventType(
+        "allocations", ("allocation", "claims"), ("job", "tenant", "term")
+    ),
+    "allocation.released": EventType("allocations", ("allocation",), ("reason",)),
+    "fault.raised": EventType(
+        "faults", ("fault", "resource"), ("kind", "severity", "code", "message", "since")
+    ),
+    "fault.cleared": EventType("faults", ("fault",)),
+    "kv.written": EventType(
+        "kv",
+        ("holder", "blocks"),
+        ("tier", "group", "version", "bytes", "parent_block", "hash_space", "model", "request"),
+    ),
+    "kv.evicted": EventType("kv", ("holder", "blocks"), ("tier", "group")),
+    "kv.cleared": EventType("kv", ("holder",)),
+    "kv.read": EventType(
+        "kv",
+        ("holder",),
+        ("blocks", "tier", "group", "version", "reader", "request", "tokens", "hit_tokens"),
+    ),
+    "job.saved": EventType("jobs", ("job", "save", "rank", "ranks", "step")),
+    "job.progressed": EventType("jobs", ("job",), ("rank", "step")),
+    "metric.sampled": EventType("metrics", ("resource", "name", "value")),
+    "operator.acted": EventType("control", ("action",), ("resource", "actor", "message")),
+    "note": EventType("control", ("message",)),
+    "source.voided": EventType("control", ("voided_source", "voided_epoch"), ("message",)),
+    "checkpoint.marked": EventType(
+        "control",
+        ("name", "part", "parts", "events", "events_hash", "folds_version", "digest"),
+        ("vector", "left_out", "voided"),
+    ),
+    "round.announced": EventType("control", ("round",)),
+    "source.heartbeat": EventType("control", (), _LIVENESS),
+    "source.closed": EventType("control", (), _LIVENESS),
+}
+
+# The field whose value keeps related events in one partition.
+KEY_FIELDS = {
+    "topology": "resource",
+    "allocations": "allocation",
+    "faults": "fault",
+    "kv": "holder",
+    "jobs": "job",
+    "metrics": "resource",
+    "control": "source",
+}
+
+
+class Kind(Enum):
+    NAME = auto()
+    TEXT = auto()
+    EVENT_ID = auto()
+    SEVERITY = auto()
+    BLOCK = auto()
+    NUMBER = auto()
+    FLAG = auto()
+    TIME = auto()
+
+
+@dataclass(frozen=True)
+class Integer:
+    low: int = 0
+    limit: int = INT64_LIMIT
+
+    def describe(self) -> str:
+        low = "-2^63" if self.low == -INT64_LIMIT else self.low
+        return f"from {low} to below 2^{self.limit.bit_length() - 1}"
+
+
+@dataclass(frozen=True)
+class ListOf:
+    item: "Rule"
+    is_set: bool = False
+
+
+@dataclass(frozen=True)
+class MapOf:
+    value: "Rule"
+
+
+@dataclass(frozen=True)
+class Record:
+    fields: "dict[str, Rule]"
+    required: bool = False
+
+
+Rule = Kind | Integer | ListOf | MapOf | Record
+
+_COUNT = Integer()
+_INT64 = Integer(-INT64_LIMIT)
+_SEQ = Integer(1, SEQ_LIMIT)
+_CLOCK = Integer(1, CLOCK_LIMIT)
+_SEQ_RANGE: dict[str, Rule] = {"from_seq": _SEQ, "to_seq": _SEQ}
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("source", "type", "resource", "from", "to", "allocation", "fault"), Kind.NAME),
+    **dict.fromkeys(("holder", "job", "save", "name", "action", "voided_source"), Kind.NAME),
+    **dict.fromkeys(("parent", "fact", "events_hash", "digest"), Kind.NAME),
+    **dict.fromkeys(("kind", "medium", "tenant", "reason", "code", "message", "tier"), Kind.TEXT),
+    **dict.fromkeys(("group", "hash_space", "model", "request", "reader", "actor"), Kind.TEXT),
+    **dict.fromkeys((*QUANTITIES, "epoch", "voided_epoch", "prev", "events"), _COUNT),
+    **dict.fromkeys(("tokens", "hit_tokens", "folds_version"), _COUNT),
+    **dict.fromkeys(("version", "term", "rank", "ranks", "step"), _INT64),
+    **dict.fromkeys(("seq", "part", "parts"), _SEQ),
+    **dict.fromkeys(("inferred", "one_way"), Kind.FLAG),
+    **dict.fromkeys(("domains", "aliases"), ListOf(Kind.NAME, is_set=True)),
+    **dict.fromkeys(("causes", "vector"), ListOf(Kind.EVENT_ID, is_set=True)),
+    **dict.fromkeys(("left_out", "voided"), ListOf(Kind.TEXT, is_set=True)),
+    "clock": _CLOCK,
+    "round": Integer(1, CLOCK_LIMIT >> ROUND_BITS),
+    "time": Kind.TIME,
+    "attrs": MapOf(Kind.TEXT),
+    "since": Kind.EVENT_ID,
+    "severity": Kind.SEVERITY,
+    "blocks": ListOf(Kind.BLOCK),
+    "parent_block": Kind.BLOCK,
+    "value": Kind.NUMBER,
+    "claims": ListOf(Record({"resource": Kind.NAME, **dict.fromkeys(QUANTITIES, _COUNT)})),
+    "last_on_topic": MapOf(_COUNT),
+    "dropped": ListOf(Record(_SEQ_RANGE, required=True)),
+    "cut_off": ListOf(
+        Record({**_SEQ_RANGE, "from_clock": _CLOCK, "to_clock": _CLOCK}, required=True)
+    ),
+}
+
+
+@cache
+def schema_text(topic: str) -> str:
+    """The topic's Avro schema, as its `.avsc` file has it."""
+    return (files("fabriclog.schemas") / "avro" / f"{topic}.avsc").read_text(encoding="utf-8")
+
+
+@cache
+def topic_fields(topic: str) -> tuple[str, ...]:
+    return tuple(field["name"] for field in json.loads(schema_text(topic))["fields"])
