@@ -1,0 +1,1 @@
+"""The log: one small protocol that moves bytes, and its implementations."""

@@ -1,0 +1,310 @@
+"""The default log: one SQLite file in WAL mode, with a row for each batch of Avro records."""
+
+import sqlite3
+import threading
+import uuid
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fabriclog.log.protocol import Batch, Offsets, Records
+from fabriclog.schemas.codec import Codec
+from fabriclog.schemas.errors import LogDamaged, LogUnavailable
+from fabriclog.schemas.model import TOPICS
+
+FORMAT_VERSION = 1
+LOG_FILE = "log.sqlite"
+
+_ROW_BYTES_MAX = 4 << 20
+_READ_BYTES = 4 << 20
+_BUSY_SECONDS = 120
+_RECENT_ANNOUNCEMENTS = 16
+
+_TABLES = f"""
+PRAGMA page_size = 16384;
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE identity (id TEXT NOT NULL);
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY,
+    topic TEXT NOT NULL,
+    first_offset INTEGER NOT NULL,
+    next_offset INTEGER NOT NULL,
+    announces INTEGER NOT NULL,
+    checksum INTEGER NOT NULL,  -- CRC-32 of topic, first_offset, lengths and records
+    lengths BLOB NOT NULL,      -- of each record, as little-endian int32
+    records BLOB NOT NULL
+);
+CREATE UNIQUE INDEX batches_by_offset ON batches (topic, next_offset);
+CREATE INDEX announcements ON batches (id) WHERE announces;
+"""
+
+
+class EmbeddedLog:
+    """Several processes may append at once, and readers block nobody."""
+
+    def __init__(self, home: Path, *, create: bool = False) -> None:
+        self.path = home.absolute() / LOG_FILE
+        self.location = str(home / LOG_FILE)
+        self.codec = Codec()
+        self._write_lock = threading.Lock()
+        self._writer: sqlite3.Connection | None = None
+        with self.translate_errors():
+            if create and not self.path.exists():
+                _create(self.path)
+            with closing(self.connect()) as connection:
+                (version,) = connection.execute("PRAGMA user_version").fetchone()
+                if version > FORMAT_VERSION:
+                    raise LogDamaged(
+                        f"{self.location} has format {version}, and this release reads up to "
+                        f"{FORMAT_VERSION}: upgrade fabriclog"
+                    )
+                connection.execute("SELECT id FROM identity").fetchone()
+
+    def identity(self) -> dict[str, str]:
+        with self.translate_errors(), closing(self.connect()) as connection:
+            (identity,) = connection.execute("SELECT id FROM identity").fetchone()
+        return dict.fromkeys(TOPICS, identity)
+
+    def append(self, batches: Iterable[Batch]) -> None:
+        with self._write_lock, self.translate_errors():
+            if self._writer is None:
+                self._writer = self.connect()
+                self._writer.execute("PRAGMA synchronous = FULL")
+                self._writer.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+            with self._writer as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                for batch in batches:
+                    _insert(connection, batch)
+
+    def start(self) -> Offsets:
+        return {_partition(topic): 0 for topic in TOPICS}
+
+    def end(self) -> Offsets:
+        with self.translate_errors(), closing(self.connect()) as connection:
+            # One snapshot for all topics, so that half of an append is never seen.
+            connection.execute("BEGIN")
+            return {_partition(topic): _next_offset(connection, topic) for topic in TOPICS}
+
+    def withheld(self) -> dict[str, int]:
+        return {}
+
+    def read(
+        self, start: Offsets, end: Offsets, topics: Collection[str] | None = None
+    ) -> Iterator[Records]:
+        readers = {
+            topic: _TopicReader(topic, start.get(name, 0), end.get(name, 0))
+            for topic in (TOPICS if topics is None else topics)
+            if start.get(name := _partition(topic), 0) < end.get(name, 0)
+        }
+        if not readers:
+            return
+        with self.translate_errors(), closing(self.connect()) as connection:
+            first = min(reader.first_row(connection) for reader in readers.values())
+            rows = connection.execute(
+                "SELECT topic, first_offset, checksum, lengths, records FROM batches"
+                f" WHERE id >= ? AND +topic IN ({', '.join('?' * len(readers))}) ORDER BY id",
+                (first, *readers),
+            )
+            unfinished = dict(readers)
+            for topic, first_offset, checksum, lengths, records in rows:
+                if (reader := unfinished.get(topic)) is None:
+                    continue
+                if not _is_intact(topic, first_offset, checksum, lengths, records):
+                    raise self._damage(topic, reader.next_offset, "fail their checksum")
+                if first_offset > reader.next_offset:
+                    raise self._damage(topic, reader.next_offset, "are missing")
+                reader.add(first_offset, lengths, records)
+                if reader.next_offset >= reader.end:
+                    del unfinished[topic]
+                if reader.size >= _READ_BYTES or topic not in unfinished:
+                    yield reader.take()
+                if not unfinished:
+                    return
+            for topic, reader in unfinished.items():
+                raise self._damage(topic, reader.next_offset, "are missing")
+
+    def rounds(self) -> "EmbeddedRounds":
+        return EmbeddedRounds(self)
+
+    def check(self) -> list[str]:
+        with self.translate_errors(), closing(self.connect()) as connection:
+            verdicts = connection.execute("PRAGMA integrity_check(10)").fetchall()
+        return [f"{self.location}: {verdict}" for (verdict,) in verdicts if verdict != "ok"]
+
+    def close(self) -> None:
+        with self._write_lock:
+            if self._writer is not None:
+                self._writer.close()
+                self._writer = None
+
+    def connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(
+            f"{self.path.as_uri()}?mode=rw",
+            uri=True,
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+
+    @contextmanager
+    def translate_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+            damage = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+            if isinstance(error, sqlite3.Error) and code in damage:
+                raise LogDamaged(f"the log {self.location} is damaged: {error}") from error
+            raise LogUnavailable(f"cannot use the log {self.location}: {error}") from error
+
+    def _damage(self, topic: str, offset: int, what: str) -> LogDamaged:
+        return LogDamaged(
+            f"the log {self.location} is damaged: {topic} records from offset {offset} {what}"
+        )
+
+
+class EmbeddedRounds:
+    def __init__(self, log: EmbeddedLog) -> None:
+        self._log = log
+        self._connection: sqlite3.Connection | None = None
+        self._last_row = 0
+
+    def poll(self) -> pa.Array:
+        with self._log.translate_errors():
+            self._connection = self._connection or self._log.connect()
+            rows = self._connection.execute(
+                "SELECT id, lengths, records FROM batches"
+                " WHERE announces AND id > ? ORDER BY id DESC LIMIT ?",
+                (self._last_row, _RECENT_ANNOUNCEMENTS),
+            ).fetchall()[::-1]
+        if rows:
+            self._last_row = rows[-1][0]
+        return _to_array([row[1] for row in rows], [row[2] for row in rows])
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+
+@dataclass
+class _TopicReader:
+    """Joins small rows, so that a log written an event at a time still decodes in batches."""
+
+    topic: str
+    next_offset: int
+    end: int
+    size: int = 0
+    _first_offset: int = 0
+    _wanted_from: int = 0
+    _lengths: list[bytes] = field(default_factory=list)
+    _records: list[bytes] = field(default_factory=list)
+
+    def first_row(self, connection: sqlite3.Connection) -> int:
+        row = connection.execute(
+            "SELECT id FROM batches WHERE topic = ? AND next_offset > ?"
+            " ORDER BY next_offset LIMIT 1",
+            (self.topic, self.next_offset),
+        ).fetchone()
+        return int(row[0]) if row else 0
+
+    def add(self, first_offset: int, lengths: bytes, records: bytes) -> None:
+        next_offset = first_offset + len(lengths) // 4
+        if next_offset <= self.next_offset:
+            return
+        if not self._lengths:
+            self._first_offset, self._wanted_from = first_offset, self.next_offset
+        self._lengths.append(lengths)
+        self._records.append(records)
+        self.size += len(records)
+        self.next_offset = min(next_offset, self.end)
+
+    def take(self) -> Records:
+        values = _to_array(self._lengths, self._records)
+        self._lengths, self._records, self.size = [], [], 0
+        return Records(
+            self.topic,
+            _partition(self.topic),
+            values[self._wanted_from - self._first_offset : self.next_offset - self._first_offset],
+            np.arange(self._wanted_from, self.next_offset),
+            self.next_offset,
+        )
+
+
+def _partition(topic: str) -> str:
+    return f"{topic}/0"
+
+
+def _create(path: Path) -> None:
+    """Build the file aside and link it in, so that racing processes end up with one log."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    identity = uuid.uuid4().hex
+    draft = path.with_name(f"{path.name}.{identity}")
+    try:
+        with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+            connection.executescript(_TABLES)
+            connection.execute("INSERT INTO identity VALUES (?)", (identity,))
+            connection.execute("PRAGMA journal_mode = WAL")
+        path.hardlink_to(draft)
+    except FileExistsError:
+        pass
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _next_offset(connection: sqlite3.Connection, topic: str) -> int:
+    query = "SELECT max(next_offset) FROM batches WHERE topic = ?"
+    return int(connection.execute(query, (topic,)).fetchone()[0] or 0)
+
+
+def _insert(connection: sqlite3.Connection, batch: Batch) -> None:
+    values = batch.values
+    if len(values) == 0:
+        return
+    bounds = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
+    data = memoryview(values.buffers()[2] or b"")
+    offset, first = _next_offset(connection, batch.topic), 0
+    while first < len(values):
+        fitting = int(np.searchsorted(bounds, int(bounds[first]) + _ROW_BYTES_MAX, "right")) - 1
+        last = max(fitting, first + 1)
+        lengths = np.diff(bounds[first : last + 1]).astype("<i4").tobytes()
+        records = data[bounds[first] : bounds[last]]
+        checksum = _checksum(batch.topic, offset + first, lengths, records)
+        connection.execute(
+            "INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                batch.topic,
+                offset + first,
+                offset + last,
+                batch.announces,
+                checksum,
+                lengths,
+                records,
+            ),
+        )
+        first = last
+
+
+def _checksum(topic: str, first_offset: int, lengths: bytes, records: bytes | memoryview) -> int:
+    return zlib.crc32(records, zlib.crc32(lengths, zlib.crc32(f"{topic}@{first_offset}".encode())))
+
+
+def _is_intact(
+    topic: str, first_offset: int, checksum: int, lengths: object, records: object
+) -> bool:
+    # Damage can also change a value's type, as SQLite keeps that in the row.
+    if not isinstance(lengths, bytes) or not isinstance(records, bytes):
+        return False
+    return checksum == _checksum(topic, first_offset, lengths, records)
+
+
+def _to_array(lengths: list[bytes], records: list[bytes]) -> pa.Array:
+    sizes = np.frombuffer(b"".join(lengths), "<i4")
+    bounds = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(b"".join(records))]
+    return pa.Array.from_buffers(pa.binary(), len(sizes), buffers)

@@ -1,0 +1,101 @@
+"""What the rest of fabriclog needs from a log."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabriclog.schemas.codec import Codec
+from fabriclog.schemas.model import KEY_FIELDS
+
+Offsets = dict[str, int]
+"""The next offset of each partition, by `topic/partition`. A partition left out is at 0."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Encoded events of one topic, on their way into a log."""
+
+    topic: str
+    values: pa.Array
+    keys: pa.Array
+    # Round announcements travel apart, so that a producer can hear them and nothing else.
+    announces: bool = False
+
+
+@dataclass(frozen=True)
+class Records:
+    """Consecutive records of one partition, on their way out. They may be none at all."""
+
+    topic: str
+    partition: str
+    values: pa.Array
+    offsets: npt.NDArray[np.int64]
+    next_offset: int
+
+
+class RoundFeed(Protocol):
+    """Follows round announcements. For use by one thread at a time."""
+
+    def poll(self) -> pa.Array:
+        """The announcements since the last call; the first call gives the latest few.
+
+        Raises `LogUnavailable` while new ones cannot be heard.
+        """
+
+    def close(self) -> None: ...
+
+
+class Log(Protocol):
+    """An append-only log of Avro records. Several threads may use one instance."""
+
+    codec: Codec
+    location: str
+    """Where it is, for messages. Free of secrets."""
+
+    def identity(self) -> dict[str, str]:
+        """For each topic, a value that changes if it is deleted and made again."""
+
+    def append(self, batches: Iterable[Batch]) -> None:
+        """Return once all the records are durable, else raise `LogUnavailable`.
+
+        The embedded log writes all or none. On Kafka a failed call may have written some, and
+        repeating it is safe, as an id counts once.
+        """
+
+    def start(self) -> Offsets:
+        """The first offsets that the log still has."""
+
+    def end(self) -> Offsets:
+        """The offsets after the last readable records."""
+
+    def withheld(self) -> dict[str, int]:
+        """How many offsets of each partition lie past `end`, behind an open transaction."""
+
+    def read(
+        self, start: Offsets, end: Offsets, topics: Collection[str] | None = None
+    ) -> Iterator[Records]:
+        """The records from `start` up to `end`, or `LogDamaged` if some are gone or changed."""
+
+    def rounds(self) -> RoundFeed: ...
+
+    def check(self) -> list[str]:
+        """What is wrong with the log itself, beyond what reading it would show."""
+
+    def close(self) -> None: ...
+
+
+def to_batches(codec: Codec, topic: str, table: pa.Table) -> Iterator[Batch]:
+    """Encode checked, stamped events of one topic for `Log.append`."""
+    parts = [(table, False)]
+    if topic == "control":
+        announces = pc.equal(table["type"], "round.announced")
+        parts = [(table.filter(pc.invert(announces)), False), (table.filter(announces), True)]
+    for part, is_announcement in parts:
+        if part.num_rows:
+            keys = part[KEY_FIELDS[topic]].combine_chunks()
+            yield Batch(topic, codec.encode(topic, part), keys, is_announcement)
