@@ -1,0 +1,102 @@
+"""Prepares a caller's Arrow table for stamping, with no Python loop over its rows."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabriclog.producers.outbox import PARCEL_EVENTS_MAX
+from fabriclog.producers.stamping import (
+    OWN_FIELDS,
+    OWN_TYPES,
+    Stamper,
+    own_field_error,
+    own_type_error,
+    with_columns,
+)
+from fabriclog.schemas.batches import TopicRows, check_batch
+from fabriclog.schemas.errors import InvalidEvent, InvalidInput
+from fabriclog.schemas.fast_avro import encode_bodies
+from fabriclog.schemas.model import CLOCK_LIMIT, EVENT_BYTES_MAX, NAME_LENGTH_MAX, schema_text
+
+Parts = dict[str, TopicRows]
+
+# The most that Avro spends on a number or a length, with its union tag.
+_NUMBER_BYTES_MAX = 11
+
+
+def check_unstamped(given: Any) -> Parts:
+    """Check the rows as `emit` would."""
+    try:
+        batch = given if isinstance(given, pa.Table) else pa.table(given)
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise InvalidInput(f"a batch must be an Arrow table, or convert to one: {error}") from None
+    if batch.num_rows == 0:
+        return {}
+    for name in batch.column_names:
+        if name in OWN_FIELDS:
+            raise own_field_error(name)
+    parts = check_batch(batch)
+    if "control" in parts:
+        table, rows = parts["control"]
+        is_own = pc.is_in(table["type"], pa.array(OWN_TYPES))
+        if (row := pc.index(is_own, True).as_py()) >= 0:
+            raise own_type_error(table["type"][row].as_py()).at(f"row {rows[row]}")
+    return parts
+
+
+def cited_ids(parts: Parts) -> list[str]:
+    causes = (pc.unique(pc.list_flatten(table["causes"])) for table, _ in parts.values())
+    return sorted({cause for ids in causes for cause in ids.to_pylist()})
+
+
+def with_first_causes(parts: Parts, ids: list[str]) -> Parts:
+    """Add causes to row 0. The other rows follow from it, as they are later in the epoch."""
+    topic, (table, rows) = next(item for item in parts.items() if item[1].rows[0] == 0)
+    column = table["causes"]
+    first = pa.array([sorted({*column[0].as_py(), *ids})], column.type)
+    causes = pa.chunked_array([first, *column[1:].chunks], column.type)
+    return {**parts, topic: TopicRows(with_columns(table, causes=causes), rows)}
+
+
+def check_sizes(parts: Parts, source: str) -> None:
+    """Refuse now what the sender could never encode. Most batches are plainly small enough."""
+    for topic, (table, rows) in parts.items():
+        widest = sum(_widest(column.combine_chunks()) for column in table.columns)
+        if widest + 4 * NAME_LENGTH_MAX > EVENT_BYTES_MAX:
+            high = CLOCK_LIMIT // 2
+            stamper = Stamper(source, high, high, high, {topic: high})
+            stamped = stamper.stamp_batch({topic: TopicRows(table, rows)}, high)[topic]
+            sizes = np.asarray(pc.binary_length(encode_bodies(schema_text(topic), stamped)))
+            for row in rows[sizes > EVENT_BYTES_MAX]:
+                cause = f"the event is larger than the limit of {EVENT_BYTES_MAX:,} bytes"
+                raise InvalidEvent(None, cause, f"row {row}")
+
+
+def split(parts: Parts) -> list[Parts]:
+    """Consecutive pieces, each small enough for one append. Their rows count from 0."""
+    pieces = []
+    for start in range(0, sum(len(rows) for _, rows in parts.values()), PARCEL_EVENTS_MAX):
+        piece = {}
+        for topic, (table, rows) in parts.items():
+            low, high = np.searchsorted(rows, [start, start + PARCEL_EVENTS_MAX]).tolist()
+            if low < high:
+                piece[topic] = TopicRows(table[low:high], rows[low:high] - start)
+        pieces.append(piece)
+    return pieces
+
+
+def _widest(values: pa.Array) -> int:
+    """An upper bound on the Avro size of any one value."""
+    kind = values.type
+    if values.null_count == len(values):
+        return _NUMBER_BYTES_MAX
+    if pa.types.is_string(kind):
+        return _NUMBER_BYTES_MAX + int(pc.max(pc.binary_length(values)).as_py())
+    if pa.types.is_struct(kind):
+        return sum(map(_widest, values.flatten()))
+    if pa.types.is_list(kind) or pa.types.is_map(kind):
+        longest = int(np.diff(np.asarray(values.offsets)).max())
+        return _NUMBER_BYTES_MAX + longest * _widest(values.values)
+    return _NUMBER_BYTES_MAX

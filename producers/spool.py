@@ -1,0 +1,113 @@
+"""Events on disk that wait for the log, in immutable files that are sent oldest first."""
+
+import io
+import logging
+import os
+import threading
+import zlib
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from fabriclog.producers.table_files import TopicTable, join_tables, read_tables, write_tables
+
+logger = logging.getLogger("fabriclog.producer")
+
+SPOOL_SUFFIX = ".spool"
+_CHECKSUM_BYTES = 4
+_READ_BYTES = 4 << 20
+_READ_FILES = 256
+
+
+class Unspooled(NamedTuple):
+    tables: list[TopicTable]
+    files: int
+
+
+class Spool:
+    """Any thread may add, while one reads and removes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+        paths = sorted(folder.glob(f"*{SPOOL_SUFFIX}"))
+        self._files = deque((path, path.stat().st_size) for path in paths)
+        self.size_bytes = sum(size for _, size in self._files)
+
+    def __bool__(self) -> bool:
+        return bool(self._files)
+
+    def add(self, tables: Iterable[TopicTable], epoch: int, first_clock: int) -> None:
+        """Durable on return. Names sort by clock, and are unique across the folder's epochs."""
+        body = io.BytesIO()
+        write_tables(body, join_tables(tables))
+        content = _checksum(body.getvalue()) + body.getvalue()
+        path = self._folder / f"{first_clock:019}-{epoch}{SPOOL_SUFFIX}"
+        replace_file(path, content, durable=True)
+        with self._lock:
+            self._files.append((path, len(content)))
+            self.size_bytes += len(content)
+
+    def oldest(self) -> Unspooled:
+        with self._lock:
+            files = [self._files[index] for index in range(min(len(self._files), _READ_FILES))]
+        tables: list[TopicTable] = []
+        count = size_read = 0
+        for path, size in files:
+            if size_read >= _READ_BYTES:
+                break
+            tables += _read(path)
+            count, size_read = count + 1, size_read + size
+        return Unspooled(join_tables(tables), count)
+
+    def remove(self, sent: Unspooled) -> None:
+        for _ in range(sent.files):
+            path, size = self._files[0]
+            path.unlink(missing_ok=True)
+            with self._lock:
+                self._files.popleft()
+                self.size_bytes -= size
+
+
+def replace_file(path: Path, content: bytes, *, durable: bool) -> None:
+    draft = path.with_suffix(".draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+    if durable:
+        sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _checksum(body: bytes) -> bytes:
+    return zlib.crc32(body).to_bytes(_CHECKSUM_BYTES, "little")
+
+
+def _read(path: Path) -> list[TopicTable]:
+    """A damaged file is set aside, so that it holds up no other. Its events show as a gap."""
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return []
+    checksum, body = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    if body and checksum == _checksum(body):
+        return list(read_tables(io.BytesIO(body)))
+    kept = path.replace(path.parent.parent / f"{path.stem}.damaged")
+    logger.error("a spool file is damaged and its events are lost; it is kept as %s", kept)
+    return []
