@@ -74,7 +74,7 @@ def test_a_missing_file_and_a_folder_are_refused(tmp_path):
 
 def test_standard_input_gives_a_line_before_the_pipe_is_closed(monkeypatch):
     reading, writing = os.pipe()
-    with open(reading, "rb") as pipe:
+    with os.fdopen(reading, "rb") as pipe:
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(pipe))
         os.write(writing, b"first\n")
         with open_text("-") as lines:

@@ -1,1 +1,1 @@
-"""Readers of other tools' files."""
+"""Turns other tools' files into events. `registry` lists the formats, one module for each."""

@@ -1,0 +1,236 @@
+"""Imports other tools' files into a log."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime, tzinfo
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from fabriclog.log.protocol import to_batches
+from fabriclog.producers.importers.fields import read_time, read_zone
+from fabriclog.producers.importers.model import Context, Held, Options
+from fabriclog.producers.importers.reading import FileReport, Reading, find_files, read_files
+from fabriclog.producers.importers.registry import FORMATS, format_named
+from fabriclog.producers.importers.stamping import Stamped, stamp
+from fabriclog.producers.placement import Placement
+from fabriclog.schemas.errors import InvalidEvent, InvalidInput
+from fabriclog.schemas.ids import Epoch
+from fabriclog.schemas.model import EVENT_TYPES, FIRST_ROUND, ROUND_BITS, Event
+from fabriclog.schemas.tables import to_tables
+from fabriclog.schemas.validation import check_field
+
+if TYPE_CHECKING:
+    from fabriclog.recorder import Recorder
+
+Progress = Callable[[str, int, int | None], None]
+"""Hears the step's name, how much of it is done, and how much there is, if that is known."""
+
+_VIEWS = {
+    "topology": "topology_events",
+    "allocations": "allocation_events",
+    "faults": "fault_events",
+    "kv": "kv_events",
+    "jobs": "job_events",
+    "metrics": "metric_events",
+    "control": "control_events",
+}
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    """`read` counts records, `added` and `already_had` events, and `not_understood` lines.
+
+    `epochs` are those that got events, as `void` takes them. `skipped` are the files in folders
+    that are in no known format. After a dry run, `added` is what would have been added.
+    """
+
+    read: int
+    added: int
+    already_had: int
+    not_understood: int
+    files: list[FileReport]
+    skipped: list[str]
+    epochs: list[str]
+    warnings: list[str]
+    dry_run: bool
+
+
+def import_files(
+    recorder: "Recorder",
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    *,
+    format: str | None = None,
+    dry_run: bool = False,
+    tz: str | tzinfo | None = None,
+    observed_at: str | float | datetime | None = None,
+    encoding: str | None = None,
+    holder: str | None = None,
+    cache_blocks: int | None = None,
+    epoch: int | None = None,
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Import files, folders and "-" for standard input. If any is bad, nothing is appended."""
+    notify = progress or (lambda step, done, total: None)
+    options = _options(tz, observed_at, holder, cache_blocks, epoch)
+    names = [os.fspath(one) for one in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    reading = _read(names, format, options, encoding, notify)
+
+    notify("Placing", 0, None)
+    with _LogHistory(recorder) as history:
+        context = Context(options, history, reading.warnings + _unused(options, reading))
+        drafts = [
+            (FORMATS[name], list(FORMATS[name].relate(files, context)))
+            for name, files in reading.files.items()
+        ]
+        stamped = stamp(drafts, history)
+    if stamped.too_late:
+        context.warnings.append(
+            f"{stamped.too_late:,} events found no room between the live rounds of their time, "
+            "and sort after live events that came later"
+        )
+    if stamped.events and not dry_run:
+        notify("Appending", 0, None)
+        _append(recorder, stamped)
+    epochs = {Epoch(event["source"], event["epoch"]) for event in stamped.events}
+    return ImportReport(
+        read=sum(file.read for file in reading.reports),
+        added=stamped.added,
+        already_had=stamped.already_had + context.already_had,
+        not_understood=sum(file.not_understood for file in reading.reports),
+        files=reading.reports,
+        skipped=reading.skipped,
+        epochs=[] if dry_run else [str(one) for one in sorted(epochs)],
+        warnings=context.warnings,
+        dry_run=dry_run,
+    )
+
+
+def _options(
+    tz: str | tzinfo | None,
+    observed_at: str | float | datetime | None,
+    holder: str | None,
+    cache_blocks: int | None,
+    epoch: int | None,
+) -> Options:
+    zone = read_zone(tz) if isinstance(tz, str) else tz
+    try:
+        observed = None if observed_at is None else read_time(observed_at, zone or UTC)
+    except InvalidInput as error:
+        raise InvalidInput(f"--observed-at: {error}") from None
+    if cache_blocks is not None and cache_blocks < 1:
+        raise InvalidInput(f"--cache-blocks must be 1 or more, not {cache_blocks}")
+    try:
+        holder = None if holder is None else check_field("holder", holder)
+        epoch = None if epoch is None else check_field("epoch", epoch)
+    except InvalidEvent as error:
+        raise InvalidInput(f"--{error.field} {error.cause}") from None
+    return Options(zone, observed, holder, cache_blocks, epoch)
+
+
+def _read(
+    paths: list[str], format: str | None, options: Options, encoding: str | None, notify: Progress
+) -> Reading:
+    forced = None if format is None else format_named(format)
+    found = find_files(paths)
+    done, total = 0, sum(file.size for file in found)
+
+    def count(size: int) -> None:
+        nonlocal done
+        done += size
+        notify("Reading", done, total if done <= total else None)
+
+    reading = read_files(found, forced, options, encoding, count)
+    if not reading.reports:
+        formats = forced.name if forced else ", ".join(FORMATS)
+        raise InvalidInput(f"found no file to import in [{', '.join(paths)}]; formats: {formats}")
+    return reading
+
+
+def _unused(options: Options, reading: Reading) -> list[str]:
+    used = {option for name in reading.files for option in FORMATS[name].options}
+    return [
+        f"--{option.name.replace('_', '-')} has no effect on {' or '.join(reading.files)} files"
+        for option in fields(options)
+        if getattr(options, option.name) is not None and option.name not in used
+    ]
+
+
+def _append(recorder: "Recorder", stamped: Stamped) -> None:
+    tables = to_tables(stamped.events)
+    log = recorder.log
+    # Where a log cannot write all or none, a void or a close must not come before the rest.
+    topics = sorted(tables, key=lambda topic: topic == "control")
+    log.append([batch for topic in topics for batch in to_batches(log.codec, topic, tables[topic])])
+
+
+class _LogHistory(ExitStack):
+    """Answers importers' questions from one cut of the log, without creating a home."""
+
+    def __init__(self, recorder: "Recorder") -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def holders(self, facts: Collection[str]) -> dict[str, Held]:
+        rows = self._rows(
+            "SELECT fact, id, clock, epoch_us(time) AS time, inferred FROM events"
+            " WHERE effective AND fact IN (SELECT fact FROM wanted)",
+            wanted=pa.table({"fact": pa.array(list(facts), pa.string())}),
+        )
+        return {row.pop("fact"): Held(**row) for row in rows}
+
+    def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
+        columns = "".join(f', "{field}"' for field in fields)
+        return self._rows(
+            f"SELECT source, epoch, fact, epoch_us(time) AS time{columns}"
+            f" FROM {_VIEWS[EVENT_TYPES[type_name].topic]}"
+            " WHERE effective AND type = ? AND starts_with(fact, ?) AND time IS NOT NULL"
+            " ORDER BY clock, source, epoch, seq",
+            [type_name, fact_prefix],
+        )
+
+    def epochs(self, sources: Collection[str]) -> dict[Epoch, bool]:
+        rows = self._rows(
+            "SELECT source, epoch, bool_or(voided) AS voided FROM events"
+            " WHERE source IN (SELECT source FROM wanted) GROUP BY ALL",
+            wanted=pa.table({"source": pa.array(list(sources), pa.string())}),
+        )
+        return {Epoch(row["source"], row["epoch"]): row["voided"] for row in rows}
+
+    def notes(self, epochs: Collection[Epoch]) -> list[Event]:
+        if not epochs:
+            return []
+        return self._rows(
+            "SELECT source, epoch, seq, events.clock, events.attrs, notes.message"
+            " FROM events SEMI JOIN wanted USING (source, epoch)"
+            " LEFT JOIN control_events AS notes USING (source, epoch, seq)",
+            wanted=pa.Table.from_pylist([epoch._asdict() for epoch in epochs]),
+        )
+
+    def placement(self) -> Placement:
+        if self._state is None:
+            return Placement()
+        # Only these types are sure to carry their producer's own clock, not a time it was told.
+        readings = self._state.sql(
+            f'SELECT source, coalesce("round", clock >> {ROUND_BITS}) AS in_round,'
+            " min(epoch_us(time)) AS earliest FROM control_events"
+            " WHERE type IN ('round.announced', 'source.heartbeat', 'source.closed')"
+            f" AND NOT inferred AND time IS NOT NULL AND in_round >= {FIRST_ROUND} GROUP BY ALL"
+        )
+        (highest,) = self._rows('SELECT coalesce(max("round"), 0) AS value FROM control_events')
+        return Placement(readings.rename_columns(["source", "round", "time"]), highest["value"])
+
+    @cached_property
+    def _state(self) -> Any:
+        return self.enter_context(self._recorder.at("head")) if self._recorder.exists else None
+
+    def _rows(
+        self, query: str, parameters: list[str] | None = None, **tables: pa.Table
+    ) -> list[dict[str, Any]]:
+        if self._state is None:
+            return []
+        rows: list[dict[str, Any]] = self._state.sql(query, parameters, **tables).to_pylist()
+        return rows

@@ -1,0 +1,17 @@
+"""The formats that can be imported. A file goes to the first one that recognises it."""
+
+from typing import Any
+
+from fabriclog.producers.importers import alibaba, infinitehbd, mooncake, shiviz
+from fabriclog.producers.importers.model import Format
+from fabriclog.schemas.errors import InvalidInput
+
+FORMATS: dict[str, Format[Any]] = {
+    one.name: one for one in (alibaba.FORMAT, infinitehbd.FORMAT, mooncake.FORMAT, shiviz.FORMAT)
+}
+
+
+def format_named(name: str) -> Format[Any]:
+    if name.lower() not in FORMATS:
+        raise InvalidInput(f"{name!r} is not a format; there are {', '.join(FORMATS)}")
+    return FORMATS[name.lower()]
