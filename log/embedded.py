@@ -29,6 +29,7 @@ _TABLES = f"""
 PRAGMA page_size = 16384;
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE identity (id TEXT NOT NULL);
+CREATE TABLE schemas (header BLOB PRIMARY KEY, schema TEXT NOT NULL);
 CREATE TABLE batches (
     id INTEGER PRIMARY KEY,
     topic TEXT NOT NULL,
@@ -50,7 +51,7 @@ class EmbeddedLog:
     def __init__(self, home: Path, *, create: bool = False) -> None:
         self.path = home.absolute() / LOG_FILE
         self.location = str(home / LOG_FILE)
-        self.codec = Codec()
+        self.codec = Codec(self._find_schemas)
         self._write_lock = threading.Lock()
         self._writer: sqlite3.Connection | None = None
         with self.translate_errors():
@@ -79,6 +80,8 @@ class EmbeddedLog:
             with self._writer as connection:
                 connection.execute("BEGIN IMMEDIATE")
                 for batch in batches:
+                    schemas = self.codec.writer_schemas(batch.values).items()
+                    connection.executemany("INSERT OR IGNORE INTO schemas VALUES (?, ?)", schemas)
                     _insert(connection, batch)
 
     def start(self) -> Offsets:
@@ -161,6 +164,11 @@ class EmbeddedLog:
             if isinstance(error, sqlite3.Error) and code in damage:
                 raise LogDamaged(f"the log {self.location} is damaged: {error}") from error
             raise LogUnavailable(f"cannot use the log {self.location}: {error}") from error
+
+    def _find_schemas(self, headers: Collection[bytes]) -> dict[bytes, str]:
+        with self.translate_errors(), closing(self.connect()) as connection:
+            kept = dict(connection.execute("SELECT header, schema FROM schemas"))
+        return {header: kept[header] for header in headers if header in kept}
 
     def _damage(self, topic: str, offset: int, what: str) -> LogDamaged:
         return LogDamaged(

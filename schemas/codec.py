@@ -1,21 +1,30 @@
 """Between a topic's Arrow table and its framed Avro records."""
 
-import json
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
+from importlib.resources import files
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from fabriclog.schemas.batches import Rows, find_problems
+from fabriclog.schemas.batches import find_problems
 from fabriclog.schemas.errors import InvalidEvent
-from fabriclog.schemas.fast_avro import decode_bodies, encode_bodies
-from fabriclog.schemas.model import EVENT_BYTES_MAX, schema_text
+from fabriclog.schemas.fast_avro import encode_bodies
+from fabriclog.schemas.framing import (
+    NO_HEADER,
+    bodies_of,
+    fingerprint_header,
+    group_by_header,
+    registry_id,
+)
+from fabriclog.schemas.model import EVENT_BYTES_MAX, TOPICS, schema_text
+from fabriclog.schemas.resolution import Part, UnusableSchema, body_reader
 from fabriclog.schemas.tables import arrow_schema
 
-SINGLE_OBJECT_MAGIC = b"\xc3\x01"
+FindSchemas = Callable[[Collection[bytes]], Mapping[bytes, str]]
+"""Gives the writer schemas of the headers that it knows, or raises `LogUnavailable`."""
 
 
 class Decoded(NamedTuple):
@@ -25,14 +34,39 @@ class Decoded(NamedTuple):
     rejects: dict[int, str]
 
 
-@cache
 def single_object_header(topic: str) -> bytes:
-    canonical = to_parsing_canonical_form(json.loads(schema_text(topic)))
-    return SINGLE_OBJECT_MAGIC + bytes.fromhex(fingerprint(canonical, "CRC-64-AVRO"))
+    return fingerprint_header(schema_text(topic))
+
+
+@cache
+def released_schemas() -> tuple[str, ...]:
+    """Every released version of every schema. A spool may hold records of any of them."""
+    folder = files("fabriclog.schemas") / "avro" / "released"
+    return tuple(file.read_text(encoding="utf-8") for file in folder.iterdir())
 
 
 class Codec:
-    """Avro single-object encoding of each topic's schema."""
+    """Writes Avro's single-object encoding. Reads that and Confluent's, of any schema version.
+
+    Encoding needs no network: a log that has a registry changes the header as it appends.
+    """
+
+    def __init__(self, find_schemas: FindSchemas | None = None) -> None:
+        self._find_schemas = find_schemas
+        self._schemas: dict[bytes, str] = {}
+        for schema in (*released_schemas(), *map(schema_text, TOPICS)):
+            self.learn(schema)
+
+    def learn(self, schema: str) -> bytes:
+        """Know one more writer schema, which a log then keeps with its records, by this header."""
+        header = fingerprint_header(schema)
+        self._schemas[header] = schema
+        return header
+
+    def writer_schemas(self, values: pa.Array) -> dict[bytes, str]:
+        """The schemas of these records by their header, as far as they are already known."""
+        known = self._schemas
+        return {header: known[header] for header in group_by_header(values) if header in known}
 
     def encode(self, topic: str, table: pa.Table) -> pa.Array:
         """One record for each row of a checked, stamped table."""
@@ -44,18 +78,33 @@ class Codec:
         return pc.binary_join_element_wise(single_object_header(topic), bodies, b"")
 
     def decode(self, topic: str, values: pa.Array) -> Decoded:
-        """Never raises for bad bytes: a bad record is rejected, and those around it are kept."""
-        header = single_object_header(topic)
-        framed = np.asarray(pc.starts_with(values, header).fill_null(False))
-        rejects = dict.fromkeys(
-            np.flatnonzero(~framed).tolist(), f"not an Avro record of the {topic} schema"
-        )
-        rows = np.flatnonzero(framed)
-        bodies = pc.binary_slice(values.take(rows) if rejects else values, len(header), 2**31 - 1)
-        tables = _decode_sound(topic, bodies, rows, rejects)
-        table = pa.concat_tables([arrow_schema(topic).empty_table(), *tables])
+        """Never raises for bad bytes: a bad record is rejected, and those around it are kept.
 
-        rows = rows[~np.isin(rows, list(rejects))]
+        Raises `LogUnavailable` if a writer schema cannot be looked up, as its records may be sound.
+        """
+        groups = group_by_header(values)
+        unknown = [header for header in groups if header and header not in self._schemas]
+        if unknown and self._find_schemas is not None:
+            self._schemas.update(self._find_schemas(unknown))
+
+        rejects: dict[int, str] = {}
+        parts = [Part(arrow_schema(topic).empty_table(), np.empty(0, np.int64))]
+        for header, rows in groups.items():
+            if header not in self._schemas:
+                rejects.update(dict.fromkeys(rows.tolist(), _explain_unknown(header)))
+                continue
+            try:
+                reader = body_reader(topic, self._schemas[header])
+            except UnusableSchema as error:
+                rejects.update(dict.fromkeys(rows.tolist(), f"its schema {error}"))
+                continue
+            parts += reader.read(bodies_of(values, header, rows), rows, rejects)
+        table = pa.concat_tables([part.table for part in parts])
+        rows = np.concatenate([part.rows for part in parts])
+        if len(groups) > 1:
+            order = np.argsort(rows)
+            table, rows = table.take(order), rows[order]
+
         sound = np.ones(len(rows), dtype=bool)
         for problem in find_problems(topic, table):
             sound[problem.rows] = False
@@ -64,18 +113,9 @@ class Codec:
         return Decoded(table if sound.all() else table.filter(sound), rejects)
 
 
-def _decode_sound(
-    topic: str, bodies: pa.Array, rows: Rows, rejects: dict[int, str]
-) -> list[pa.Table]:
-    """One bad body fails a whole batch, so halving finds it."""
-    if len(bodies) == 0:
-        return []
-    if (table := decode_bodies(schema_text(topic), bodies)) is not None:
-        return [table.cast(arrow_schema(topic))]
-    if len(bodies) == 1:
-        rejects[int(rows[0])] = "the Avro body is cut off, too long or malformed"
-        return []
-    half = len(bodies) // 2
-    return _decode_sound(topic, bodies[:half], rows[:half], rejects) + _decode_sound(
-        topic, bodies[half:], rows[half:], rejects
-    )
+def _explain_unknown(header: bytes) -> str:
+    if header == NO_HEADER:
+        return "not an Avro record: it has neither a single-object header nor Confluent's"
+    if (schema_id := registry_id(header)) is not None:
+        return f"its schema, id {schema_id}, is neither in the log nor in a configured registry"
+    return f"its schema, fingerprint {header[2:].hex()}, is not in the log"

@@ -1,0 +1,114 @@
+"""The few calls that fabriclog makes to a schema registry with Confluent's REST API."""
+
+import base64
+import http.client
+import json
+import ssl
+import urllib.error
+import urllib.request
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote, urlsplit
+
+from fabriclog.schemas.errors import InvalidInput, LogUnavailable
+
+_MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
+_NO_SUBJECT = 40401
+_NO_SCHEMA = 40403
+
+_Value = TypeVar("_Value")
+
+
+class Registry:
+    """`credentials` are `user:password`. They may also be in the URL."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        credentials: str | None = None,
+        ca_file: str | None = None,
+        timeout_seconds: float = 5,
+    ) -> None:
+        try:
+            parts = urlsplit(url)
+            # A password with a bare slash would turn up as a port or a path, and then in messages.
+            is_sound = parts.port != 0 and "@" not in parts.path + parts.query + parts.fragment
+            is_sound = is_sound and parts.scheme in ("http", "https") and bool(parts.hostname)
+        except ValueError:
+            is_sound = False
+        if not is_sound:
+            raise InvalidInput(
+                "the schema registry's URL must look like http://host:8081, "
+                "with any special character of a password percent-encoded"
+            )
+        user_info, _, host = parts.netloc.rpartition("@")
+        self.location = f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
+        self._credentials = unquote(user_info) or credentials
+        self._timeout_seconds = timeout_seconds
+        try:
+            self._tls = ssl.create_default_context(cafile=ca_file) if ca_file else None
+        except OSError as error:
+            raise InvalidInput(f"cannot read the registry's CA file {ca_file}: {error}") from None
+
+    def schema(self, schema_id: int) -> str | None:
+        """The schema with this id, or None if the registry says that it has none."""
+        answer = self._call("GET", f"/schemas/ids/{schema_id}", allowed=(_NO_SCHEMA,))
+        return None if "error_code" in answer else self._field(answer, "schema", str)
+
+    def register(self, subject: str, schema: str) -> int:
+        """The schema's id. Looking it up first lets a writer work with read-only rights."""
+        subject, body = quote(subject, safe=""), {"schema": schema}
+        found = self._call("POST", f"/subjects/{subject}", body, allowed=(_NO_SUBJECT, _NO_SCHEMA))
+        if "error_code" not in found:
+            return self._field(found, "id", int)
+        registered = self._call("POST", f"/subjects/{subject}/versions", body)
+        if found["error_code"] == _NO_SUBJECT:
+            # Replay reads every version, and the default mode compares with the latest alone.
+            mode = {"compatibility": "FULL_TRANSITIVE"}
+            self._call("PUT", f"/config/{subject}", mode, allowed=(403, 40301))
+        return self._field(registered, "id", int)
+
+    def _call(
+        self, method: str, path: str, body: object = None, *, allowed: tuple[int, ...] = ()
+    ) -> dict[str, Any]:
+        request = urllib.request.Request(
+            self.location + path,
+            None if body is None else json.dumps(body).encode(),
+            {"Content-Type": _MEDIA_TYPE, "Accept": _MEDIA_TYPE},
+            method=method,
+        )
+        if self._credentials:
+            token = base64.b64encode(self._credentials.encode()).decode()
+            request.add_unredirected_header("Authorization", f"Basic {token}")
+        try:
+            try:
+                response = urllib.request.urlopen(
+                    request, timeout=self._timeout_seconds, context=self._tls
+                )
+            except urllib.error.HTTPError as refusal:
+                response = refusal
+            with response:
+                status, answer = response.status, _json_object(response.read())
+        except (OSError, http.client.HTTPException) as error:
+            raise self._trouble(f"is out of reach: {getattr(error, 'reason', error)}") from None
+        if status >= 300 and answer.get("error_code") not in allowed:
+            # What a server says about a failed login may repeat the credentials.
+            detail = "check the credentials" if status in (401, 403) else answer.get("message", "")
+            raise self._trouble(f"answered {method} {path} with status {status}: {detail}")
+        return answer
+
+    def _field(self, answer: dict[str, Any], name: str, kind: type[_Value]) -> _Value:
+        if not isinstance(value := answer.get(name), kind):
+            raise self._trouble(f"gave an answer without {name!r}: is that the right URL?")
+        return value
+
+    def _trouble(self, what: str) -> LogUnavailable:
+        return LogUnavailable(f"the schema registry {self.location} {what}")
+
+
+def _json_object(text: bytes) -> dict[str, Any]:
+    try:
+        answer = json.loads(text)
+    except ValueError:
+        return {}
+    return answer if isinstance(answer, dict) else {}

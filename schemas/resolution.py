@@ -1,0 +1,183 @@
+"""Reads Avro bodies of any version of a topic's schema as rows of this release's version."""
+
+import io
+import json
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import fastavro
+import numpy as np
+import pyarrow as pa
+
+from fabriclog.schemas.batches import Rows
+from fabriclog.schemas.fast_avro import decode_bodies
+from fabriclog.schemas.model import schema_text
+from fabriclog.schemas.tables import arrow_schema, default_column, to_table
+
+MALFORMED = "the Avro body is cut off, too long or malformed"
+
+_FAST_PRIMITIVES = ("boolean", "int", "long", "float", "double", "string")
+_TIME = {"type": "long", "logicalType": "timestamp-micros"}
+# Below this, trying each body with fastavro costs less than halving the batch again.
+_SCREEN_ROWS = 256
+
+
+class UnusableSchema(ValueError):
+    """No record of this writer schema can be read as an event of the topic."""
+
+
+class Part(NamedTuple):
+    """Decoded records, and where they stood among all the records."""
+
+    table: pa.Table
+    rows: Rows
+
+
+class BodyReader:
+    """For one writer schema. Bodies that it cannot read go into `rejects`, by their row."""
+
+    def __init__(self, topic: str, writer_text: str) -> None:
+        self._topic = topic
+        self._writer_text = writer_text
+        reader = json.loads(schema_text(topic))
+        self._reader = fastavro.parse_schema(reader)
+        try:
+            writer = json.loads(writer_text)
+            self._writer = fastavro.parse_schema(writer)
+            _check_bounded(self._writer, {})
+            name = writer["name"].rpartition(".")[2]
+        except UnusableSchema:
+            raise
+        except Exception as error:
+            raise UnusableSchema("is not the Avro schema of a record") from error
+        if name != reader["name"]:
+            raise UnusableSchema(f"describes a {name}, not a {reader['name']}")
+        self.is_fast = _suits_fast_path(writer) and _differs_in_optional_fields(writer, reader)
+
+    def read(self, bodies: pa.Array, rows: Rows, rejects: dict[int, str]) -> list[Part]:
+        if self.is_fast:
+            return self._read_batch(bodies, rows, rejects, screened=False)
+        return [self.read_each(bodies, rows, rejects)]
+
+    def read_each(self, bodies: pa.Array, rows: Rows, rejects: dict[int, str]) -> Part:
+        """The reference: Avro's whole schema resolution, a record at a time."""
+        records, sound = self._parse_each(bodies, rows, rejects, self._reader)
+        return Part(to_table(self._topic, records), rows[sound])
+
+    def _read_batch(
+        self, bodies: pa.Array, rows: Rows, rejects: dict[int, str], *, screened: bool
+    ) -> list[Part]:
+        """One bad body fails a whole batch, so halving finds it."""
+        if len(bodies) == 0:
+            return []
+        if (table := decode_bodies(self._writer_text, bodies)) is not None:
+            return [Part(self._conform(table), rows)]
+        if len(bodies) == 1:
+            rejects[int(rows[0])] = MALFORMED
+            return []
+        if len(bodies) <= _SCREEN_ROWS and not screened:
+            _, sound = self._parse_each(bodies, rows, rejects, None)
+            return self._read_batch(bodies.take(sound), rows[sound], rejects, screened=True)
+        half = len(bodies) // 2
+        return [
+            *self._read_batch(bodies[:half], rows[:half], rejects, screened=screened),
+            *self._read_batch(bodies[half:], rows[half:], rejects, screened=screened),
+        ]
+
+    def _parse_each(
+        self, bodies: pa.Array, rows: Rows, rejects: dict[int, str], reader: Any
+    ) -> tuple[list[Any], Rows]:
+        records, sound = [], []
+        for index, body in enumerate(bodies.to_pylist()):
+            stream, reason = io.BytesIO(body), MALFORMED
+            try:
+                record = fastavro.schemaless_reader(stream, self._writer, reader)
+                if stream.tell() == len(body):
+                    records.append(record)
+                    sound.append(index)
+                    continue
+            except fastavro.read.SchemaResolutionError as error:
+                reason = f"its schema does not fit this release's: {str(error)[:200]}"
+            except Exception:  # fastavro has no one error for bad bytes
+                pass
+            rejects[int(rows[index])] = reason
+        return records, np.array(sound, np.int64)
+
+    def _conform(self, table: pa.Table) -> pa.Table:
+        """Drop the fields that this release does not know, and fill in those the writer lacks."""
+        layout, written = arrow_schema(self._topic), set(table.column_names)
+        columns = [
+            table[field.name] if field.name in written else default_column(field, table.num_rows)
+            for field in layout
+        ]
+        return pa.Table.from_arrays(columns, schema=layout)
+
+
+@lru_cache(maxsize=256)
+def body_reader(topic: str, writer_text: str) -> BodyReader:
+    return BodyReader(topic, writer_text)
+
+
+def _check_bounded(schema: Any, named: dict[str, bool | None]) -> bool:
+    """Refuse a schema with which a few bytes could take unbounded time or stack to read.
+
+    Returns whether each value takes at least one byte.
+    """
+    match schema:
+        case str() if schema in named:
+            if (takes_bytes := named[schema]) is None:
+                raise UnusableSchema("is recursive")
+            return takes_bytes
+        case str():
+            return schema != "null"
+        case list():
+            for branch in schema:
+                _check_bounded(branch, named)
+        case {"type": "record" | "error", "name": name, "fields": fields}:
+            named[name] = None
+            sizes = [_check_bounded(field["type"], named) for field in fields]
+            named[name] = any(sizes)
+            return any(sizes)
+        case {"type": "fixed", "name": name, "size": size}:
+            named[name] = size > 0
+            return bool(size > 0)
+        case {"type": "array", "items": items}:
+            if not _check_bounded(items, named):
+                raise UnusableSchema("has an array of items that take no bytes")
+        case {"type": "map", "values": values}:
+            _check_bounded(values, named)
+        case {"type": inner}:
+            return _check_bounded(inner, named)
+    return True
+
+
+def _suits_fast_path(schema: Any) -> bool:
+    match schema:
+        case ["null", inner] | {"type": "array", "items": inner} | {"type": "map", "values": inner}:
+            return _suits_fast_path(inner)
+        case {"type": "record", "fields": [_, *_] as fields}:
+            return all(_suits_fast_path(field["type"]) for field in fields)
+        case {"type": "string", "avro.java.string": _}:
+            return True
+    return schema in _FAST_PRIMITIVES or schema == _TIME
+
+
+def _differs_in_optional_fields(writer: Any, reader: Any) -> bool:
+    match writer, reader:
+        case {"type": "record"}, {"type": "record"}:
+            written = {field["name"]: field["type"] for field in writer["fields"]}
+            return all(
+                _differs_in_optional_fields(written[field["name"]], field["type"])
+                if field["name"] in written
+                else "default" in field
+                for field in reader["fields"]
+            )
+        case (
+            (["null", written], ["null", read])
+            | ({"items": written}, {"items": read})
+            | ({"values": written}, {"values": read})
+        ):
+            return _differs_in_optional_fields(written, read)
+        case {"type": "string"}, "string":
+            return True
+    return bool(writer == reader)
