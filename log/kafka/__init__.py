@@ -1,0 +1,1 @@
+"""The log on Apache Kafka. Importing its modules loads the Kafka client."""

@@ -1,0 +1,129 @@
+"""Reads given ranges of offsets, and stops at their ends."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message
+
+from fabriclog.log.kafka.cluster import Cluster, Partition
+from fabriclog.schemas.errors import LogDamaged
+
+_READ_BYTES = 4 << 20
+_HELD_BYTES_MAX = 32 << 20
+_CONSUME_RECORDS = 5000
+_CONSUME_SECONDS = 0.01
+_QUIET_SECONDS = 1
+_DAMAGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._BAD_MSG, KafkaError._LOG_TRUNCATION)
+
+
+class Fetched(NamedTuple):
+    partition: Partition
+    messages: list[Message]
+    next_offset: int
+
+
+@dataclass
+class _Range:
+    partition: Partition
+    next_offset: int
+    end: int
+    size: int = 0
+    messages: list[Message] = field(default_factory=list)
+
+    def take(self) -> Fetched:
+        messages, self.messages, self.size = self.messages, [], 0
+        return Fetched(self.partition, messages, min(self.next_offset, self.end))
+
+
+class Reader:
+    """Keeps one idle consumer, as a follower reads a little and often."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._lock = threading.Lock()
+        self._idle: Consumer | None = None
+
+    def read(self, ranges: Mapping[Partition, tuple[int, int]]) -> Iterator[Fetched]:
+        wanted = [_Range(key, start, end) for key, (start, end) in ranges.items() if start < end]
+        if not wanted:
+            return
+        consumer = self._swap(None) or self._cluster.consumer({"fetch.wait.max.ms": 10})
+        try:
+            with self._cluster.translate_errors("cannot read"):
+                yield from self._consume(consumer, wanted)
+        except BaseException:
+            consumer.close()
+            raise
+        if (spare := self._swap(consumer)) is not None:
+            spare.close()
+
+    def close(self) -> None:
+        if (idle := self._swap(None)) is not None:
+            idle.close()
+
+    def _swap(self, consumer: Consumer | None) -> Consumer | None:
+        with self._lock:
+            idle, self._idle = self._idle, consumer
+        return idle
+
+    def _consume(self, consumer: Consumer, wanted: list[_Range]) -> Iterator[Fetched]:
+        cluster = self._cluster
+        addresses = [cluster.address(each.partition, each.next_offset) for each in wanted]
+        consumer.incremental_assign(addresses)
+        unfinished: dict[tuple[str | None, int | None], _Range] = {
+            (address.topic, address.partition): each
+            for address, each in zip(addresses, wanted, strict=True)
+        }
+        heard = pinged = time.monotonic()
+        while unfinished:
+            advanced = self._sort(consumer.consume(_CONSUME_RECORDS, _CONSUME_SECONDS), unfinished)
+            held = sum(each.size for each in unfinished.values())
+            for key, each in list(unfinished.items()):
+                if finished := each.next_offset >= each.end:
+                    consumer.incremental_unassign([cluster.address(each.partition)])
+                    del unfinished[key]
+                if finished or each.size >= _READ_BYTES or (each.size and held > _HELD_BYTES_MAX):
+                    yield each.take()
+            now = time.monotonic()
+            if advanced:
+                heard = pinged = now
+            elif now - heard > cluster.patience_seconds:
+                names = ", ".join(f"{topic}/{number}" for topic, number in unfinished)
+                raise cluster.unavailable("cannot read", f"no records come from {names}")
+            elif now - pinged > _QUIET_SECONDS:
+                cluster.ping()
+                pinged = time.monotonic()
+
+    def _sort(
+        self, messages: list[Message], unfinished: dict[tuple[str | None, int | None], _Range]
+    ) -> bool:
+        """Give each message to its range, and say whether any got further."""
+        advanced = False
+        for message in messages:
+            each = unfinished.get((message.topic(), message.partition()))
+            error, offset = message.error(), message.offset() or 0
+            if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                self._raise_unless_passing(error, each)
+            elif each is not None and offset >= each.next_offset:
+                # Markers and aborted records are never delivered. So a range may end with the
+                # notice that its partition does, or with a record that lies beyond it.
+                next_offset = offset if error else offset + 1
+                advanced = advanced or next_offset > each.next_offset
+                each.next_offset = next_offset
+                if error is None and offset < each.end:
+                    each.messages.append(message)
+                    each.size += len(message)
+        return advanced
+
+    def _raise_unless_passing(self, error: KafkaError, affected: _Range | None) -> None:
+        if error.code() in _DAMAGE and affected is not None:
+            topic, number = affected.partition
+            raise LogDamaged(
+                f"the log {self._cluster.settings.location} has lost or changed records of "
+                f"{topic}/{number} from offset {affected.next_offset}: {error.str()}"
+            )
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED or error.fatal():
+            raise KafkaException(error)

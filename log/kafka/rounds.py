@@ -1,0 +1,118 @@
+"""Follows the partition that holds the round announcements."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import pyarrow as pa
+from confluent_kafka import Consumer, IsolationLevel, KafkaError
+from confluent_kafka.admin import OffsetSpec
+
+from fabriclog.log.kafka.cluster import Cluster
+from fabriclog.log.kafka.topics import ANNOUNCEMENTS
+from fabriclog.schemas.errors import LogError
+
+_RECENT_ANNOUNCEMENTS = 16
+_PROBE_EVERY_SECONDS = 0.5
+_PROBE_TIMEOUT_SECONDS = 2
+_NOTHING = pa.array([], pa.binary())
+
+
+class KafkaRounds:
+    """A quiet partition and a cut cable sound alike, so it keeps asking the leader for its end.
+
+    Only the first call waits for the brokers. Later ones look at the answer to the last question.
+    """
+
+    def __init__(self, cluster: Cluster, prepare: Callable[[], object]) -> None:
+        self._cluster = cluster
+        self._prepare = prepare
+        self._consumer: Consumer | None = None
+        self._errors: list[KafkaError] = []
+        self._next_offset = 0
+        self._probed_end = 0
+        self._probe: Future[Any] | None = None
+        self._probed_at = 0.0
+        self._trouble: LogError | None = None
+
+    def poll(self) -> pa.Array:
+        try:
+            with self._cluster.translate_errors("cannot hear rounds"):
+                if self._consumer is not None:
+                    values = self._take(self._consumer, 0)
+                    self._check_leader()
+                    return pa.array(values, pa.binary()) if values else _NOTHING
+                if self._trouble is None or self._brokers_are_back():
+                    return pa.array(self._connect(), pa.binary())
+        except LogError as error:
+            self.close()
+            self._trouble, self._probe = error, None
+        raise type(self._trouble)(*self._trouble.args)
+
+    def close(self) -> None:
+        if self._consumer is not None:
+            self._consumer.close()
+            self._consumer = None
+
+    def _connect(self) -> list[bytes]:
+        """Catch up before returning, so that a producer that is back knows the current round."""
+        self._prepare()
+        first, end = self._cluster.bounds([ANNOUNCEMENTS])[ANNOUNCEMENTS]
+        self._next_offset = max(first, end - _RECENT_ANNOUNCEMENTS)
+        self._errors = []
+        self._consumer = self._cluster.consumer({"error_cb": self._errors.append})
+        self._consumer.assign([self._cluster.address(ANNOUNCEMENTS, self._next_offset)])
+        values: list[bytes] = []
+        deadline = time.monotonic() + self._cluster.timeout_seconds
+        while self._next_offset < end:
+            if time.monotonic() > deadline:
+                raise self._deaf("the latest announcements do not arrive")
+            values += self._take(self._consumer, 0.005)
+        self._probe, self._probed_end, self._probed_at = None, end, time.monotonic()
+        return values
+
+    def _take(self, consumer: Consumer, seconds: float) -> list[bytes]:
+        values = []
+        for message in consumer.consume(10_000, seconds):
+            if (error := message.error()) is None:
+                values.append(message.value() or b"")
+            elif error.code() != KafkaError._PARTITION_EOF:
+                raise self._deaf(error.str())
+            self._next_offset = (message.offset() or 0) + (error is None)
+        while self._errors:
+            if (error := self._errors.pop()).code() == KafkaError._ALL_BROKERS_DOWN:
+                raise self._deaf(error.str())
+        return values
+
+    def _check_leader(self) -> None:
+        now = time.monotonic()
+        if self._probe is not None:
+            if self._probe.done():
+                self._probed_end, self._probe = self._probe.result().offset, None
+        elif self._next_offset < self._probed_end:
+            if now - self._probed_at > self._cluster.timeout_seconds:
+                raise self._deaf("announcements that the broker has do not arrive")
+        elif now - self._probed_at > _PROBE_EVERY_SECONDS:
+            (self._probe,) = self._cluster.admin.list_offsets(
+                {self._cluster.address(ANNOUNCEMENTS): OffsetSpec.latest()},
+                isolation_level=IsolationLevel.READ_COMMITTED,
+                request_timeout=min(_PROBE_TIMEOUT_SECONDS, self._cluster.timeout_seconds),
+            ).values()
+            self._probed_at = now
+
+    def _brokers_are_back(self) -> bool:
+        if self._probe is None:
+            if time.monotonic() - self._probed_at > _PROBE_EVERY_SECONDS:
+                self._probed_at = time.monotonic()
+                self._probe = self._cluster.admin.describe_cluster(
+                    request_timeout=self._cluster.timeout_seconds
+                )
+            return False
+        if not self._probe.done():
+            return False
+        probe, self._probe = self._probe, None
+        return probe.exception() is None
+
+    def _deaf(self, cause: str) -> LogError:
+        return self._cluster.unavailable("cannot hear rounds", cause)

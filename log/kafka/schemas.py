@@ -1,0 +1,65 @@
+"""Writer schemas, kept in a topic of the log under their header, and perhaps in a registry."""
+
+from collections.abc import Collection
+
+from fabriclog.log.kafka.cluster import Cluster
+from fabriclog.log.kafka.reading import Reader
+from fabriclog.log.kafka.topics import SCHEMAS
+from fabriclog.log.kafka.writing import Outgoing, Writer
+from fabriclog.schemas.errors import LogDamaged
+from fabriclog.schemas.framing import confluent_header, fingerprint_header, registry_id
+
+_PARTITION = (SCHEMAS, 0)
+
+
+class KeptSchemas:
+    def __init__(self, cluster: Cluster, reader: Reader, writer: Writer) -> None:
+        self._cluster = cluster
+        self._registry = cluster.settings.registry
+        self._reader = reader
+        self._writer = writer
+        self._headers: dict[tuple[str, str], bytes] = {}
+        self._kept: dict[bytes, str] = {}
+
+    def find(self, headers: Collection[bytes]) -> dict[bytes, str]:
+        kept, found = self._load(), {}
+        for header in headers:
+            schema, schema_id = kept.get(header), registry_id(header)
+            if schema is None and self._registry and schema_id is not None and schema_id > 0:
+                schema = self._registry.schema(schema_id)
+            if schema is not None:
+                found[header] = schema
+        return found
+
+    def keep(self, topic: str, schema: str) -> bytes:
+        """The header for records of this schema, once any reader can look it up."""
+        if (header := self._headers.get((topic, schema))) is not None:
+            return header
+        if self._registry is None:
+            header = fingerprint_header(schema)
+        else:
+            subject = f"{self._cluster.settings.topic_name(topic)}-value"
+            header = confluent_header(self._registry.register(subject, schema))
+        if (kept := self._kept.get(header) or self._load().get(header)) is None:
+            self._writer.send([Outgoing(SCHEMAS, [(header, schema.encode())], _PARTITION[1])])
+        elif self._registry and fingerprint_header(kept) != fingerprint_header(schema):
+            raise LogDamaged(
+                f"the log {self._cluster.settings.location} knows schema id {registry_id(header)} "
+                f"as another schema than {self._registry.location} does: use the registry that "
+                "the log was written with, or none"
+            )
+        self._headers[topic, schema] = header
+        return header
+
+    def forget(self) -> None:
+        """For when the topics may have been made again."""
+        self._headers, self._kept = {}, {}
+
+    def _load(self) -> dict[bytes, str]:
+        kept: dict[bytes, str] = {}
+        for fetched in self._reader.read(self._cluster.bounds([_PARTITION])):
+            for message in fetched.messages:
+                if (header := message.key()) and (schema := message.value()):
+                    kept.setdefault(header, schema.decode(errors="replace"))
+        self._kept = kept
+        return kept

@@ -1,0 +1,96 @@
+"""Sends records, and waits for the delivery report of each."""
+
+import threading
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from fabriclog.log.kafka.cluster import Cluster
+
+BY_KEY = -1
+
+_QUIET_SECONDS = 1
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    records: Iterable[tuple[bytes | None, bytes | None]]
+    """Each is a key and a value."""
+    partition: int = BY_KEY
+
+
+class Writer:
+    """One idempotent producer, used by one call at a time."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._lock = threading.Lock()
+        self._producer: Producer | None = None
+
+    def send(self, parts: Iterable[Outgoing]) -> None:
+        with self._lock, self._cluster.translate_errors("cannot write"):
+            if self._producer is None:
+                self._producer = self._cluster.producer()
+            delivery = _Delivery(self._cluster, self._producer)
+            try:
+                for part in parts:
+                    delivery.queue(part)
+                delivery.finish()
+            except BaseException:
+                # A failed producer may stay failed, and must not send its leftovers later.
+                producer, self._producer = self._producer, None
+                producer.purge(blocking=False)
+                producer.poll(0)
+                raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._producer = None
+
+
+class _Delivery:
+    def __init__(self, cluster: Cluster, producer: Producer) -> None:
+        self._cluster = cluster
+        self._producer = producer
+        self._queued = 0
+        self._acknowledged = 0
+        self._error: KafkaError | None = None
+        self._progress = (0, time.monotonic())
+
+    def queue(self, part: Outgoing) -> None:
+        name = self._cluster.settings.topic_name(part.topic)
+        produce, report = self._producer.produce, self._report
+        for key, value in part.records:
+            while True:
+                try:
+                    produce(name, value, key, part.partition, report)
+                    break
+                except BufferError:
+                    self._producer.poll(0.05)
+                    self._check()
+            self._queued += 1
+
+    def finish(self) -> None:
+        # An empty queue is no proof: failed records leave it too.
+        while self._acknowledged < self._queued:
+            self._producer.flush(0.1)
+            self._check()
+
+    def _report(self, error: KafkaError | None, _message: Message) -> None:
+        if error is None:
+            self._acknowledged += 1
+        elif self._error is None:
+            self._error = error
+
+    def _check(self) -> None:
+        """Sit out a leader election, but not a cluster that is gone."""
+        if self._error is not None:
+            raise KafkaException(self._error)
+        acknowledged, since = self._progress
+        if acknowledged == self._acknowledged:
+            if time.monotonic() - since < _QUIET_SECONDS:
+                return
+            self._cluster.ping()
+        self._progress = (self._acknowledged, time.monotonic())
