@@ -17,6 +17,7 @@ from fabriclog.producers.importers.reading import FileReport, Reading, find_file
 from fabriclog.producers.importers.registry import FORMATS, format_named
 from fabriclog.producers.importers.stamping import Stamped, stamp
 from fabriclog.producers.placement import Placement
+from fabriclog.producers.rounds import FIRST_HEARD_ROUND_MAX
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import EVENT_TYPES, FIRST_ROUND, ROUND_BITS, Event
@@ -213,15 +214,18 @@ class _LogHistory(ExitStack):
     def placement(self) -> Placement:
         if self._state is None:
             return Placement()
+        credible = f"BETWEEN {FIRST_ROUND} AND {FIRST_HEARD_ROUND_MAX}"
         # Only these types are sure to carry their producer's own clock, not a time it was told.
         readings = self._state.sql(
             f'SELECT source, coalesce("round", clock >> {ROUND_BITS}) AS in_round,'
             " min(epoch_us(time)) AS earliest FROM control_events"
             " WHERE type IN ('round.announced', 'source.heartbeat', 'source.closed')"
-            f" AND NOT inferred AND time IS NOT NULL AND in_round >= {FIRST_ROUND} GROUP BY ALL"
+            f" AND NOT inferred AND time IS NOT NULL AND in_round {credible} GROUP BY ALL"
         )
-        (highest,) = self._rows('SELECT coalesce(max("round"), 0) AS value FROM control_events')
-        return Placement(readings.rename_columns(["source", "round", "time"]), highest["value"])
+        (highest,) = self._rows(
+            f'SELECT coalesce(max("round"), 0) AS top FROM control_events WHERE "round" {credible}'
+        )
+        return Placement(readings.rename_columns(["source", "round", "time"]), highest["top"])
 
     @cached_property
     def _state(self) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from fabriclog.producers.rounds import ROUND_JUMP_MAX
 from fabriclog.schemas.model import FIRST_LIVE_CLOCK, ROUND_BITS
 
 Numbers = npt.NDArray[np.int64]
@@ -22,8 +23,8 @@ TIME_LIMIT = FIRST_LIVE_CLOCK - 2**32
 # The low end of a round holds its live events, and the high end what ties push upwards.
 _LIVE_TICKS = 1 << (ROUND_BITS - 2)
 _TIE_TICKS = 1 << (ROUND_BITS - 4)
-# About twelve days of microseconds. Live rounds never skip so many, which marks a reserved stretch.
-_RESERVED_ROUNDS = 1 << 20
+# Nineteen hours of microseconds. Live rounds never skip so many, so that marks a reserved stretch.
+_RESERVED_ROUNDS = 1 << 16
 _SKEW_TOLERATED_US = 250_000
 _READINGS_COMPARED = 32
 
@@ -73,14 +74,16 @@ class Placement:
         after = bisect_right(self._times, time)
         return after < len(self._times) and clock >= self._rounds[after] << ROUND_BITS
 
-    def round_to_reserve(self, time: int, clock: int) -> int | None:
-        """The round to announce for an import whose last event has this time and clock."""
+    def rounds_to_announce(self, time: int, clock: int) -> list[int]:
+        """What keeps room for an import whose last event has this time and clock."""
         if not self._times or time < self._times[-1]:
-            return None
+            return []
         needed = 2 * ((clock >> ROUND_BITS) - self._rounds[-1] + 1)
         if self._highest_round - self._rounds[-1] >= max(needed, _RESERVED_ROUNDS):
-            return None
-        return self._highest_round + -(-needed // _RESERVED_ROUNDS) * _RESERVED_ROUNDS
+            return []
+        target = self._highest_round + -(-needed // _RESERVED_ROUNDS) * _RESERVED_ROUNDS
+        # Producers doubt a longer jump, so decades are crossed in steps.
+        return [*range(self._highest_round + ROUND_JUMP_MAX, target, ROUND_JUMP_MAX), target]
 
 
 def _by_source(readings: pa.Table) -> list[_Readings]:

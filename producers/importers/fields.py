@@ -1,6 +1,7 @@
 """The values in a table's row or a JSON object, as people and their tools spell them."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
@@ -13,6 +14,7 @@ from fabriclog.producers.placement import TIME_LIMIT
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import INT64_LIMIT
 from fabriclog.schemas.times import to_micros
+from fabriclog.schemas.validation import check_field
 
 MILLISECOND_US = 1000
 SECOND_US = 1000 * MILLISECOND_US
@@ -33,7 +35,7 @@ _YEAR_FIRST = re.compile(r"^([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})(?![0-9]
 @lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
     """`Num GPU`, `num-gpu` and `numGpu` are one name."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 class Row:
@@ -67,7 +69,7 @@ class Row:
     def value(self, field: str) -> Any:
         value = self._values.get(plain_name(field))
         if isinstance(value, str):
-            value = value.strip()
+            value = value.strip().rstrip("\0")
         if value is None or value == "":
             raise self.error(field, "is empty" if self.has_field(field) else "is missing")
         return value
@@ -99,6 +101,17 @@ class Row:
                 field, f"must be a whole number from 0 to below 2^63, not {_show(value)}"
             )
         return int(number)
+
+    def blocks(self, field: str) -> list[int]:
+        """A list of 64-bit hashes, signed as the log holds them."""
+        given = self.value(field)
+        if isinstance(given, list):
+            given = [float(one) if isinstance(one, Decimal) else one for one in given]
+        try:
+            blocks: list[int] = check_field("blocks", given)
+        except InvalidEvent as error:
+            raise self.error(str(error.field).replace("blocks", field), error.cause) from None
+        return blocks
 
     def time(self, field: str, unit_us: int = SECOND_US) -> int:
         """Microseconds since 1970, from a date or from a number of `unit_us`."""

@@ -1,5 +1,6 @@
 """InfiniteHBD's fault trace: starts and ends of faults on servers. Times are relative days."""
 
+import unicodedata
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 
@@ -17,6 +18,7 @@ from fabriclog.producers.importers.model import (
 from fabriclog.producers.importers.records import has_json_keys, json_rows
 
 _NAME = "infinitehbd"
+_TYPE_PARTS = ("Level", "Class", "Desc")
 _UNMATCHED = "-unmatched"
 
 
@@ -33,8 +35,8 @@ def parse(file: Input) -> Iterator[Draft]:
         if step not in ("faultstart", "faultend"):
             cause = f"must be fault_start or fault_end, not {row.text('event_type')!r}"
             raise row.error("event_type", cause)
-        what = row.inner("fault_type").texts("Level", "Class", "Desc")
-        kind = fingerprint(*(what.get(part, "") for part in ("Level", "Class", "Desc")))[:8]
+        what = row.inner("fault_type").texts(*_TYPE_PARTS)
+        kind = fingerprint(*(_as_compared(what.get(part, "")) for part in _TYPE_PARTS))[:8]
         instant = f"{natural_key(node)}/{kind}/{time}"
         occurrences[instant, step] += 1
         fault = f"{instant}/{occurrences[instant, step]}"
@@ -53,6 +55,11 @@ def parse(file: Input) -> Iterator[Draft]:
                 message=what.get("Desc"),
                 attrs={"level": what["Level"]} if "Level" in what else None,
             )
+
+
+def _as_compared(text: str) -> str:
+    """An end that was typed a little differently still finds its start."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def relate(files: list[File[Draft]], context: Context) -> Iterator[Draft]:

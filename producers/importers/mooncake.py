@@ -19,7 +19,7 @@ from fabriclog.producers.importers.model import (
     natural_key,
 )
 from fabriclog.producers.importers.records import has_json_keys, json_rows
-from fabriclog.schemas.errors import InvalidEvent, InvalidInput
+from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.validation import check_field
 
@@ -46,12 +46,7 @@ def parse(file: Input) -> Iterator[Request]:
     occurrences: Counter[str] = Counter()
     for row in json_rows(file):
         time, tokens = row.time("timestamp", MILLISECOND_US), row.count("input_length")
-        hash_ids = row.value("hash_ids")
-        try:
-            blocks = check_field("blocks", hash_ids)
-        except InvalidEvent as error:
-            field = str(error.field).replace("blocks", "hash_ids")
-            raise row.error(field, error.cause) from None
+        blocks = row.blocks("hash_ids")
         if abs(len(blocks) * _BLOCK_TOKENS - tokens) > _BLOCK_TOKENS:
             message = f"hit_tokens assumes blocks of {_BLOCK_TOKENS} tokens, unlike this request"
             file.warn(message, row.line)

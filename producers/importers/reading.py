@@ -1,6 +1,7 @@
 """Finds the files behind the user's paths, tells their formats, and runs their parsers."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -13,6 +14,8 @@ from fabriclog.producers.text import STANDARD_INPUT, NotText, display_name, open
 from fabriclog.schemas.errors import InvalidInput
 
 _HEAD_LINES = 200
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_FENCE = re.compile(r"```\w*\s*")
 
 
 class Found(NamedTuple):
@@ -63,7 +66,8 @@ def read_files(
     reading = Reading()
     for path, _, is_named in found:
         name = display_name(path)
-        with open_text(path, encoding=encoding, on_bytes=on_bytes) as lines:
+        with open_text(path, encoding=encoding, on_bytes=on_bytes) as raw_lines:
+            lines = map(_without_decoration, raw_lines)
             head, unreadable = _head(lines)
             candidates = [forced] if forced else FORMATS.values()
             chosen = next((one for one in candidates if one.recognises(head)), None)
@@ -80,6 +84,13 @@ def read_files(
         reading.reports.append(FileReport(name, chosen.name, file.read, file.not_understood))
         reading.warnings += file.warnings.values()
     return reading
+
+
+def _without_decoration(line: str) -> str:
+    """Terminals add colours, and chats and tickets add code fences."""
+    if line.startswith("```") and _FENCE.fullmatch(line):
+        return "\n"
+    return _COLOUR.sub("", line) if "\x1b" in line else line
 
 
 def _head(lines: Iterator[str]) -> tuple[list[str], NotText | None]:

@@ -18,6 +18,7 @@ CUT_OFF = "the last line is cut off, and was left out"
 _PREAMBLE_LINES_MAX = 8
 _DELIMITERS = ",;\t|"
 _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
+_TOTAL = re.compile("(grand |sub)?totals?:?", re.IGNORECASE)
 _NOT_SPACE = re.compile(r"\S")
 _UNFINISHED_TOKEN = re.compile(r'[-+.eE]*|t(ru?)?|f(a(ls?)?)?|n(ul?)?|"(\\.|[^"\\])*\\?')
 
@@ -63,6 +64,8 @@ def table_rows(file: Input, columns: Collection[str]) -> Iterator[Row]:
             file.pass_over(number, CUT_OFF)
         elif len(cells) < width and filled[0].startswith("#"):
             continue
+        elif file.read and _TOTAL.fullmatch(filled[0].strip()):
+            file.pass_over(number, "a row of totals was left out")
         elif len(cells) < width or any(map(str.strip, cells[len(header.names) :])):
             cause = f"the row has {len(cells)} cells, and the header has {width}"
             raise InvalidEvent(None, cause, file.where(number))

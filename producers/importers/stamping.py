@@ -90,8 +90,7 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> St
         result.too_late += placement.is_too_late(draft.time, clock)
 
     if last := max(writers.values(), key=lambda writer: writer.clock, default=None):
-        # The announcement and the close take a clock each.
-        if reserved := placement.round_to_reserve(last.time, last.clock + 2):
+        for reserved in placement.rounds_to_announce(last.time, last.clock):
             announcement = {"type": "round.announced", "round": reserved}
             result.events.append(last.stamp(announcement, last.clock + 1))
         result.events += (writer.close() for writer in writers.values())
