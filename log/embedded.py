@@ -15,6 +15,7 @@ import pyarrow as pa
 from fabriclog.log.protocol import Batch, Offsets, Records
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import LogDamaged, LogUnavailable
+from fabriclog.schemas.framing import has_fingerprint
 from fabriclog.schemas.model import TOPICS
 
 FORMAT_VERSION = 1
@@ -168,7 +169,10 @@ class EmbeddedLog:
     def _find_schemas(self, headers: Collection[bytes]) -> dict[bytes, str]:
         with self.translate_errors(), closing(self.connect()) as connection:
             kept = dict(connection.execute("SELECT header, schema FROM schemas"))
-        return {header: kept[header] for header in headers if header in kept}
+        found = {header: kept[header] for header in headers if header in kept}
+        if not all(has_fingerprint(schema, header) for header, schema in found.items()):
+            raise LogDamaged(f"the log {self.location} is damaged: a writer schema has changed")
+        return found
 
     def _damage(self, topic: str, offset: int, what: str) -> LogDamaged:
         return LogDamaged(

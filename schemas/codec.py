@@ -54,13 +54,13 @@ class Codec:
     def __init__(self, find_schemas: FindSchemas | None = None) -> None:
         self._find_schemas = find_schemas
         self._schemas: dict[bytes, str] = {}
-        for schema in (*released_schemas(), *map(schema_text, TOPICS)):
+        for schema in (*map(schema_text, TOPICS), *released_schemas()):
             self.learn(schema)
 
     def learn(self, schema: str) -> bytes:
         """Know one more writer schema, which a log then keeps with its records, by this header."""
         header = fingerprint_header(schema)
-        self._schemas[header] = schema
+        self._schemas.setdefault(header, schema)
         return header
 
     def writer_schemas(self, values: pa.Array) -> dict[bytes, str]:

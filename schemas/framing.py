@@ -25,6 +25,14 @@ def fingerprint_header(schema: str) -> bytes:
     return SINGLE_OBJECT_MAGIC + bytes.fromhex(fingerprint(canonical, "CRC-64-AVRO"))
 
 
+def has_fingerprint(schema: str, header: bytes) -> bool:
+    """Whether this text, which may be anything, is the schema that a header stands for."""
+    try:
+        return fingerprint_header(schema) == header
+    except Exception:  # fastavro has no one error for a bad schema
+        return False
+
+
 def confluent_header(schema_id: int) -> bytes:
     return CONFLUENT_MAGIC + schema_id.to_bytes(4, "big")
 

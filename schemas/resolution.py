@@ -62,6 +62,8 @@ class BodyReader:
     def read_each(self, bodies: pa.Array, rows: Rows, rejects: dict[int, str]) -> Part:
         """The reference: Avro's whole schema resolution, a record at a time."""
         records, sound = self._parse_each(bodies, rows, rejects, self._reader)
+        if not records:
+            return Part(arrow_schema(self._topic).empty_table(), sound)
         return Part(to_table(self._topic, records), rows[sound])
 
     def _read_batch(

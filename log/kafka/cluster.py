@@ -113,7 +113,10 @@ class Cluster:
             "message.timeout.ms": int(self.patience_seconds * 1000),
             "topic.metadata.propagation.max.ms": int(self.timeout_seconds * 1000),
         }
-        return self._client(Producer, defaults, _PRODUCER_FIXED)
+        producer = self._client(Producer, defaults, _PRODUCER_FIXED)
+        # Until it has spoken to a broker, it asks for its producer id only twice a second.
+        producer.list_topics(self.settings.topic_name("control"), timeout=self.timeout_seconds)
+        return producer
 
     def consumer(self, overrides: dict[str, Any]) -> Consumer:
         """It joins no group and commits nothing: positions are stored with the events."""

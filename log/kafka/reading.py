@@ -79,16 +79,17 @@ class Reader:
         }
         heard = pinged = time.monotonic()
         while unfinished:
-            advanced = self._sort(consumer.consume(_CONSUME_RECORDS, _CONSUME_SECONDS), unfinished)
+            before = sum(each.next_offset for each in wanted)
+            yield from self._sort(consumer.consume(_CONSUME_RECORDS, _CONSUME_SECONDS), unfinished)
             held = sum(each.size for each in unfinished.values())
             for key, each in list(unfinished.items()):
                 if finished := each.next_offset >= each.end:
                     consumer.incremental_unassign([cluster.address(each.partition)])
                     del unfinished[key]
-                if finished or each.size >= _READ_BYTES or (each.size and held > _HELD_BYTES_MAX):
+                if finished or (each.size and held > _HELD_BYTES_MAX):
                     yield each.take()
             now = time.monotonic()
-            if advanced:
+            if sum(each.next_offset for each in wanted) > before:
                 heard = pinged = now
             elif now - heard > cluster.patience_seconds:
                 names = ", ".join(f"{topic}/{number}" for topic, number in unfinished)
@@ -99,9 +100,8 @@ class Reader:
 
     def _sort(
         self, messages: list[Message], unfinished: dict[tuple[str | None, int | None], _Range]
-    ) -> bool:
-        """Give each message to its range, and say whether any got further."""
-        advanced = False
+    ) -> Iterator[Fetched]:
+        """Give each message to its range, and yield those that fill up."""
         for message in messages:
             each = unfinished.get((message.topic(), message.partition()))
             error, offset = message.error(), message.offset() or 0
@@ -110,13 +110,12 @@ class Reader:
             elif each is not None and offset >= each.next_offset:
                 # Markers and aborted records are never delivered. So a range may end with the
                 # notice that its partition does, or with a record that lies beyond it.
-                next_offset = offset if error else offset + 1
-                advanced = advanced or next_offset > each.next_offset
-                each.next_offset = next_offset
+                each.next_offset = offset + 1 if error is None else offset
                 if error is None and offset < each.end:
                     each.messages.append(message)
                     each.size += len(message)
-        return advanced
+                    if each.size >= _READ_BYTES:
+                        yield each.take()
 
     def _raise_unless_passing(self, error: KafkaError, affected: _Range | None) -> None:
         if error.code() in _DAMAGE and affected is not None:

@@ -7,7 +7,12 @@ from fabriclog.log.kafka.reading import Reader
 from fabriclog.log.kafka.topics import SCHEMAS
 from fabriclog.log.kafka.writing import Outgoing, Writer
 from fabriclog.schemas.errors import LogDamaged
-from fabriclog.schemas.framing import confluent_header, fingerprint_header, registry_id
+from fabriclog.schemas.framing import (
+    confluent_header,
+    fingerprint_header,
+    has_fingerprint,
+    registry_id,
+)
 
 _PARTITION = (SCHEMAS, 0)
 
@@ -42,7 +47,7 @@ class KeptSchemas:
             header = confluent_header(self._registry.register(subject, schema))
         if (kept := self._kept.get(header) or self._load().get(header)) is None:
             self._writer.send([Outgoing(SCHEMAS, [(header, schema.encode())], _PARTITION[1])])
-        elif self._registry and fingerprint_header(kept) != fingerprint_header(schema):
+        elif not has_fingerprint(kept, fingerprint_header(schema)):
             raise LogDamaged(
                 f"the log {self._cluster.settings.location} knows schema id {registry_id(header)} "
                 f"as another schema than {self._registry.location} does: use the registry that "
@@ -59,7 +64,8 @@ class KeptSchemas:
         kept: dict[bytes, str] = {}
         for fetched in self._reader.read(self._cluster.bounds([_PARTITION])):
             for message in fetched.messages:
-                if (header := message.key()) and (schema := message.value()):
-                    kept.setdefault(header, schema.decode(errors="replace"))
+                header, schema = message.key(), (message.value() or b"").decode(errors="replace")
+                if header and (registry_id(header) is not None or has_fingerprint(schema, header)):
+                    kept.setdefault(header, schema)
         self._kept = kept
         return kept

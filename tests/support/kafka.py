@@ -5,10 +5,13 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import uuid
 from pathlib import Path
 
 import pytest
+from confluent_kafka import Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
 
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "kafka"
 
@@ -50,3 +53,66 @@ class Cluster:
         if done.returncode:
             pytest.fail(f"scripts/kafka failed:\n{done.stderr}", pytrace=False)
         return done.stdout
+
+
+class Topics:
+    """A log's topics as an operator, or a program that knows nothing of fabriclog, sees them."""
+
+    def __init__(self, url):
+        self.brokers, self.prefix = url.partition("?")[0].split("/")[2:]
+        self.settings = {"bootstrap.servers": self.brokers, "log_level": 0}
+        self.admin = AdminClient(self.settings)
+
+    def name(self, topic):
+        return f"{self.prefix}.{topic}"
+
+    def metadata(self):
+        topics = self.admin.list_topics(timeout=30).topics
+        mine = [name for name in topics if name.startswith(self.name(""))]
+        return {name.removeprefix(self.name("")): topics[name] for name in mine}
+
+    def create(self, topic, partitions=1, **config):
+        config = {key.replace("_", "."): value for key, value in config.items()}
+        _wait(self.admin.create_topics([NewTopic(self.name(topic), partitions, config=config)]))
+        wait_until(lambda: topic in self.metadata())
+
+    def delete(self, topic):
+        _wait(self.admin.delete_topics([self.name(topic)]))
+        wait_until(lambda: topic not in self.metadata())
+
+    def config(self, topic):
+        resource = ConfigResource(ResourceType.TOPIC, self.name(topic))
+        (entries,) = _wait(self.admin.describe_configs([resource]))
+        return {key: entry.value for key, entry in entries.items()}
+
+    def drop_before(self, topic, partition, offset):
+        """Move the partition's start, as retention does."""
+        _wait(self.admin.delete_records([TopicPartition(self.name(topic), partition, offset)]))
+
+    def produce(self, topic, values, key=None, producer=None):
+        """To the first partition."""
+        if producer is None:
+            producer = Producer(self.settings)
+        for value in values:
+            producer.produce(self.name(topic), value, key, partition=0)
+        assert producer.flush(30) == 0
+
+    def begin(self, topic, values):
+        """Write in a transaction, and leave it open."""
+        producer = Producer({**self.settings, "transactional.id": uuid.uuid4().hex})
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        self.produce(topic, values, producer=producer)
+        return producer
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def _wait(futures):
+    return [future.result(60) for future in futures.values()]

@@ -1,0 +1,96 @@
+"""Copies a log, between the embedded one and Kafka in either direction."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabriclog.log.embedded import LOG_FILE
+from fabriclog.log.opening import open_log
+from fabriclog.log.protocol import Batch, Log, Records
+from fabriclog.schemas.errors import HomeNotFound, InvalidInput, LogDamaged
+from fabriclog.schemas.framing import reframe
+from fabriclog.schemas.model import KEY_FIELDS
+
+_logger = logging.getLogger("fabriclog")
+
+
+@dataclass(frozen=True)
+class Copied:
+    """How many events were copied, and how many records were not, for each reason."""
+
+    events: int
+    rejects: int
+    lost: int
+    withheld: int
+
+
+def copy_log(
+    source: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    *,
+    skip_lost: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> Copied:
+    """Append the events that `source` has now to `target`. Each is a home or a kafka:// URL.
+
+    Events keep their bytes, and so their ids and any fields that this release does not know.
+    An interrupted copy may simply be repeated, as an id counts once.
+    `progress` is told how many records are done, of how many.
+    """
+    with closing(_open(source, create=False)) as old:
+        start, end = old.start(), old.end()
+        if any(start.values()) and not skip_lost:
+            ranges = (f"{name} offsets 0 to {first - 1}" for name, first in start.items() if first)
+            raise LogDamaged(
+                f"{old.location} has dropped {'; '.join(ranges)}. "
+                "To copy what is left, use --skip-lost"
+            )
+        withheld = sum(old.withheld().values())
+        with closing(_open(target, create=True)) as new:
+            if new.identity() == old.identity():
+                raise InvalidInput(f"{old.location} and {new.location} are the same log")
+            read = events = 0
+            for records in old.read(start, end):
+                batches = list(_sound_batches(old, new, records))
+                new.append(batches)
+                read += len(records.values)
+                events += sum(len(batch.values) for batch in batches)
+                if progress:
+                    progress(read, sum(end.values()) - sum(start.values()))
+    if read > events:
+        _logger.warning("%d malformed records were not copied: see `rejects`", read - events)
+    if withheld:
+        _logger.warning("%d records behind an open transaction were not copied", withheld)
+    return Copied(events, read - events, sum(start.values()), withheld)
+
+
+def _open(place: str | os.PathLike[str], *, create: bool) -> Log:
+    if isinstance(place, str) and (":/" in place[2:] or place.lower().startswith("kafka:")):
+        return open_log(Path(), place, create=create)
+    home = Path(place)
+    if home.name == LOG_FILE:
+        home = home.parent
+    if not create and not (home / LOG_FILE).exists():
+        raise HomeNotFound(f"{home} has no embedded log: name a home folder or a kafka:// URL")
+    return open_log(home, create=create)
+
+
+def _sound_batches(old: Log, new: Log, records: Records) -> Iterator[Batch]:
+    table, rejects = old.codec.decode(records.topic, records.values)
+    values = records.values.take(np.delete(np.arange(len(records.values)), list(rejects)))
+    # A registry's ids mean nothing elsewhere, so the target is handed the schemas themselves.
+    schemas = old.codec.writer_schemas(values)
+    values = reframe(values, {header: new.codec.learn(text) for header, text in schemas.items()})
+    keys = table[KEY_FIELDS[records.topic]].combine_chunks()
+    is_announcement = pc.equal(table["type"], "round.announced")
+    for announces in (False, True):
+        chosen = pa.array(np.asarray(is_announcement) == announces)
+        if chosen.true_count:
+            yield Batch(records.topic, values.filter(chosen), keys.filter(chosen), announces)
