@@ -84,12 +84,15 @@ EVENT_TYPES = {
     "checkpoint.marked": EventType(
         "control",
         ("name", "part", "parts", "events", "events_hash", "folds_version", "digest"),
-        ("vector", "left_out", "voided"),
+        ("vector", "left_out", "voided_epochs"),
     ),
     "round.announced": EventType("control", ("round",)),
     "source.heartbeat": EventType("control", (), _LIVENESS),
     "source.closed": EventType("control", (), _LIVENESS),
 }
+
+# What producers write about themselves, and not about the cluster.
+BOOKKEEPING_TYPES = ("round.announced", "source.heartbeat", "source.closed")
 
 # The field whose value keeps related events in one partition.
 KEY_FIELDS = {
@@ -162,7 +165,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("inferred", "one_way"), Kind.FLAG),
     **dict.fromkeys(("domains", "aliases"), ListOf(Kind.NAME, is_set=True)),
     **dict.fromkeys(("causes", "vector"), ListOf(Kind.EVENT_ID, is_set=True)),
-    **dict.fromkeys(("left_out", "voided"), ListOf(Kind.TEXT, is_set=True)),
+    **dict.fromkeys(("left_out", "voided_epochs"), ListOf(Kind.TEXT, is_set=True)),
     "clock": _CLOCK,
     "round": Integer(1, CLOCK_LIMIT >> ROUND_BITS),
     "time": Kind.TIME,

@@ -32,6 +32,7 @@ _DECIMAL = re.compile(r"\s*[+-]?[0-9]{1,30}\s*")
 _EXACT_FLOAT_LIMIT = 2**53
 # Above the bytes that the stamp and the unused fields of any topic take, source aside.
 _ENVELOPE_BYTES_MAX = 128
+_LISTS_OF_TEXT = ("left_out", "voided_epochs")
 
 
 def check_event(given: Mapping[str, Any]) -> Event:
@@ -112,7 +113,7 @@ def _may_be_large(field: str, value: object) -> bool:
     if isinstance(value, str):
         return len(value) > NAME_LENGTH_MAX
     if isinstance(value, list):
-        return len(value) > (1024 if field == "blocks" else 32) or field in ("left_out", "voided")
+        return len(value) > (1024 if field == "blocks" else 32) or field in _LISTS_OF_TEXT
     return isinstance(value, dict)
 
 

@@ -26,7 +26,7 @@ _EVENT_DEFAULTS = {
     "hash_space": "",
     "severity": "fatal",
 }
-_SETS = ("causes", "domains", "aliases", "vector", "left_out", "voided")
+_SETS = ("causes", "domains", "aliases", "vector", "left_out", "voided_epochs")
 
 
 def unsigned(block):

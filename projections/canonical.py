@@ -1,0 +1,75 @@
+"""The canonical form of an event or a row, as SQL. docs/digest.md defines it."""
+
+from fabriclog.schemas.model import RULES, Integer, Kind, ListOf, MapOf, Record, Rule, topic_fields
+
+# Values that mean the same as leaving the field out, as SQL literals.
+_EVENT_DEFAULTS = {
+    **dict.fromkeys(("tier", "group", "hash_space"), "''"),
+    "severity": "'fatal'",
+    "inferred": "false",
+}
+# In a declaration, an empty set replaces the earlier one, and so says something.
+_KEPT_WHEN_EMPTY = ("domains", "aliases")
+
+
+def canonical_event(topic: str) -> str:
+    """An expression over the columns of a topic's stored events."""
+    fields = {field: RULES[field] for field in topic_fields(topic) if field != "time"}
+    return canonical_object(fields, _EVENT_DEFAULTS, kept_when_empty=_KEPT_WHEN_EMPTY)
+
+
+def canonical_object(
+    fields: dict[str, Rule],
+    defaults: dict[str, str],
+    *,
+    kept_when_empty: tuple[str, ...] = (),
+    owner: str = "",
+) -> str:
+    members = []
+    for field, rule in sorted(fields.items()):
+        column = f'{owner}"{field}"'
+        member = f"'\"{field}\":' || {_value(rule, column)}"
+        if field in defaults:
+            member = f"CASE WHEN {column} <> {defaults[field]} THEN {member} END"
+        elif isinstance(rule, MapOf):
+            member = f"CASE WHEN cardinality({column}) > 0 THEN {member} END"
+        elif isinstance(rule, ListOf):
+            least = 0 if field in kept_when_empty else 1
+            member = f"CASE WHEN len({column}) >= {least} THEN {member} END"
+        members.append(member)
+    return f"'{{' || concat_ws(',', {', '.join(members)}) || '}}'"
+
+
+def _string(text: str) -> str:
+    return f"""'"' || replace(replace({text}, '\\', '\\\\'), '"', '\\"') || '"'"""
+
+
+def _joined(items: str, render: str) -> str:
+    return f"coalesce(array_to_string(list_transform({items}, lambda item: {render}), ','), '')"
+
+
+def _value(rule: Rule, value: str) -> str:
+    match rule:
+        case Integer() | Kind.FLAG:
+            return f"{value}::VARCHAR"
+        case Kind.BLOCK:
+            return f"""'"' || {value} || '"'"""
+        case Kind.NUMBER:
+            # Libraries print doubles differently, but agree on their bits.
+            return f"""'"' || lower(hex({value}::BIT::BLOB)) || '"'"""
+        case ListOf(item=Record() as record):
+            zeros = {} if record.required else _zeros(record)
+            render = canonical_object(record.fields, zeros, owner="item.")
+            texts = f"list_sort(list_transform({value}, lambda item: {render}))"
+            return f"'[' || {_joined(texts, 'item')} || ']'"
+        case ListOf():
+            items = f"list_sort(list_distinct({value}))" if rule.is_set else value
+            return f"'[' || {_joined(items, _value(rule.item, 'item'))} || ']'"
+        case MapOf():
+            render = f"{_string('item.key')} || ':' || {_value(rule.value, 'item.value')}"
+            return f"'{{' || {_joined(f'list_sort(map_entries({value}))', render)} || '}}'"
+    return _string(value)
+
+
+def _zeros(record: Record) -> dict[str, str]:
+    return {field: "0" for field, rule in record.fields.items() if isinstance(rule, Integer)}

@@ -1,0 +1,79 @@
+"""An in-memory DuckDB that works on the store's files, and the SQL kept in `sql/`."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+Parameters = Sequence[Any] | dict[str, Any] | None
+
+_DEFAULT_MEMORY_LIMIT = "1GB"
+
+
+@cache
+def sql_file(name: str) -> str:
+    return (files("fabriclog.projections") / "sql" / f"{name}.sql").read_text(encoding="utf-8")
+
+
+def quote(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+class Database:
+    """One connection, for one thread at a time."""
+
+    def __init__(self, *, keep_order: bool = True) -> None:
+        self._scratch = Path(tempfile.gettempdir()) / f"fabriclog-{uuid.uuid4().hex}"
+        self.connection = duckdb.connect(
+            config={
+                "memory_limit": os.environ.get("FABRICLOG_MEMORY_LIMIT", _DEFAULT_MEMORY_LIMIT),
+                "temp_directory": f"{self._scratch}-spill",
+                "preserve_insertion_order": keep_order,
+                "autoinstall_known_extensions": False,
+                # The operating system caches the files already.
+                "enable_external_file_cache": False,
+                "python_enable_replacements": False,
+            }
+        )
+        self.connection.execute(
+            "SET parquet_metadata_cache = true; SET enable_progress_bar = false"
+        )
+
+    def scratch_folder(self) -> Path:
+        """A private folder that is removed on `close`."""
+        self._scratch.mkdir(mode=0o700, exist_ok=True)
+        return self._scratch
+
+    def run(self, statement: str, parameters: Parameters = None) -> None:
+        self.connection.execute(statement, parameters)
+
+    def rows(self, query: str, parameters: Parameters = None) -> list[tuple[Any, ...]]:
+        return self.connection.execute(query, parameters).fetchall()
+
+    def value(self, query: str, parameters: Parameters = None) -> Any:
+        return self.rows(query, parameters)[0][0]
+
+    def arrow(self, query: str, parameters: Parameters = None) -> pa.Table:
+        return self.connection.sql(query, params=parameters).to_arrow_table()
+
+    def define(self, name: str, query: str) -> None:
+        self.run(f"CREATE OR REPLACE TEMP VIEW {name} AS {query}")
+
+    def keep(self, name: str, query: str) -> int:
+        """Store a query's rows as a temporary table, and count them."""
+        return int(self.value(f"CREATE OR REPLACE TEMP TABLE {name} AS {query}"))
+
+    def register(self, name: str, table: pa.Table) -> None:
+        self.connection.register(name, table)
+
+    def close(self) -> None:
+        self.connection.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)

@@ -1,0 +1,126 @@
+"""The store's tables and their columns. Every table also has a `row_id`, unique in the store."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from fabriclog.schemas.model import QUANTITIES, RULES, TOPICS
+from fabriclog.schemas.tables import arrow_schema, arrow_type
+
+_TEXT, _INT, _FLAG = pa.string(), pa.int64(), pa.bool_()
+Columns = dict[str, pa.DataType]
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: pa.Schema
+    # Each file records this column's highest value, so that work from a clock on skips the rest.
+    clock_column: str | None = None
+
+
+def events_table(topic: str) -> str:
+    return f"{topic}_events"
+
+
+def _table(columns: Columns, clock_column: str | None = None) -> Table:
+    return Table(pa.schema({"row_id": _INT, **columns}), clock_column)
+
+
+def _as_given(*fields: str) -> Columns:
+    return {field: arrow_type(RULES[field]) for field in fields}
+
+
+def _stamp(prefix: str = "") -> Columns:
+    return {prefix + "source": _TEXT, **{prefix + name: _INT for name in ("epoch", "seq", "clock")}}
+
+
+def _event_columns(topic: str) -> Columns:
+    columns = {field.name: field.type for field in arrow_schema(topic)}
+    if topic == "kv":
+        columns |= {"blocks": pa.list_(pa.uint64()), "parent_block": pa.uint64()}
+    return columns
+
+
+def _fold_tables(name: str, key: Columns, state: Columns, ending: Columns) -> dict[str, Table]:
+    start = {**_stamp("from_"), "from_time": pa.timestamp("us")}
+    end = {**_stamp("to_"), "to_time": pa.timestamp("us"), **ending}
+    return {
+        f"{name}_open": _table(key | state | start),
+        f"{name}_closed": _table(key | state | start | end, "to_clock"),
+        f"{name}_unmatched": _table(key | start, "from_clock"),
+    }
+
+
+TABLES: dict[str, Table] = {
+    **{events_table(topic): _table(_event_columns(topic), "clock") for topic in TOPICS},
+    # Records that are not events.
+    "rejects": _table({"partition": _TEXT, "offset": _INT, "reason": _TEXT, "record": pa.binary()}),
+    # Every version of an id that came with more than one.
+    "conflicts": _table(_stamp() | {"canonical": _TEXT}),
+    # The longest stretches of consecutive seqs that are present.
+    "runs": _table(
+        {"source": _TEXT, "epoch": _INT, "inferred": _FLAG}
+        | dict.fromkeys(("from_seq", "to_seq", "from_clock", "to_clock"), _INT)
+    ),
+    # Causes that name an event which has not arrived.
+    "dangling": _table(_stamp() | {"cause_source": _TEXT, "cause_epoch": _INT, "cause_seq": _INT}),
+    # Events whose clock is not above that of a cause, or of the seq just before.
+    "violations": _table(_stamp() | _stamp("earlier_")),
+    "voided": _table({"source": _TEXT, "epoch": _INT}),
+    # Events that have no effect because an earlier one has their fact.
+    "shadowed": _table({"event_row": _INT, "fact": _TEXT}),
+    **_fold_tables(
+        "topology",
+        {"resource": _TEXT},
+        _as_given("kind", "parent", "domains", "aliases", *QUANTITIES, "medium", "one_way", "attrs")
+        | {"from_resource": _TEXT, "to_resource": _TEXT},
+        {},
+    ),
+    **_fold_tables(
+        "allocations",
+        {"allocation": _TEXT},
+        {"held": _FLAG} | _as_given("job", "tenant", "claims", "term", "attrs"),
+        {"to_reason": _TEXT},
+    ),
+    **_fold_tables(
+        "faults",
+        {"fault": _TEXT},
+        _as_given("resource", "kind", "severity", "code", "message", "since", "attrs"),
+        {},
+    ),
+    **_fold_tables(
+        "kv",
+        {"holder": _TEXT, "block": pa.uint64()},
+        {"tier": _TEXT, "kv_group": _TEXT, "copies": _INT}
+        | _as_given("version", "bytes", "hash_space", "model"),
+        {},
+    ),
+    # The event at which each episode began.
+    "overcommit": _table(
+        _stamp()
+        | {"resource": _TEXT, "excess": _TEXT, "claimants": _INT, "claimant_epochs": _INT}
+        | {"witnesses": pa.list_(pa.struct({"allocation": _TEXT, **_stamp()}))},
+        "clock",
+    ),
+}
+
+
+def sql_type(kind: pa.DataType) -> str:
+    if pa.types.is_map(kind):
+        return f"MAP({sql_type(kind.key_type)}, {sql_type(kind.item_type)})"
+    if pa.types.is_list(kind):
+        return f"{sql_type(kind.value_type)}[]"
+    if pa.types.is_struct(kind):
+        return f"STRUCT({', '.join(f'{field.name} {sql_type(field.type)}' for field in kind)})"
+    return _SQL_TYPES[kind]
+
+
+_SQL_TYPES = {
+    _TEXT: "VARCHAR",
+    _INT: "BIGINT",
+    _FLAG: "BOOLEAN",
+    pa.uint64(): "UBIGINT",
+    pa.float64(): "DOUBLE",
+    pa.binary(): "BLOB",
+    pa.timestamp("us"): "TIMESTAMP",
+}

@@ -1,0 +1,125 @@
+-- The record itself: who wrote it, and what it lacks.
+
+-- What producers dropped on purpose, with ranges that meet joined.
+CREATE VIEW store.dropped AS
+WITH listed AS (
+    SELECT DISTINCT source, epoch, item.from_seq AS from_seq, item.to_seq AS to_seq
+    FROM (SELECT source, epoch, unnest(dropped) AS item FROM store.control_at_head)
+),
+marked AS (
+    SELECT *, from_seq > 1 + coalesce(max(to_seq) OVER earlier, -1) AS starts_range
+    FROM listed
+    WINDOW earlier AS (
+        PARTITION BY source, epoch ORDER BY from_seq, to_seq
+        ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+    )
+)
+SELECT source, epoch, min(from_seq) AS from_seq, max(to_seq) AS to_seq
+FROM (
+    SELECT
+        *,
+        sum(starts_range::INTEGER) OVER (PARTITION BY source, epoch ORDER BY from_seq, to_seq) AS nth
+    FROM marked
+)
+GROUP BY source, epoch, nth;
+
+-- Every range that the log is known to lack. A cited seq past the last one present ends a range,
+-- so it enters as an empty run just after itself.
+CREATE VIEW store.holes AS
+WITH cited AS (
+    SELECT cause_source AS source, cause_epoch AS epoch, max(cause_seq) AS seq
+    FROM store.dangling_at_head
+    ANTI JOIN store.voided USING (source, epoch)
+    GROUP BY cause_source, cause_epoch
+),
+bounds AS (
+    SELECT source, epoch, from_seq AS first_seq, to_seq AS last_seq FROM store.runs
+    UNION ALL
+    SELECT source, epoch, seq + 1, seq
+    FROM cited
+    LEFT JOIN (
+        SELECT source, epoch, max(to_seq) AS last_seq FROM store.runs GROUP BY source, epoch
+    ) AS present USING (source, epoch)
+    WHERE seq > coalesce(last_seq, 0)
+),
+between_runs AS (
+    SELECT
+        source, epoch,
+        lag(last_seq, 1, 0) OVER (PARTITION BY source, epoch ORDER BY first_seq) + 1 AS from_seq,
+        first_seq - 1 AS to_seq
+    FROM bounds
+    ANTI JOIN store.voided USING (source, epoch)
+)
+SELECT h.*, coalesce(d.to_seq >= h.to_seq, false) AS dropped
+FROM between_runs AS h
+ASOF LEFT JOIN store.dropped AS d
+    ON d.source = h.source AND d.epoch = h.epoch AND h.from_seq >= d.from_seq
+WHERE h.from_seq <= h.to_seq;
+
+CREATE VIEW gaps AS
+WITH reach AS (
+    SELECT source, epoch, max(reach) AS reach
+    FROM (
+        SELECT source, epoch, reach FROM store.frontier
+        UNION ALL
+        SELECT cause_source, cause_epoch, cause_seq
+        FROM store.dangling
+        ANTI JOIN store.voided USING (source, epoch)
+    )
+    GROUP BY source, epoch
+)
+SELECT h.*
+FROM store.holes AS h
+JOIN reach AS r ON r.source = h.source AND r.epoch = h.epoch AND h.from_seq <= r.reach
+ANTI JOIN store.left_out AS l
+    ON l.source = h.source AND l.epoch = h.epoch AND h.from_seq BETWEEN l.from_seq AND l.to_seq
+UNION ALL
+SELECT l.*, coalesce(h.dropped, false)
+FROM store.left_out AS l
+ANTI JOIN store.voided USING (source, epoch)
+LEFT JOIN store.holes AS h USING (source, epoch, from_seq, to_seq);
+
+CREATE VIEW causes AS
+SELECT
+    id, cause, source, epoch, seq, clock,
+    parts.source AS cause_source, parts.epoch::BIGINT AS cause_epoch, parts.seq::BIGINT AS cause_seq
+FROM (
+    SELECT *, regexp_extract(cause, '(?s)^(.+)/([0-9]+)#([0-9]+)$', ['source', 'epoch', 'seq']) AS parts
+    FROM (SELECT id, source, epoch, seq, clock, unnest(causes) AS cause FROM events WHERE len(causes) > 0)
+);
+
+CREATE VIEW sources AS
+SELECT
+    source, epoch, count(*) AS events, min(seq) AS first_seq, max(seq) AS last_seq,
+    min(clock) AS first_clock, max(clock) AS last_clock,
+    min(time) AS first_time, max(time) AS last_time,
+    bool_or(type = 'source.closed') AS closed, bool_or(inferred) AS inferred,
+    bool_or(voided) AS voided
+FROM events
+GROUP BY source, epoch;
+
+-- Stretches in which a producer heard no rounds: its events may belong anywhere in the clocks.
+CREATE VIEW cut_offs AS
+SELECT
+    source, epoch, item.from_seq AS from_seq, max(item.to_seq) AS to_seq,
+    min(item.from_clock) AS from_clock, max(item.to_clock) AS to_clock
+FROM (SELECT source, epoch, unnest(cut_off) AS item FROM store.control_at_head)
+ANTI JOIN store.voided USING (source, epoch)
+GROUP BY source, epoch, item.from_seq;
+
+CREATE VIEW rejects AS
+SELECT "partition", "offset", reason, record FROM store.rejects;
+
+-- A checkpoint counts once all its parts are there. Of two with one name, the first stands.
+CREATE VIEW checkpoints AS
+SELECT
+    name, source || '/' || epoch || '#' || min(seq) AS id, min(clock) AS clock, min(time) AS time,
+    events, digest, events_hash, folds_version,
+    flatten(list(coalesce(vector, []) ORDER BY part)) AS vector,
+    flatten(list(coalesce(left_out, []) ORDER BY part)) AS left_out,
+    flatten(list(coalesce(voided_epochs, []) ORDER BY part)) AS voided_epochs
+FROM store.control_at_head
+WHERE type = 'checkpoint.marked'
+GROUP BY name, source, epoch, parts, events, digest, events_hash, folds_version
+HAVING count(DISTINCT part) = parts
+QUALIFY row_number() OVER (PARTITION BY name ORDER BY min(clock), source, epoch, min(seq)) = 1;
