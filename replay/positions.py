@@ -1,0 +1,84 @@
+"""From what `--at` was given to a cut."""
+
+import re
+from dataclasses import dataclass
+
+from fabriclog.projections.cut import Cut
+from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.causality import Causality, Vector
+from fabriclog.replay.checkpoints import find_checkpoint
+from fabriclog.replay.lookup import find_event
+from fabriclog.replay.wall_time import cut_at_time
+from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.ids import CLOCK_LIMIT, Epoch
+from fabriclog.schemas.times import to_micros
+
+_FORMS = (
+    "head, stable, start, clock:N, an event id such as sched/1#7, past:ID, "
+    "time:2026-03-12T03:14Z, time:SECONDS or checkpoint:NAME"
+)
+
+
+@dataclass(frozen=True)
+class Position:
+    text: str
+    cut: Cut
+
+    @property
+    def clock(self) -> int | None:
+        """The clock that it stands for, where it stands for one."""
+        return self.cut.clock
+
+    def __str__(self) -> str:
+        if self.clock is None or self.text.startswith(("clock:", "start")):
+            return self.text
+        return f"{self.text} (clock:{self.clock})"
+
+
+def resolve(head: Snapshot, causality: Causality, text: str) -> Position:
+    return Position(text, _cut(head, causality, text.strip()))
+
+
+def _cut(head: Snapshot, causality: Causality, text: str) -> Cut:
+    form, colon, rest = text.partition(":")
+    match form.lower() + colon:
+        case "head":
+            return Cut()
+        case "start":
+            return Cut(0)
+        case "stable":
+            return _stable(head, causality)
+        case "checkpoint:":
+            return find_checkpoint(head, rest).cut
+        case "past:":
+            return Cut(vector=causality.past(find_event(head, rest)), names_events=True)
+        case _ if "#" in text:
+            return Cut(find_event(head, text).clock)
+        case "clock:":
+            if not re.fullmatch("[0-9]{1,30}", rest):
+                raise InvalidInput(f"{text!r}: a clock is a whole number, as in clock:41")
+            return Cut(min(int(rest), CLOCK_LIMIT))
+        case "time:":
+            return cut_at_time(head, to_micros(rest))
+    if text.isdigit():
+        raise InvalidInput(f"{text!r} is ambiguous: write clock:{text} or time:{text}")
+    raise InvalidInput(f"{text!r} is not a position. Give {_FORMS}")
+
+
+def _stable(head: Snapshot, causality: Causality) -> Cut:
+    holes = head.rows(
+        "SELECT source, epoch, min(from_seq) - 1 FROM store.holes WHERE NOT dropped GROUP BY ALL"
+    )
+    if not holes:
+        return Cut(names_events=True)
+    voided = {Epoch(*row) for row in head.rows("SELECT source, epoch FROM store.voided")}
+    present = _vector(head.rows("SELECT source, epoch, last_seq FROM store.frontier"))
+    # An epoch with no such hole allows any seq, also a dropped one that something cites.
+    limits = dict.fromkeys(present.keys() - voided, CLOCK_LIMIT) | _vector(holes)
+    limits = causality.close_under_causes(limits)
+    vector = {epoch: min(seq, limits.get(epoch, seq)) for epoch, seq in present.items()}
+    return Cut(vector=vector, names_events=True)
+
+
+def _vector(rows: list[tuple[str, int, int]]) -> Vector:
+    return {Epoch(source, epoch): seq for source, epoch, seq in rows}

@@ -1,0 +1,179 @@
+"""Replay: the events between two cuts in order, each with what it changed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from fabriclog.projections.digest import STATE_COLUMNS
+from fabriclog.projections.snapshot import Snapshot
+from fabriclog.projections.views import EVENT_VIEWS
+from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES, TOPICS, topic_fields
+from fabriclog.schemas.tables import to_json_events
+
+_PAGE_EVENTS = 20_000
+_NAMING_FIELDS = (
+    *("resource", "parent", "from", "to", "allocation", "job", "tenant", "fault"),
+    *("holder", "reader", "request"),
+)
+_SIDES: dict[Literal["added", "removed"], str] = {"removed": "to", "added": "from"}
+_HISTORIES = {
+    "topology": {"resources": "resource_history", "links": "link_history"},
+    "allocations": {"queue": "queue_history", "allocations": "allocation_history"},
+    "faults": {"faults": "fault_history"},
+    "kv": {"kv_blocks": "kv_history"},
+}
+_COLUMNS = STATE_COLUMNS | {"queue": ("allocation", "job", "tenant")}
+
+
+@dataclass(frozen=True)
+class Change:
+    """A row that a view gained or lost."""
+
+    view: str
+    change: Literal["added", "removed"]
+    row: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Step:
+    id: str
+    event: dict[str, Any]
+    """In the JSON form."""
+
+    effective: bool
+    """False if its epoch is void, or an earlier event had its fact."""
+
+    changes: list[Change] = field(default_factory=list)
+    findings: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class EventFilter:
+    types: Sequence[str] = ()
+    """Types, or their first word, such as `fault`. With none, all but the bookkeeping."""
+
+    sources: Sequence[str] = ()
+    about: str | None = None
+    """A resource, allocation, job, tenant, fault, holder, reader or request."""
+
+    bookkeeping: bool = False
+
+    def chosen_types(self) -> list[str]:
+        for word in self.types:
+            if not any(word in (name, name.partition(".")[0]) for name in EVENT_TYPES):
+                raise InvalidInput(f"{word!r} is not an event type: {', '.join(EVENT_TYPES)}")
+        return [n for n in EVENT_TYPES if n in self.types or n.partition(".")[0] in self.types]
+
+
+def replay_steps(
+    start: Snapshot, end: Snapshot, only: EventFilter, limit: int | None = None
+) -> Iterator[Step]:
+    """The events that are in `end` and not in `start`."""
+    query, parameters, tables = _selection(start, only)
+    findings: dict[str, list[dict[str, Any]]] = {}
+    after = (0, "", 0, 0)
+    while limit is None or limit > 0:
+        size = min(_PAGE_EVENTS, limit or _PAGE_EVENTS)
+        page = end.arrow(
+            f"FROM ({query}) WHERE clock >= $clock"
+            " AND (clock, source, epoch, seq) > ($clock, $source, $epoch, $seq)"
+            f" ORDER BY clock, source, epoch, seq LIMIT {size}",
+            parameters | dict(zip(("clock", "source", "epoch", "seq"), after, strict=True)),
+            **tables,
+        )
+        if page.num_rows == 0:
+            return
+        clocks = [page["clock"][0].as_py(), page["clock"][-1].as_py()]
+        findings.clear()
+        for row in end.arrow(
+            "FROM findings WHERE clock BETWEEN ? AND ? ORDER BY ALL", clocks
+        ).to_pylist():
+            findings.setdefault(row["events"][-1], []).append(row)
+        steps = _page_steps(end, page, clocks)
+        for step in (steps[event_id] for event_id in page["id"].to_pylist()):
+            step.findings.extend(findings.get(step.id, []))
+            yield step
+        if page.num_rows < size:
+            return
+        after = (clocks[1], *(page[column][-1].as_py() for column in ("source", "epoch", "seq")))
+        limit = limit and limit - size
+
+
+def _selection(
+    start: Snapshot, only: EventFilter
+) -> tuple[str, dict[str, Any], dict[str, pa.Table]]:
+    conditions, parameters, tables = ["true"], {}, {}
+    if only.types:
+        conditions.append("list_contains($types, type)")
+        parameters["types"] = only.chosen_types()
+    elif not only.bookkeeping:
+        conditions.append(f"type NOT IN {BOOKKEEPING_TYPES}")
+    if only.sources:
+        conditions.append("list_contains($sources, source)")
+        parameters["sources"] = list(only.sources)
+    selects = []
+    for topic in TOPICS:
+        mentions = "true" if only.about is None else _mentions(topic)
+        selects.append(
+            f"SELECT id, source, epoch, seq, clock, topic FROM {EVENT_VIEWS[topic]}"
+            f" WHERE {' AND '.join(conditions)} AND ({mentions})"
+        )
+    query = " UNION ALL ".join(selects)
+    if start.cut.vector is None:
+        passed = CLOCK_LIMIT if start.cut.clock is None else start.cut.clock
+        query = f"FROM ({query}) WHERE clock > {passed}"
+    else:
+        tables["passed"] = start.arrow("SELECT source, epoch, last_seq FROM store.frontier")
+        tables["skipped"] = start.arrow("FROM store.left_out")
+        same = "p.source = e.source AND p.epoch = e.epoch"
+        query = (
+            f"FROM ({query}) AS e ANTI JOIN passed AS p ON {same} AND e.seq <= p.last_seq UNION"
+            f" FROM ({query}) AS e SEMI JOIN skipped AS p"
+            f" ON {same} AND e.seq BETWEEN p.from_seq AND p.to_seq"
+        )
+    about: dict[str, Any] = {} if only.about is None else {"about": only.about}
+    return query, parameters | about, tables
+
+
+def _mentions(topic: str) -> str:
+    """An ending names only what it ends, so it is found through the span that it closed."""
+    fields = [f'"{name}" = $about' for name in _NAMING_FIELDS if name in topic_fields(topic)]
+    if topic == "allocations":
+        fields.append(
+            "allocation IN (SELECT allocation FROM allocation_events WHERE $about IN (job, tenant)"
+            " OR list_contains([claim.resource FOR claim IN claims], $about))"
+        )
+    elif topic == "faults":
+        fields.append("id IN (SELECT to_event FROM fault_history WHERE resource = $about)")
+    return " OR ".join(fields)
+
+
+def _page_steps(end: Snapshot, page: pa.Table, clocks: list[int]) -> dict[str, Step]:
+    steps = {}
+    for topic in page["topic"].unique().to_pylist():
+        events = end.arrow(
+            f"FROM {EVENT_VIEWS[topic]} SEMI JOIN page USING (source, epoch, seq)"
+            " WHERE clock BETWEEN ? AND ?",
+            clocks,
+            page=page,
+        )
+        fields = events.select(topic_fields(topic))
+        facts = zip(*(events[name].to_pylist() for name in ("id", "effective")), strict=True)
+        for (event_id, effective), event in zip(facts, to_json_events(fields), strict=True):
+            steps[event_id] = Step(event_id, event, effective)
+        for view, history in _HISTORIES.get(topic, {}).items():
+            for change, side in _SIDES.items():
+                rows = end.arrow(
+                    f"SELECT {side}_event AS event, {', '.join(_COLUMNS[view])} FROM {history}"
+                    f" WHERE {side}_clock BETWEEN ? AND ? AND {side}_event IN (SELECT id FROM page)"
+                    " ORDER BY ALL",
+                    clocks,
+                    page=page,
+                )
+                for row in rows.to_pylist():
+                    steps[row.pop("event")].changes.append(Change(view, change, row))
+    return steps
