@@ -1,0 +1,3 @@
+from fabriclog.cli.main import run
+
+run()

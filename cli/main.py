@@ -1,0 +1,121 @@
+"""The `fabriclog` command: its list of subcommands, and what errors look like."""
+
+import logging
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from fabriclog.cli import (
+    checkpoint_commands,
+    demo_command,
+    project_command,
+    query_commands,
+    replay_commands,
+    state_command,
+    tail_command,
+    write_commands,
+)
+from fabriclog.cli.output import warn
+from fabriclog.schemas.errors import FabriclogError
+
+_ALLOWED_BEFORE_THE_COMMAND = ("--home", "--log", "--format")
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
+
+
+class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """`fabriclog --home H state` means `fabriclog state --home H`."""
+        shared: list[str] = []
+        rest = list(args)
+        while rest and rest[0].partition("=")[0] in _ALLOWED_BEFORE_THE_COMMAND:
+            width = 1 if "=" in rest[0] else 2
+            shared, rest = [*shared, *rest[:width]], rest[width:]
+        depth = 2 if rest and isinstance(self.commands.get(rest[0]), TyperGroup) else 1
+        return super().parse_args(ctx, [*rest[:depth], *shared, *rest[depth:]])
+
+    def invoke(self, ctx: Any) -> Any:
+        logger, handler = logging.getLogger("fabriclog"), _Warnings(logging.WARNING)
+        logger.addHandler(handler)
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+        except FabriclogError as error:
+            warn(str(error), label="error")
+            raise typer.Exit(error.exit_status) from None
+        except KeyboardInterrupt:
+            raise typer.Exit(_INTERRUPTED) from None
+        except BrokenPipeError:
+            # Python would otherwise complain again when it flushes on its way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(_PIPE_CLOSED) from None
+        finally:
+            logger.removeHandler(handler)
+        return result
+
+
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"fabriclog {version('fabriclog')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """The flight recorder of a GPU cluster: who held what, and what failed, at any point.
+
+    Example: fabriclog demo
+    """
+
+
+_PANELS: dict[str, dict[str, Any]] = {
+    "Start here": {"demo": demo_command.demo},
+    "Record": {
+        "append": write_commands.append,
+        "void": write_commands.void,
+    },
+    "Ask": {
+        "state": state_command.state,
+        "sql": query_commands.sql,
+        "replay": replay_commands.replay,
+        "diff": replay_commands.diff,
+        "order": query_commands.order,
+        "tail": tail_command.tail,
+    },
+    "Keep": {
+        "project": project_command.project,
+        "verify": checkpoint_commands.verify,
+    },
+}
+for _panel, _commands in _PANELS.items():
+    for _name, _command in _commands.items():
+        app.command(_name, rich_help_panel=_panel)(_command)
+app.add_typer(checkpoint_commands.app, name="checkpoint", rich_help_panel="Keep")
+
+
+def run() -> None:
+    # A name that the terminal's encoding lacks must not end the output.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    app(prog_name="fabriclog")

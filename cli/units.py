@@ -1,0 +1,45 @@
+"""Quantities as people read them."""
+
+from datetime import datetime
+from decimal import Decimal
+
+from fabriclog.cli.output import Figure
+
+Number = int | Decimal
+
+
+def count(number: Number, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def whole(number: Number | None) -> Figure | None:
+    return None if number is None else Figure(f"{number:,}")
+
+
+def gpus(milli: Number | None) -> Figure | None:
+    return (
+        None if milli is None else Figure(f"{Decimal(milli) / 1000:,.3f}".rstrip("0").rstrip("."))
+    )
+
+
+def size(bytes_: Number | None) -> Figure | None:
+    if bytes_ is None:
+        return None
+    amount = float(bytes_)
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
+        if amount < 1024:
+            return Figure(f"{amount:,.{0 if amount.is_integer() else 1}f} {unit}")
+        amount /= 1024
+    return Figure(f"{amount:,.1f} PiB")
+
+
+def share(part: Number, total: Number | None) -> Figure | None:
+    return Figure(f"{float(part) / float(total):.0%}") if total else None
+
+
+def moment(time: datetime | None) -> str | None:
+    return None if time is None else f"{time.isoformat(' ', 'seconds')}Z"
+
+
+def clipped(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
