@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime, tzinfo
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -18,6 +17,7 @@ from fabriclog.producers.importers.registry import FORMATS, format_named
 from fabriclog.producers.importers.stamping import Stamped, stamp
 from fabriclog.producers.placement import Placement
 from fabriclog.producers.rounds import FIRST_HEARD_ROUND_MAX
+from fabriclog.replay.state import State
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import EVENT_TYPES, FIRST_ROUND, ROUND_BITS, Event
@@ -27,8 +27,8 @@ from fabriclog.schemas.validation import check_field
 if TYPE_CHECKING:
     from fabriclog.recorder import Recorder
 
-Progress = Callable[[str, int, int | None], None]
-"""Hears the step's name, how much of it is done, and how much there is, if that is known."""
+Progress = Callable[[int, int | None], None]
+"""Hears how much is done and how much there is, if known: first of bytes, then of events."""
 
 _VIEWS = {
     "topology": "topology_events",
@@ -75,13 +75,14 @@ def import_files(
     progress: Progress | None = None,
 ) -> ImportReport:
     """Import files, folders and "-" for standard input. If any is bad, nothing is appended."""
-    notify = progress or (lambda step, done, total: None)
+    notify = progress or (lambda done, total: None)
     options = _options(tz, observed_at, holder, cache_blocks, epoch)
     names = [os.fspath(one) for one in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     reading = _read(names, format, options, encoding, notify)
 
-    notify("Placing", 0, None)
-    with _LogHistory(recorder) as history:
+    with _open_head(recorder) as state:
+        history = _LogHistory(state)
+        notify(0, None)
         context = Context(options, history, reading.warnings + _unused(options, reading))
         drafts = [
             (FORMATS[name], list(FORMATS[name].relate(files, context)))
@@ -94,8 +95,9 @@ def import_files(
             "and sort after live events that came later"
         )
     if stamped.events and not dry_run:
-        notify("Appending", 0, None)
+        notify(0, len(stamped.events))
         _append(recorder, stamped)
+    notify(len(stamped.events), len(stamped.events))
     epochs = {Epoch(event["source"], event["epoch"]) for event in stamped.events}
     return ImportReport(
         read=sum(file.read for file in reading.reports),
@@ -136,15 +138,7 @@ def _read(
     paths: list[str], format: str | None, options: Options, encoding: str | None, notify: Progress
 ) -> Reading:
     forced = None if format is None else format_named(format)
-    found = find_files(paths)
-    done, total = 0, sum(file.size for file in found)
-
-    def count(size: int) -> None:
-        nonlocal done
-        done += size
-        notify("Reading", done, total if done <= total else None)
-
-    reading = read_files(found, forced, options, encoding, count)
+    reading = read_files(find_files(paths), forced, options, encoding, notify)
     if not reading.reports:
         formats = forced.name if forced else ", ".join(FORMATS)
         raise InvalidInput(f"found no file to import in [{', '.join(paths)}]; formats: {formats}")
@@ -168,12 +162,20 @@ def _append(recorder: "Recorder", stamped: Stamped) -> None:
     log.append([batch for topic in topics for batch in to_batches(log.codec, topic, tables[topic])])
 
 
-class _LogHistory(ExitStack):
-    """Answers importers' questions from one cut of the log, without creating a home."""
+def _open_head(recorder: "Recorder") -> AbstractContextManager[State | None]:
+    """None where there is no home yet, as only a sound import may create one."""
+    if not recorder.exists:
+        return nullcontext()
+    # A question would make do with stale projections, which lack facts.
+    recorder.project()
+    return recorder.at("head")
 
-    def __init__(self, recorder: "Recorder") -> None:
-        super().__init__()
-        self._recorder = recorder
+
+class _LogHistory:
+    """Answers importers' questions from one cut of the log."""
+
+    def __init__(self, state: State | None) -> None:
+        self._state = state
 
     def holders(self, facts: Collection[str]) -> dict[str, Held]:
         rows = self._rows(
@@ -226,10 +228,6 @@ class _LogHistory(ExitStack):
             f'SELECT coalesce(max("round"), 0) AS top FROM control_events WHERE "round" {credible}'
         )
         return Placement(readings.rename_columns(["source", "round", "time"]), highest["top"])
-
-    @cached_property
-    def _state(self) -> Any:
-        return self.enter_context(self._recorder.at("head")) if self._recorder.exists else None
 
     def _rows(
         self, query: str, parameters: list[str] | None = None, **tables: pa.Table

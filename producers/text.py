@@ -62,7 +62,7 @@ def open_text(
     r"""The lines of a file, or of standard input for "-", as soon as each has arrived.
 
     Every line but perhaps the last ends in "\n". `encoding` is for files that are not Unicode.
-    `on_bytes` hears the size of each piece that is read from the file.
+    `on_bytes` hears how many of the file's bytes have been read so far.
     """
     name = display_name(path)
     if encoding is not None:
@@ -88,6 +88,7 @@ class _Peekable(io.RawIOBase):
         self._file = file
         self._on_bytes = on_bytes
         self._pending = b""
+        self._bytes_read = 0
 
     def head(self) -> bytes:
         while len(self._pending) < _MAGIC_BYTES and (piece := self._next_piece()):
@@ -105,8 +106,9 @@ class _Peekable(io.RawIOBase):
 
     def _next_piece(self) -> bytes:
         piece: bytes = self._file.read1(_CHUNK_BYTES)
+        self._bytes_read += len(piece)
         if self._on_bytes:
-            self._on_bytes(len(piece))
+            self._on_bytes(self._bytes_read)
         return piece
 
 

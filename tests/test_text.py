@@ -82,3 +82,10 @@ def test_standard_input_gives_a_line_before_the_pipe_is_closed(monkeypatch):
             os.close(writing)
             assert list(lines) == []
         assert not pipe.closed
+
+
+def test_progress_counts_the_bytes_of_the_packed_file(tmp_path):
+    data, counts = gzip.compress(os.urandom(200_000).hex().encode()), []
+    read(tmp_path, data, on_bytes=counts.append)
+    assert counts == sorted(counts)
+    assert counts[0] < counts[-1] == len(data)

@@ -61,10 +61,16 @@ def read_files(
     forced: Format[Any] | None,
     options: Options,
     encoding: str | None,
-    on_bytes: Callable[[int], None],
+    progress: Callable[[int, int | None], None],
 ) -> Reading:
     reading = Reading()
-    for path, _, is_named in found:
+    finished, total = 0, sum(file.size for file in found)
+
+    def on_bytes(count: int) -> None:
+        # A pipe has no size, and so runs past the total.
+        progress(finished + count, total if finished + count <= total else None)
+
+    for path, size, is_named in found:
         name = display_name(path)
         with open_text(path, encoding=encoding, on_bytes=on_bytes) as raw_lines:
             lines = map(_without_decoration, raw_lines)
@@ -73,6 +79,7 @@ def read_files(
             chosen = next((one for one in candidates if one.recognises(head)), None)
             if chosen is None and not is_named:
                 reading.skipped.append(name)
+                finished += size
                 continue
             if unreadable:
                 raise unreadable
@@ -80,9 +87,11 @@ def read_files(
                 raise _unrecognised(name, head)
             file = Input(name, chain(head, lines), options)
             records = list(chosen.parse(file))
+        finished += size
         reading.files.setdefault(chosen.name, []).append(File(name, records))
         reading.reports.append(FileReport(name, chosen.name, file.read, file.not_understood))
         reading.warnings += file.warnings.values()
+    progress(total, total)
     return reading
 
 
