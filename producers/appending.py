@@ -19,12 +19,12 @@ import pyarrow.compute as pc
 from fabriclog.log.protocol import Log, to_batches
 from fabriclog.producers.json_lines import parse_line
 from fabriclog.producers.rounds import Rounds, poll_announcements
-from fabriclog.producers.stamping import OWN_TYPES, Stamper, own_type_error, with_columns
+from fabriclog.producers.stamping import Stamper, own_type_error, with_columns
 from fabriclog.producers.table_files import TopicTable, read_tables, write_tables
 from fabriclog.producers.tokens import ClockOf, read_causes
 from fabriclog.schemas.errors import InvalidEvent, LogUnavailable
 from fabriclog.schemas.ids import EventId
-from fabriclog.schemas.model import EVENT_TYPES, ROUND_BITS, Event
+from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES, ROUND_BITS, Event
 from fabriclog.schemas.tables import to_tables
 from fabriclog.schemas.validation import check_event, check_field
 
@@ -148,7 +148,7 @@ class _Run:
             given["causes"] = causes.ids
             self.token_rounds.update(clock >> ROUND_BITS for clock in causes.clocks)
         event = check_event(given)
-        if event["type"] in OWN_TYPES:
+        if event["type"] in BOOKKEEPING_TYPES:
             raise own_type_error(event["type"])
         source = event.get("source", self._default_source)
         if (stamper := self._stampers.get(source)) is None:

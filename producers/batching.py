@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from fabriclog.producers.outbox import PARCEL_EVENTS_MAX
 from fabriclog.producers.stamping import (
     OWN_FIELDS,
-    OWN_TYPES,
     Stamper,
     own_field_error,
     own_type_error,
@@ -18,7 +17,8 @@ from fabriclog.producers.stamping import (
 from fabriclog.schemas.batches import TopicRows, check_batch
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.fast_avro import encode_bodies
-from fabriclog.schemas.model import CLOCK_LIMIT, EVENT_BYTES_MAX, NAME_LENGTH_MAX, schema_text
+from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_BYTES_MAX, NAME_LENGTH_MAX, schema_text
 
 Parts = dict[str, TopicRows]
 
@@ -40,7 +40,7 @@ def check_unstamped(given: Any) -> Parts:
     parts = check_batch(batch)
     if "control" in parts:
         table, rows = parts["control"]
-        is_own = pc.is_in(table["type"], pa.array(OWN_TYPES))
+        is_own = pc.is_in(table["type"], pa.array(BOOKKEEPING_TYPES))
         if (row := pc.index(is_own, True).as_py()) >= 0:
             raise own_type_error(table["type"][row].as_py()).at(f"row {rows[row]}")
     return parts

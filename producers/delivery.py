@@ -7,15 +7,15 @@ reach both the log and the spool, which is harmless, as an id counts once.
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 
-from fabriclog.log.protocol import Log, RoundFeed, to_batches
+from fabriclog.producers.log_link import LogLink
 from fabriclog.producers.outbox import Outbox, Parcel
-from fabriclog.producers.rounds import ROUND_MAX, poll_announcements
+from fabriclog.producers.rounds import ROUND_MAX
 from fabriclog.producers.state_folder import StateFolder
-from fabriclog.producers.table_files import TopicTable, join_tables
+from fabriclog.producers.table_files import TopicTable
 from fabriclog.schemas.errors import InvalidInput, LogError, LogUnavailable
 
 logger = logging.getLogger("fabriclog.producer")
@@ -34,19 +34,14 @@ class Delivery:
     def __init__(
         self,
         outbox: Outbox,
-        open_log: Callable[[], Log],
+        link: LogLink,
         folder: StateFolder | None,
-        *,
         spool_bytes_max: int,
-        close_log: bool,
     ) -> None:
         self.outbox = outbox
-        self._open_log = open_log
+        self.link = link
         self._folder = folder
         self._spool_bytes_max = spool_bytes_max
-        self._close_log = close_log
-        self._log: Log | None = None
-        self._opening = threading.Lock()
         self._is_stopped = False
         self._append_began: float | None = None
         self._append_error: Exception | None = None
@@ -101,6 +96,11 @@ class Delivery:
             logger.warning("%s closed without the log: events %s", outbox.stamper.source, fate)
         return is_delivered
 
+    def patience_seconds(self) -> float:
+        """How long to wait for a call to the log that is under way."""
+        is_away = self._is_away() or self.outbox.is_cut_off()
+        return _GRACE_SECONDS if is_away else self.outbox.stall_seconds
+
     def _finish(self, wait_seconds: float) -> bool:
         outbox = self.outbox
         with outbox.lock:
@@ -119,12 +119,12 @@ class Delivery:
         return not (owes_reports or self.outbox.stamper.has_open_stretch())
 
     def _stop(self) -> None:
-        is_away = self._is_away() or self.outbox.is_cut_off()
+        patience_seconds = self.patience_seconds()
         self._is_stopped = True
         for signal in (self._send_now, self.outbox.has_work, self._spool_now, self._poll_now):
             signal.set()
         self._spooler.join()
-        self._sender.join(_GRACE_SECONDS if is_away else self.outbox.stall_seconds)
+        self._sender.join(patience_seconds)
         self._save()
         if self._folder is not None:
             self._folder.release()
@@ -156,7 +156,7 @@ class Delivery:
 
     def _explain_blockage(self) -> str:
         if self._folder is None:
-            return f"{self._explain_absence()}, and there is no state_dir to spool to"
+            return f"{self._explain_absence()}, and there is no usable state_dir to spool to"
         return f"{self._explain_absence()}, and the spool cannot be written: {self._spool_error}"
 
     def _publish(self) -> None:
@@ -172,22 +172,16 @@ class Delivery:
                     outbox.refusal = f"the spool {folder.path} is full; {self._explain_absence()}"
             outbox.changed.notify_all()
 
-    def _opened_log(self) -> Log:
-        with self._opening:
-            if self._log is None:
-                self._log = self._open_log()
-            return self._log
-
     def _save(self, *, ahead: bool = False) -> None:
         """A state folder that cannot be written must not keep events from a log that can."""
         if self._folder is not None:
             with suppress(OSError):
                 (self._folder.save_ahead if ahead else self._folder.save)(self.outbox.standing)
 
-    def _move(self, store: Callable[[list[TopicTable], Parcel], None]) -> None:
+    def _move(self, store: Callable[[Iterable[TopicTable], Parcel], None]) -> None:
         if parcels := self.outbox.peek():
             self._save(ahead=True)
-            store([table for parcel in parcels for table in parcel.tables()], parcels[0])
+            store((table for parcel in parcels for table in parcel.tables()), parcels[0])
             self.outbox.mark_durable(parcels[-1].last)
             self._publish()
             self._save()
@@ -207,9 +201,7 @@ class Delivery:
             else:
                 pause = min(max(2 * pause, _RETRY_SECONDS_MIN), _RETRY_SECONDS_MAX)
         self._listener.join()
-        if self._close_log and self._log is not None:
-            with suppress(LogError):
-                self._log.close()
+        self.link.close()
 
     def _try_sending(self) -> bool:
         """A piece of the spool and then the buffer, so that a long backlog holds up no caller."""
@@ -219,7 +211,7 @@ class Delivery:
                 unspooled = self._folder.spool.oldest()
                 self._append(unspooled.tables)
                 self._folder.spool.remove(unspooled)
-            self._move(lambda tables, _: self._append(join_tables(tables)))
+            self._move(lambda tables, _: self._append(tables))
         except Exception as error:
             if self._append_error is None and not self._is_stopped:
                 logger.warning("%s lost the log: %s", self.outbox.stamper.source, error)
@@ -229,12 +221,12 @@ class Delivery:
         self._publish()
         return self._append_error is None
 
-    def _append(self, tables: list[TopicTable]) -> None:
+    def _append(self, tables: Iterable[TopicTable]) -> None:
         self._append_began = monotonic()
-        log = self._opened_log()
-        log.append([batch for part in tables for batch in to_batches(log.codec, *part)])
+        self.link.append(tables)
         self._append_error = self._append_began = None
         if self.outbox.is_cut_off():
+            self._publish()
             self._poll_now.set()
 
     def _spool(self) -> None:
@@ -261,29 +253,22 @@ class Delivery:
         self._save()
 
     def _listen(self) -> None:
-        feed: RoundFeed | None = None
         pause = _POLL_SECONDS_IDLE
         while not self._is_stopped:
             try:
-                log = self._opened_log()
-                feed = feed or log.rounds()
-                self._poll(log, feed)
+                self._poll()
                 pause = _POLL_SECONDS_BUSY if self.outbox.awaits_round() else _POLL_SECONDS_IDLE
             except Exception as error:
                 self._poll_error = error
                 self.outbox.lose_log()
-                # A new feed starts at the latest rounds, where this one would have to catch up.
-                _discard(feed)
-                feed = None
                 pause = min(2 * pause, _RETRY_SECONDS_MAX)
             self._has_polled.set()
             self._poll_now.wait(pause)
             self._poll_now.clear()
-        _discard(feed)
 
-    def _poll(self, log: Log, feed: RoundFeed) -> None:
+    def _poll(self) -> None:
         could_write = not self._is_away()
-        announcements = poll_announcements(log, feed)
+        announcements = self.link.poll()
         self._poll_error = None
         can_write = could_write and not self._is_away()
         self.outbox.hear(announcements, can_write=can_write)
@@ -292,9 +277,3 @@ class Delivery:
                 self._folder.spool_owed_reports(self.outbox.rounds.current)
             self.outbox.has_work.set()
             self._publish()
-
-
-def _discard(feed: RoundFeed | None) -> None:
-    if feed is not None:
-        with suppress(LogError):
-            feed.close()

@@ -112,8 +112,11 @@ class Outbox:
             stamper.stamp(event, topic)
             if not is_kept:
                 return self._drop(1)
-            self._events.append(event)
             self._weight += weight
+            self._events.append(event)
+            # Only a signal handler can have finished the epoch during this call.
+            if self._finished:
+                raise self._closed_error()
             if len(self._events) == 1:
                 self.has_work.set()
             self.last_written = EventId(stamper.source, stamper.epoch, event["seq"], event["clock"])
@@ -255,7 +258,7 @@ class Outbox:
                 break
             self.changed.wait()
         if self.closed:
-            raise InvalidInput(f"the producer of {self.stamper.source!r} is closed")
+            raise self._closed_error()
         if refusal and not self.drops:
             raise LogUnavailable(f"the event was not recorded: {refusal}")
         if refusal and not self._has_news:
@@ -267,6 +270,9 @@ class Outbox:
         elif self.stamper.seq == 0 and self._follows:
             self._report(closing=False)
         return not refusal
+
+    def _closed_error(self) -> InvalidInput:
+        return InvalidInput(f"the producer of {self.stamper.source!r} is closed")
 
     def _notice_silence(self, now: float) -> None:
         """A poll that hangs, or a process that was paused, misses rounds without any error."""
@@ -292,19 +298,18 @@ class Outbox:
             self._round_ends = monotonic() + draw_round_seconds()
 
     def _announce(self) -> None:
-        event = self.stamper.announce(self.rounds.current)
-        self.rounds.current = event["round"]
+        self._add_own(self._now_micros(), self.stamper.announce(self.rounds.current))
+        self.rounds.current = self.stamper.clock >> ROUND_BITS
         self._start_round()
-        self._add_own(event)
 
     def _report(self, *, closing: bool) -> None:
-        self._add_own(self.stamper.report(closing=closing))
+        self._add_own(self._now_micros(), self.stamper.report(closing=closing))
         self._heartbeat_due = monotonic() + self._heartbeat_seconds
         if self._has_news:
             self._has_news, self._news_seq = False, self.stamper.seq
 
-    def _add_own(self, event: Event) -> None:
-        event["time"] = self._now_micros()
+    def _add_own(self, now_micros: int, event: Event) -> None:
+        event["time"] = now_micros
         if event["seq"] == 1:
             event["causes"] = self._follows
         self._events.append(event)

@@ -15,19 +15,19 @@ from fabriclog.log.protocol import Log
 from fabriclog.producers import batching
 from fabriclog.producers.delivery import Delivery
 from fabriclog.producers.event_methods import Envelope, EventMethods
+from fabriclog.producers.log_link import LogLink
 from fabriclog.producers.outbox import Outbox
 from fabriclog.producers.stamping import (
     OWN_FIELDS,
-    OWN_TYPES,
     Stamper,
     own_field_error,
     own_type_error,
 )
-from fabriclog.producers.state_folder import StateFolder
+from fabriclog.producers.state_folder import open_state_folder
 from fabriclog.producers.tokens import Causes, ClockOf, clock_token, read_causes, to_token
 from fabriclog.schemas.errors import FabriclogError, InvalidEvent, InvalidInput, LogUnavailable
 from fabriclog.schemas.ids import EventId, split_id
-from fabriclog.schemas.model import EVENT_TYPES
+from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES
 from fabriclog.schemas.validation import check_event, check_field, unknown_field
 
 logger = logging.getLogger("fabriclog.producer")
@@ -71,7 +71,7 @@ class Producer(EventMethods):
 
         def start_epoch() -> Delivery:
             stamper = Stamper(source)
-            folder = None if state_dir is None else StateFolder(Path(state_dir), stamper)
+            folder = None if state_dir is None else open_state_folder(Path(state_dir), stamper)
             outbox = Outbox(
                 stamper,
                 [] if folder is None else folder.follows,
@@ -81,13 +81,7 @@ class Producer(EventMethods):
                 stall_seconds=stall_seconds,
                 wall_clock=wall_clock,
             )
-            delivery = Delivery(
-                outbox,
-                log if callable(log) else lambda: log,
-                folder,
-                spool_bytes_max=spool_bytes_max,
-                close_log=close_log or callable(log),
-            )
+            delivery = Delivery(outbox, LogLink(log, close_log=close_log), folder, spool_bytes_max)
             delivery.start()
             return delivery
 
@@ -112,7 +106,7 @@ class Producer(EventMethods):
             del fields["source"]
         for name in sorted(OWN_FIELDS & fields.keys()):
             raise own_field_error(name)
-        if isinstance(type_name := fields.get("type"), str) and type_name in OWN_TYPES:
+        if isinstance(type_name := fields.get("type"), str) and type_name in BOOKKEEPING_TYPES:
             raise own_type_error(type_name)
         return self._record(fields, {})
 
@@ -234,11 +228,6 @@ class Producer(EventMethods):
         except FabriclogError as error:
             logger.error("%s closed, and lost events: %s", self.source, error)
 
-    def _leave_epoch_to_parent(self) -> None:
-        _inherited.append(self._delivery)
-        self._delivery = None
-        self._lifecycle = threading.RLock()
-
 
 def _require_positive(**options: float) -> None:
     for name, value in options.items():
@@ -247,6 +236,8 @@ def _require_positive(**options: float) -> None:
 
 
 _open_producers: set[Producer] = set()
+_forking = threading.Lock()
+_paused: list[Delivery] = []
 # Kept from the garbage collector, which would close the parent's connections and locks.
 _inherited: list[Delivery | None] = []
 
@@ -257,10 +248,30 @@ def _close_all() -> None:
         producer._close_quietly()
 
 
-def _after_fork() -> None:
+def _before_fork() -> None:
+    _forking.acquire()
+    _paused[:] = filter(None, [producer._delivery for producer in list(_open_producers)])
+    for delivery in _paused:
+        delivery.link.pause_for_fork(delivery.patience_seconds())
+
+
+def _after_fork_in_parent() -> None:
+    while _paused:
+        _paused.pop().link.resume_after_fork()
+    _forking.release()
+
+
+def _after_fork_in_child() -> None:
+    """The epoch and its buffer stay the parent's. The child's first call starts another."""
     for producer in _open_producers:
-        producer._leave_epoch_to_parent()
+        _inherited.append(producer._delivery)
+        producer._delivery, producer._lifecycle = None, threading.RLock()
+    _forking.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )

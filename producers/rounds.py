@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fabriclog.log.protocol import Log, RoundFeed
-from fabriclog.schemas.model import CLOCK_LIMIT, FIRST_ROUND, ROUND_BITS
+from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.schemas.model import FIRST_ROUND, ROUND_BITS
 
 # At ten rounds a second these are three years and two centuries.
 ROUND_JUMP_MAX = 2**30

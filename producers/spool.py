@@ -1,5 +1,6 @@
 """Events on disk that wait for the log, in immutable files that are sent oldest first."""
 
+import errno
 import io
 import logging
 import os
@@ -104,7 +105,12 @@ def _read(path: Path) -> list[TopicTable]:
     try:
         content = path.read_bytes()
     except FileNotFoundError:
+        logger.error("the spool file %s is gone, and its events with it", path)
         return []
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        content = b""
     checksum, body = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
     if body and checksum == _checksum(body):
         return list(read_tables(io.BytesIO(body)))

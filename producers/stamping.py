@@ -13,7 +13,6 @@ from fabriclog.schemas.errors import InvalidEvent
 from fabriclog.schemas.ids import EventId
 from fabriclog.schemas.model import FIRST_LIVE_CLOCK, ROUND_BITS, Event
 
-OWN_TYPES = frozenset(("round.announced", "source.heartbeat", "source.closed"))
 OWN_FIELDS = frozenset(("source", "epoch", "seq", "clock", "prev"))
 
 # Each range is reported as soon as it ends, so forgetting old ones loses nothing.
@@ -52,11 +51,12 @@ class Stamper:
         self.clock = max(self.clock, clock)
 
     def stamp(self, event: Event, topic: str) -> Event:
+        event["prev"] = self.last_on_topic.get(topic, 0)
+        # No call from here on: a signal is handled at one, and would leave a seq with no event.
         event["source"] = self.source
         event["epoch"] = self.epoch
         event["seq"] = self.seq = seq = self.seq + 1
         event["clock"] = self.clock = self.clock + 1
-        event["prev"] = self.last_on_topic.get(topic, 0)
         self.last_on_topic[topic] = seq
         return event
 

@@ -6,6 +6,7 @@ A running producer holds the lock of its epoch's folder. A starting one takes ov
 whose lock is free, so several processes can share a source's name and none leaves a spool behind.
 """
 
+import errno
 import hashlib
 import json
 import logging
@@ -33,6 +34,7 @@ logger = logging.getLogger("fabriclog.producer")
 
 _STATE_FILE = "state.json"
 _START_SECONDS_MAX = 60
+_DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
 
 
 class StateFolder:
@@ -60,9 +62,9 @@ class StateFolder:
                 for folder in ended:
                     shutil.rmtree(folder)
             self.spool = Spool(self.path)
-        except OSError as error:
+        except OSError:
             self._lock.release()
-            raise InvalidInput(f"cannot use {state_dir} as a state folder: {error}") from error
+            raise
 
     def save_ahead(self, standing: Callable[[], Standing]) -> None:
         """Before events leave the process, so that no successor reuses their seq or clock.
@@ -134,6 +136,17 @@ class StateFolder:
         stamper.lift(last_clock(clock >> ROUND_BITS))
         self.follows = sorted({*self.follows, *last})
         self._owed.update({entry[0].epoch: entry for entry in owed})
+
+
+def open_state_folder(state_dir: Path, stamper: Stamper) -> StateFolder | None:
+    """A wrong path is the caller's mistake. A full or failing disk must not stop the host."""
+    try:
+        return StateFolder(state_dir, stamper)
+    except OSError as error:
+        if error.errno not in _DISK_TROUBLE:
+            raise InvalidInput(f"cannot use {state_dir} as a state folder: {error}") from error
+        logger.warning("%s runs without its state folder %s: %s", stamper.source, state_dir, error)
+        return None
 
 
 def _read_owed(entry: dict[str, Any]) -> tuple[Stamper, bool]:
