@@ -115,6 +115,14 @@ def test_folders_packed_files_and_standard_input(home, tmp_path):
     assert "found no file to import" in home.refusal(folder, "--as", "shiviz")
 
 
+def test_legacy_text_in_a_folder_is_refused_until_its_encoding_is_named(home):
+    path = home.file("")
+    path.write_bytes(NODES.replace("n1", "nœud").encode("cp1252"))
+    assert f"{path}, line 2: the text after 'n' is not UTF-8" in home.refusal(path.parent)
+    home.load(path.parent, "--encoding", "cp1252")
+    assert home.value("SELECT resource FROM resources") == "nœud"
+
+
 def test_a_dry_run_counts_and_writes_nothing(home):
     path = home.file(requests(*REQUESTS) + '{"timestamp": 1')
     dry = home.load(path, "--dry-run")
@@ -141,6 +149,7 @@ def test_the_closing_count_is_readable(home):
         (requests((0, [1]), (0, [2**64])), [], "line 2: field 'hash_ids[0]': 1844"),
         ('a {"a":1}\nhello\na {"a":-2}\nbye\n', [], "line 3: field 'clock': must be a JSON"),
         ('a {"a":1,"b":1} x\nb {"a":1,"b":1} y\n', [], "each happened before the other"),
+        ('a {"a":1,"\\ud800":1} x\n', [], "line 1: field 'source': is not valid Unicode"),
         ("", [], "is empty"),
         (NODES, ["--as", "mooncake"], "found no JSON objects"),
         (NODES, ["--as", "slurp"], "'slurp' is not a format; there are alibaba"),

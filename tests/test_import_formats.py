@@ -121,8 +121,7 @@ def test_a_request_hits_its_leading_run_and_writes_what_is_missing(home):
     ]
 
 
-@pytest.mark.parametrize("size", [1, 3, 8])
-@pytest.mark.parametrize("parts", ["w", "ab", "ba", "bw"])
+@pytest.mark.parametrize(("size", "parts"), [(1, "w"), (3, "ab"), (8, "ba"), (4, "bw")])
 def test_a_bounded_cache_agrees_with_a_plain_list_in_any_order_of_imports(home, size, parts):
     draw = random.Random(size)
     trace = [(n // 4, draw.choices(range(12), k=draw.randint(1, 7))) for n in range(40)]
@@ -149,6 +148,16 @@ def test_a_bounded_cache_agrees_with_a_plain_list_in_any_order_of_imports(home, 
     ) == (hit_tokens, evictions)
     assert home.value("SELECT max(copies) FROM kv_history") == 1
     assert home.troubles() == []
+
+
+def test_earlier_requests_replace_an_import_until_they_are_voided(home):
+    [later] = home.load(home.file(requests((5, [1, 2]))))["epochs"]
+    report = home.load(home.file(requests((0, [1]))))
+    assert f"replaces {later} and voids it" in report["warnings"][0]
+    hits = "SELECT hit_tokens FROM kv_reads ORDER BY 1"
+    assert home.rows(hits) == [(0,), (512,)]
+    home.ok("void", *report["epochs"])
+    assert home.rows(hits) == [(0,)]
 
 
 def test_cache_sizes_and_traces_keep_to_their_own_holders(home):

@@ -128,7 +128,7 @@ def _is_another_trace(known: list[Request], given: list[Request]) -> bool:
     known_names, given_names = ({request.name for request in side} for side in (known, given))
     old = [request for request in known if request.name not in given_names]
     new = [request for request in given if request.name not in known_names]
-    if not old or not new or new[0].time > old[-1].time or old[0].time > new[-1].time:
+    if not old or not new or new[0].time >= old[-1].time or old[0].time >= new[-1].time:
         return False
     parents = {block: parent for one in old for parent, block in pairwise([None, *one.blocks])}
     return any(

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.fields import Row, object_row, plain_name
@@ -56,15 +56,15 @@ def table_rows(file: Input, columns: Collection[str]) -> Iterator[Row]:
         if name and header.names.count(name) > 1:
             raise InvalidEvent(name, "two columns have this name", file.where(header.line))
     width = max(index for index, name in enumerate(header.names, 1) if name)
-    for number, cells, is_terminated in _split(file, header):
-        filled = [cell for cell in cells if cell.strip()]
-        if not filled or _is_header_again(cells, header):
-            continue
+    rows = (row for row in _split(file, header) if not _is_filler(row[1], header))
+    end: tuple[int, list[str], bool] = (0, [], True)
+    for (number, cells, is_terminated), following in pairwise(chain(rows, [end])):
+        first = next(cell.strip() for cell in cells if cell.strip())
         if len(cells) < width and not is_terminated and file.read:
             file.pass_over(number, CUT_OFF)
-        elif len(cells) < width and filled[0].startswith("#"):
+        elif len(cells) < width and first.startswith("#"):
             continue
-        elif file.read and _TOTAL.fullmatch(filled[0].strip()):
+        elif following is end and file.read and _TOTAL.fullmatch(first):
             file.pass_over(number, "a row of totals was left out")
         elif len(cells) < width or any(map(str.strip, cells[len(header.names) :])):
             cause = f"the row has {len(cells)} cells, and the header has {width}"
@@ -92,9 +92,10 @@ def _split(file: Input, header: Header) -> Iterator[tuple[int, list[str], bool]]
         file.pass_over(number, CUT_OFF)
 
 
-def _is_header_again(cells: list[str], header: Header) -> bool:
-    """As where files were joined."""
-    return all(plain_name(cell) == name for cell, name in zip(cells, header.names, strict=False))
+def _is_filler(cells: list[str], header: Header) -> bool:
+    """A blank row, or the header again, as where files were joined."""
+    pairs = zip(cells, header.names, strict=False)
+    return not any(map(str.strip, cells)) or all(plain_name(cell) == name for cell, name in pairs)
 
 
 def has_json_keys(head: list[str], keys: Collection[str]) -> bool:

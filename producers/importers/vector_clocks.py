@@ -41,6 +41,7 @@ class Entry(NamedTuple):
 def relate(files: list[File[Entry]], context: Context) -> Iterator[Draft]:
     first_epoch = 1 if context.options.epoch is None else context.options.epoch
     entries: dict[_Id, Entry] = {}
+    hosts: set[str] = set()
     for entry in (entry for file in files for entry in file.records):
         own = _Id(entry.host, first_epoch + entry.execution, entry.vector[entry.host])
         if not _is_same(first := entries.setdefault(own, entry), entry):
@@ -48,7 +49,9 @@ def relate(files: list[File[Entry]], context: Context) -> Iterator[Draft]:
                 f"{entry.where}: event {own.seq} of {own.source} differs from the one at "
                 f"{first.where}; import each run by itself, with its own --epoch"
             )
-        checked(entry.where, {"type": "note", "message": "", **own._asdict()})
+        for host in entry.vector.keys() - hosts:
+            checked(entry.where, {"type": "note", "message": "", "source": host})
+            hosts.add(host)
     logged = _logged(entries, context)
     vectors = {own: entry.vector for own, entry in entries.items()}
     vectors |= {own: _as_entry(note).vector for own, note in logged.items()}
