@@ -121,7 +121,7 @@ def test_dropped_offsets_move_the_start_and_cannot_be_read(opener, topics):
     append(log, faults(1, 5))
     topics.drop_before("faults", 0, 3)
     assert log.start()["faults/0"] == 3
-    with pytest.raises(LogDamaged, match="faults/0 offsets 1 to 2"):
+    with pytest.raises(LogDamaged, match=r"faults/0 offsets 1\.\.2"):
         read_events(log, {"faults/0": 1})
     assert read_events(log, log.start()) == faults(4, 5)
 

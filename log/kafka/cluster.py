@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -148,6 +149,12 @@ class Cluster:
                         raise
             time.sleep(0.1)
 
+    def wait(self, answer: Future[_Result]) -> _Result:
+        try:
+            return answer.result(self.timeout_seconds)
+        except TimeoutError:
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
+
     def starts(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.earliest(), committed=True)
 
@@ -167,7 +174,8 @@ class Cluster:
                 ),
                 request_timeout=self.timeout_seconds,
             )
-            found = {key: answers[self.address(key)].result().offset for key in partitions}
+            found = {key: self.wait(answers[self.address(key)]).offset for key in partitions}
+            # A request that times out is reported as a success with a negative offset.
             if min(found.values(), default=0) < 0:
                 raise KafkaException(KafkaError(KafkaError.OFFSET_NOT_AVAILABLE))
             return found

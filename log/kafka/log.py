@@ -168,7 +168,7 @@ class KafkaLog:
                 low, high = (start, min(first, end)) if start < first else (max(last, start), end)
                 raise LogDamaged(
                     f"the log {self.location} does not have {_name(partition)} offsets "
-                    f"{low} to {high - 1}"
+                    f"{low}..{high - 1}"
                 )
 
 

@@ -88,8 +88,11 @@ class KafkaRounds:
     def _check_leader(self) -> None:
         now = time.monotonic()
         if self._probe is not None:
-            if self._probe.done():
-                self._probed_end, self._probe = self._probe.result().offset, None
+            # A request that times out is reported as a success with a negative offset.
+            if self._probe.done() and (end := self._probe.result().offset) >= 0:
+                self._probed_end, self._probe = end, None
+            elif now - self._probed_at > _PROBE_TIMEOUT_SECONDS:
+                raise self._deaf("the broker does not answer")
         elif self._next_offset < self._probed_end:
             if now - self._probed_at > self._cluster.timeout_seconds:
                 raise self._deaf("announcements that the broker has do not arrive")
@@ -97,22 +100,19 @@ class KafkaRounds:
             (self._probe,) = self._cluster.admin.list_offsets(
                 {self._cluster.address(ANNOUNCEMENTS): OffsetSpec.latest()},
                 isolation_level=IsolationLevel.READ_COMMITTED,
-                request_timeout=min(_PROBE_TIMEOUT_SECONDS, self._cluster.timeout_seconds),
+                request_timeout=_PROBE_TIMEOUT_SECONDS,
             ).values()
             self._probed_at = now
 
     def _brokers_are_back(self) -> bool:
-        if self._probe is None:
-            if time.monotonic() - self._probed_at > _PROBE_EVERY_SECONDS:
-                self._probed_at = time.monotonic()
-                self._probe = self._cluster.admin.describe_cluster(
-                    request_timeout=self._cluster.timeout_seconds
-                )
-            return False
-        if not self._probe.done():
-            return False
-        probe, self._probe = self._probe, None
-        return probe.exception() is None
+        if self._probe is not None and self._probe.done() and self._probe.exception() is None:
+            return True
+        if self._probe is None or time.monotonic() - self._probed_at > _PROBE_TIMEOUT_SECONDS:
+            self._probed_at = time.monotonic()
+            self._probe = self._cluster.admin.describe_cluster(
+                request_timeout=_PROBE_TIMEOUT_SECONDS
+            )
+        return False
 
     def _deaf(self, cause: str) -> LogError:
         return self._cluster.unavailable("cannot hear rounds", cause)

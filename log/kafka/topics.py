@@ -38,7 +38,7 @@ def find(cluster: Cluster, topics: Collection[str]) -> dict[str, Topic]:
         )
         for name, answer in answers.items():
             try:
-                topic = answer.result()
+                topic = cluster.wait(answer)
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                     raise
@@ -73,7 +73,7 @@ def ensure(cluster: Cluster, topics: Collection[str], *, compact: bool = False) 
         answers = cluster.admin.create_topics(wanted, request_timeout=cluster.timeout_seconds)
         for answer in answers.values():
             try:
-                answer.result()
+                cluster.wait(answer)
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
@@ -99,7 +99,7 @@ def unsafe_settings(cluster: Cluster, topics: dict[str, Topic]) -> list[str]:
         problems = []
         for resource, answer in answers.items():
             name = names[resource.name]
-            config = {key: entry.value for key, entry in answer.result().items()}
+            config = {key: entry.value for key, entry in cluster.wait(answer).items()}
             wanted_ms = cluster.settings.retention_ms.get(name)
             for problem in _judge(name, topics[name], config, brokers, wanted_ms):
                 problems.append(f"the topic {resource.name} has {problem}")
