@@ -1,7 +1,6 @@
 """Copies a log, between the embedded one and Kafka in either direction."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fabriclog.location import PathLike
 from fabriclog.log.embedded import LOG_FILE
 from fabriclog.log.opening import open_log
 from fabriclog.log.protocol import Batch, Log, Records
@@ -32,8 +32,8 @@ class Copied:
 
 
 def copy_log(
-    source: str | os.PathLike[str],
-    target: str | os.PathLike[str],
+    source: PathLike,
+    target: PathLike,
     *,
     skip_lost: bool = False,
     progress: Callable[[int, int], None] | None = None,
@@ -47,7 +47,7 @@ def copy_log(
     with closing(_open(source, create=False)) as old:
         start, end = old.start(), old.end()
         if any(start.values()) and not skip_lost:
-            ranges = (f"{name} offsets 0 to {first - 1}" for name, first in start.items() if first)
+            ranges = (f"{name} offsets 0..{first - 1}" for name, first in start.items() if first)
             raise LogDamaged(
                 f"{old.location} has dropped {'; '.join(ranges)}. "
                 "To copy what is left, use --skip-lost"
@@ -64,17 +64,21 @@ def copy_log(
                 events += sum(len(batch.values) for batch in batches)
                 if progress:
                     progress(read, sum(end.values()) - sum(start.values()))
-    if read > events:
-        _logger.warning("%d malformed records were not copied: see `rejects`", read - events)
-    if withheld:
-        _logger.warning("%d records behind an open transaction were not copied", withheld)
-    return Copied(events, read - events, sum(start.values()), withheld)
+    copied = Copied(events, read - events, sum(start.values()), withheld)
+    for records_left, why in (
+        (copied.rejects, "malformed; see its `rejects` view"),
+        (copied.lost, "dropped by retention"),
+        (copied.withheld, "behind an open transaction"),
+    ):
+        if records_left:
+            _logger.warning("records of %s not copied: %d (%s)", old.location, records_left, why)
+    return copied
 
 
-def _open(place: str | os.PathLike[str], *, create: bool) -> Log:
-    if isinstance(place, str) and (":/" in place[2:] or place.lower().startswith("kafka:")):
+def _open(place: PathLike, *, create: bool) -> Log:
+    if isinstance(place, str) and ("://" in place or place.lower().startswith("kafka:")):
         return open_log(Path(), place, create=create)
-    home = Path(place)
+    home = Path(place).expanduser()
     if home.name == LOG_FILE:
         home = home.parent
     if not create and not (home / LOG_FILE).exists():
