@@ -10,7 +10,9 @@ from typer.core import TyperGroup
 
 from fabriclog.cli import (
     checkpoint_commands,
+    copy_command,
     demo_command,
+    import_command,
     project_command,
     query_commands,
     replay_commands,
@@ -93,6 +95,7 @@ def _root(
 _PANELS: dict[str, dict[str, Any]] = {
     "Start here": {"demo": demo_command.demo},
     "Record": {
+        "import": import_command.import_command,
         "append": write_commands.append,
         "void": write_commands.void,
     },
@@ -106,6 +109,7 @@ _PANELS: dict[str, dict[str, Any]] = {
     },
     "Keep": {
         "project": project_command.project,
+        "copy": copy_command.copy_command,
         "verify": checkpoint_commands.verify,
     },
 }
