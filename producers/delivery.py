@@ -49,7 +49,8 @@ class Delivery:
         self._poll_error: Exception | None = None
         self._spool_error: Exception | None = None
         self._has_polled = threading.Event()
-        self._send_now, self._poll_now, self._spool_now = (threading.Event() for _ in range(3))
+        self._send_now = outbox.is_urgent
+        self._poll_now, self._spool_now = threading.Event(), threading.Event()
         self._listener, self._spooler, self._sender = (
             threading.Thread(target=job, name=f"fabriclog{job.__name__}", daemon=True)
             for job in (self._listen, self._spool, self._send)

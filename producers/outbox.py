@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import NamedTuple
 
-from fabriclog.producers.rounds import Announcement, Rounds, draw_round_seconds
+from fabriclog.producers.rounds import Announcement, Rounds
 from fabriclog.producers.stamping import Stamper
 from fabriclog.producers.table_files import TopicTable
 from fabriclog.schemas.batches import TopicRows
@@ -67,6 +67,7 @@ class Outbox:
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
         self.has_work = threading.Event()
+        self.is_urgent = threading.Event()
         self.stamper = stamper
         self.rounds = Rounds()
         self.drops = drops
@@ -249,6 +250,9 @@ class Outbox:
                 dropped=list(stamper.dropped),
                 cut_off=list(stamper.cut_off),
             )
+            # What is in memory would never come, and must not hold back the stable cut for ever.
+            if owes_report and (oldest := self._oldest()):
+                copy.drop_from(oldest[0])
             return Standing(copy, self._last_durable, owes_report, self.closed)
 
     def _make_ready(self) -> bool:
@@ -289,18 +293,19 @@ class Outbox:
                 logger.warning("%s did not adopt a cause's clock, %d", self.stamper.source, highest)
 
     def _drop(self, count: int) -> EventId:
-        self.stamper.drop_last(count)
+        self.stamper.drop_from(self.stamper.seq - count + 1)
         self._has_news = True
         return self.stamper.last_id()
 
     def _start_round(self) -> None:
         if not self.closed:
-            self._round_ends = monotonic() + draw_round_seconds()
+            self._round_ends = monotonic() + self.rounds.draw_seconds()
 
     def _announce(self) -> None:
         self._add_own(self._now_micros(), self.stamper.announce(self.rounds.current))
-        self.rounds.current = self.stamper.clock >> ROUND_BITS
+        self.rounds.advance(self.stamper.clock >> ROUND_BITS)
         self._start_round()
+        self.is_urgent.set()
 
     def _report(self, *, closing: bool) -> None:
         self._add_own(self._now_micros(), self.stamper.report(closing=closing))

@@ -15,8 +15,11 @@ FIRST_HEARD_ROUND_MAX = FIRST_ROUND + 2**36
 # However many sources agree, half of the clock's range stays free.
 ROUND_MAX = CLOCK_LIMIT >> ROUND_BITS >> 1
 
-ROUND_SECONDS_MAX = 0.15
+_ROUND_SECONDS = 0.15
 _JITTER_SECONDS = 0.018
+_ANNOUNCERS_MAX = 4
+_STRETCH_STEP = 1.25
+_STRETCH_MAX = 6.0
 
 # Not the module's shared generator: a host that seeds it would make all producers draw alike.
 _random = random.SystemRandom()
@@ -33,16 +36,37 @@ class Rounds:
     def __init__(self) -> None:
         self.current = FIRST_ROUND - 1
         self._doubted: Announcement | None = None
+        self._announcers = 0
+        self._stretch = 1.0
 
     def hear(self, announcements: Iterable[Announcement]) -> bool:
         """Take in announcements, and say whether the round has moved on."""
         before = self.current
         for heard in sorted(announcements):
             if heard.round <= self._round_max() or self._is_seconded(heard):
-                self.current = max(self.current, heard.round)
+                self.advance(heard.round)
+                self._announcers += 1
             elif heard.round <= ROUND_MAX:
                 self._doubted = heard
         return self.current > before
+
+    def advance(self, round_number: int) -> None:
+        """Many announcers of one round mean that the log is slow for rounds this short."""
+        if round_number > self.current:
+            if self._announcers > _ANNOUNCERS_MAX:
+                self._stretch = min(self._stretch * _STRETCH_STEP, _STRETCH_MAX)
+            elif self._announcers <= _ANNOUNCERS_MAX // 2:
+                self._stretch = max(self._stretch / _STRETCH_STEP, 1.0)
+            self.current, self._announcers = round_number, 0
+
+    def draw_seconds(self) -> float:
+        """How long this producer lets the round last.
+
+        Short waits are exponentially rare. So the number of producers that announce before they
+        hear the first to do so depends on the log's latency, and not on how many there are.
+        """
+        jitter = _JITTER_SECONDS * math.log(1 - _random.random())
+        return self._stretch * max(0.0, _ROUND_SECONDS + jitter)
 
     def clock_max(self) -> int:
         """The highest clock that a cause may lift ours to."""
@@ -68,15 +92,6 @@ class Rounds:
 
 def last_clock(round_number: int) -> int:
     return ((round_number + 1) << ROUND_BITS) - 1
-
-
-def draw_round_seconds() -> float:
-    """How long this producer lets a round last.
-
-    Short waits are exponentially rare. So the number of producers that announce before they hear
-    the first to do so depends on the log's latency, and not on how many producers there are.
-    """
-    return max(0.0, ROUND_SECONDS_MAX + _JITTER_SECONDS * math.log(1 - _random.random()))
 
 
 def poll_announcements(log: Log, feed: RoundFeed) -> list[Announcement]:

@@ -97,11 +97,11 @@ class Stamper:
         }
         return self.stamp(event, "control")
 
-    def drop_last(self, count: int) -> None:
-        first = self.seq - count + 1
-        if self.dropped and self.dropped[-1]["to_seq"] == first - 1:
-            first = self.dropped.pop()["from_seq"]
-        self.dropped.append({"from_seq": first, "to_seq": self.seq})
+    def drop_from(self, from_seq: int) -> None:
+        """List that event, and all stamped since, as dropped."""
+        while self.dropped and self.dropped[-1]["to_seq"] >= from_seq - 1:
+            from_seq = min(from_seq, self.dropped.pop()["from_seq"])
+        self.dropped.append({"from_seq": from_seq, "to_seq": self.seq})
         del self.dropped[:-_RANGES_MAX]
 
     def has_open_stretch(self) -> bool:

@@ -7,10 +7,8 @@ from fabriclog.producers.producer import Producer
 from fabriclog.producers.rounds import (
     ROUND_JUMP_MAX,
     ROUND_MAX,
-    ROUND_SECONDS_MAX,
     Announcement,
     Rounds,
-    draw_round_seconds,
 )
 from fabriclog.schemas.model import FIRST_LIVE_CLOCK, FIRST_ROUND, ROUND_BITS
 from support.producing import (
@@ -119,11 +117,21 @@ def test_a_far_round_is_believed_once_a_second_source_announces_near_it():
     assert rounds.current == far + 2
 
 
-def test_announcements_per_round_do_not_grow_with_the_producers():
-    latency = 0.02
-    waits = np.array([draw_round_seconds() for _ in range(200_000)])
-    assert waits.max() <= ROUND_SECONDS_MAX
-    for producers in (10, 100, 1000):
-        by_round = waits.reshape(-1, producers)
-        unaware = by_round <= by_round.min(axis=1, keepdims=True) + latency
-        assert unaware.sum(axis=1).mean() < 6
+@pytest.mark.parametrize("latency", [0.02, 0.1])
+@pytest.mark.parametrize("producers", [10, 100, 1000])
+def test_announcements_per_round_do_not_grow_with_the_producers(producers, latency):
+    rounds, counts = Rounds(), []
+    for _ in range(120):
+        waits = np.array([rounds.draw_seconds() for _ in range(producers)])
+        unaware = np.flatnonzero(waits <= waits.min() + latency)
+        rounds.hear([Announcement(rounds.current + 1, str(source)) for source in unaware])
+        counts.append(len(unaware))
+    assert np.mean(counts[20:]) < 8
+
+
+def test_rounds_shorten_again_when_the_crowd_has_gone():
+    rounds = Rounds()
+    for announcers in [50] * 20 + [1] * 20:
+        rounds.hear([Announcement(rounds.current + 1, str(name)) for name in range(announcers)])
+        assert rounds.draw_seconds() < 1
+    assert max(rounds.draw_seconds() for _ in range(100)) <= 0.15

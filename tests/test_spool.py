@@ -148,6 +148,23 @@ def test_a_spool_survives_kill_9(log, tmp_path, state):
     assert_sound(log)
 
 
+def test_events_that_a_kill_took_from_memory_are_listed_as_dropped(log, tmp_path, state):
+    script = """
+        from fabriclog.producers.spool import Spool
+        producer = Producer(lambda: EmbeddedLog(paths[0]), "node", state_dir=paths[1])
+        producer.note("spooled")
+        producer.flush()
+        Spool.add = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        producer.note("lost")
+        producer.flush()
+    """
+    assert run_host(script, tmp_path / "unmounted", state).returncode == -signal.SIGKILL
+    Producer(log, "node", state_dir=state).close()
+    spooled, heartbeat = all_events(log)
+    assert (spooled["seq"], heartbeat["seq"]) == (1, 3)
+    assert heartbeat["dropped"] == [{"from_seq": 2, "to_seq": 2}]
+
+
 def test_processes_that_share_a_state_folder_leave_no_spool_behind(log, state):
     sources = ["node", "node", "../other"]
     producers = [Producer(Cable(log, plugged=False), s, state_dir=state) for s in sources]
