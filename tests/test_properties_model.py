@@ -58,6 +58,7 @@ def test_the_canonical_form_leaves_out_defaults_and_escapes_little():
 def test_a_void_can_be_voided_and_the_latest_of_a_cycle_wins():
     assert Model([void("b", 5, "a"), void("c", 1, "b")]).voided == {("b", 1)}
     assert Model([void("a", 1, "b"), void("b", 2, "a")]).voided == {("a", 1)}
+    assert Model([void("a", 1, "b"), void("b", 2, "c"), void("c", 3, "a")]).voided == {("a", 1)}
     assert Model([void("a", 1, "a")]).voided == {("a", 1)}
 
 

@@ -35,9 +35,8 @@ class Cut:
     voided: frozenset
     # A cut by clock might also have held the missing event right after an epoch's last one.
     by_clock: bool = False
-
-    def as_checkpoint(self):
-        return Cut(self.keys, self.voided)
+    # A checkpoint keeps the gaps that it had when it was made.
+    left_out: list | None = None
 
 
 @dataclass(frozen=True)
@@ -75,12 +74,26 @@ class Model:
             return self.cut(f"clock:{self.events[parse_id(position)]['clock']}")
         return Cut(frozenset(keys), self.voided, by_clock=kind in ("head", "clock"))
 
+    def checkpoint(self, cut):
+        """The cut as a checkpoint made now records it."""
+        unvoided = [self.events[key] for key in cut.keys if key[:2] not in cut.voided]
+        lacking = {
+            (source, epoch, seq)
+            for source, epoch, first, last in self._gaps_in(cut, unvoided)
+            for seq in range(first, last + 1)
+        }
+        for event in unvoided:
+            for source, epoch, last in [key_of(event), *causes_of(event)]:
+                if (source, epoch) not in cut.voided:
+                    lacking.update((source, epoch, seq) for seq in range(1, last + 1))
+        return Cut(cut.keys, cut.voided, left_out=_ranges(lacking - cut.keys))
+
     def at(self, cut):
         events = sorted((self.events[key] for key in cut.keys), key=replay_order)
         unvoided = [event for event in events if key_of(event)[:2] not in cut.voided]
         effective = _first_of_each_fact(unvoided)
         cluster = Cluster(effective)
-        gaps = self._gaps_in(cut, unvoided)
+        gaps = self._gaps_in(cut, unvoided) if cut.left_out is None else cut.left_out
         views = cluster.views() | {
             "events": [
                 _event_row(event, event in unvoided, event in effective) for event in events
@@ -175,16 +188,13 @@ class Model:
         for key, event in self.events.items():
             if key[:2] not in voided:
                 named.update(causes_of(event))
-        gaps = []
-        for epoch in {key[:2] for key in named} - voided:
-            for seq in range(1, max(key[2] for key in named if key[:2] == epoch) + 1):
-                if (*epoch, seq) in self.events:
-                    continue
-                if seq > 1 and (*epoch, seq - 1) not in self.events:
-                    gaps[-1][3] = seq
-                else:
-                    gaps.append([*epoch, seq, seq])
-        return gaps
+        expected = {
+            (source, epoch, seq)
+            for source, epoch, last in named
+            if (source, epoch) not in voided
+            for seq in range(1, last + 1)
+        }
+        return _ranges(expected - self.events.keys())
 
     def _gaps_in(self, cut, unvoided):
         reach = [(source, epoch, seq + cut.by_clock) for source, epoch, seq in cut.keys]
@@ -208,6 +218,14 @@ class Model:
                 yield {"kind": "clock_violation", "subject": id_of(event)}
 
 
+def _ranges(keys):
+    ranges = []
+    for source, epoch, seq in sorted(keys):
+        first = ranges.pop()[2] if (source, epoch, seq - 1) in keys else seq
+        ranges.append((source, epoch, first, seq))
+    return ranges
+
+
 def _precedence(event):
     time = time_of(event)
     return event["clock"], model_forms.canonical(event), time is None, time or datetime.min
@@ -229,12 +247,12 @@ def _voided_epochs(events):
             found |= more
         return found
 
-    while undecided := [
-        k for k in undecided if k not in effective and not opponents[k] & effective
-    ]:
+    while undecided:
         # Either nothing undecided opposes these, or only their own cycle does.
         free = [key for key in undecided if all(key in behind(other) for other in behind(key))]
-        effective.add(free[-1])
+        effective.add(winner := free[-1])
+        settled = {winner} | opponents[winner] | {k for k in undecided if winner in opponents[k]}
+        undecided = [key for key in undecided if key not in settled]
     return frozenset(targets[key] for key in effective)
 
 

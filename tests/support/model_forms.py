@@ -49,6 +49,8 @@ def canonical(event):
         elif name == "claims":
             claims = [_without(claim, dict.fromkeys(QUANTITIES, 0)) for claim in value]
             fields[name] = sorted(claims, key=_encode)
+        elif name in ("dropped", "cut_off"):
+            fields[name] = sorted(value, key=_encode)
         elif name == "blocks":
             fields[name] = [str(unsigned(block)) for block in value]
         elif name == "parent_block":
