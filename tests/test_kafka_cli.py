@@ -9,7 +9,17 @@ import pytest
 from fabriclog.log.opening import open_log
 from support.cli import Cli, run
 from support.kafka import Topics, wait_until
-from support.logs import ONE_OF_EACH_TOPIC, encoded, event, faults, raw_values
+from support.logs import (
+    ONE_OF_EACH_TOPIC,
+    append_raw,
+    avro_body,
+    encoded,
+    event,
+    faults,
+    optional,
+    raw_values,
+    schema_with,
+)
 from support.registry import free_port
 
 TRACES = Path(__file__).parents[2] / "shared" / "traces"
@@ -135,6 +145,17 @@ def test_garbage_lands_in_rejects_and_its_neighbours_are_applied(cli, topics):
     assert [row[:2] for row in rejects] == [("faults/0", 1), ("faults/0", 3), ("faults/0", 4)]
     assert "not an Avro record" in rejects[0][2]
     assert "cut off" in rejects[2][2]
+
+
+def test_a_later_releases_field_and_type_do_not_stop_a_question(cli, url):
+    newer = schema_with("faults", optional("ticket", "string"))
+    events = [event(1), event(2, "fault.escalated", fault="f1"), event(3, causes=["s/1#2"])]
+    with closing(open_log(Path(), url, create=True)) as log:
+        header = log.codec.learn(newer)
+        bodies = [avro_body(newer, {**each, "ticket": "T-1"}) for each in events]
+        append_raw(log, "faults", [header + body for body in bodies])
+    assert summary(cli) == (3, True)
+    assert cli.rows("SELECT fault FROM faults ORDER BY 1") == [("f1",), ("f3",)]
 
 
 def test_unsafe_topics_warn_a_writer_and_fail_verify(cli, topics):

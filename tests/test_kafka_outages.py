@@ -105,7 +105,6 @@ def test_killing_a_leader_under_load_loses_no_event_and_counts_none_twice(cluste
 
 
 def test_the_script_says_what_it_lacks(tmp_path):
-    require_java()
     command = [sys.executable, SCRIPT, "up", "--dir", tmp_path]
     done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
     assert done.returncode == 1

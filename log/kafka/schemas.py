@@ -47,7 +47,7 @@ class KeptSchemas:
             header = confluent_header(self._registry.register(subject, schema))
         if (kept := self._kept.get(header) or self._load().get(header)) is None:
             self._writer.send([Outgoing(SCHEMAS, [(header, schema.encode())], _PARTITION[1])])
-        elif not has_fingerprint(kept, fingerprint_header(schema)):
+        elif self._registry and not has_fingerprint(kept, fingerprint_header(schema)):
             raise LogDamaged(
                 f"the log {self._cluster.settings.location} knows schema id {registry_id(header)} "
                 f"as another schema than {self._registry.location} does: use the registry that "
