@@ -1,24 +1,47 @@
 """Avro bodies to and from Arrow, a batch at a time. The only module that knows pyruhvro."""
 
+import io
 import json
+import os
+from datetime import datetime
 from functools import cache
 
+import fastavro
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyruhvro
+
+from fabriclog.schemas.times import to_micros
 
 # pyruhvro accepts trailing bytes. So each body is followed by this number, read as one more field:
 # a body that is too long or too short puts something else there.
 _SENTINEL = 0x5AB1_C106_E0D5_7A3D
 
+# Its encoder starts threads on first use, and in a forked child waits for them for ever.
+_encoder_pid: dict[str, int] = {}
+
 
 def encode_bodies(schema_text: str, table: pa.Table) -> pa.Array:
     if table.num_rows == 0:
         return pa.array([], pa.binary())
+    if _encoder_pid.setdefault("first", os.getpid()) != os.getpid():
+        return _encode_slowly(schema_text, table)
     # It reads list children from their start, so a slice must be copied first.
     columns = [pa.concat_arrays(column.chunks) for column in table.columns]
     batch = pa.RecordBatch.from_arrays(columns, names=table.column_names)
     return pa.concat_arrays(pyruhvro.serialize_record_batch(batch, schema_text, 1))
+
+
+def _encode_slowly(schema_text: str, table: pa.Table) -> pa.Array:
+    schema, bodies = fastavro.parse_schema(json.loads(schema_text)), []
+    for record in table.to_pylist(maps_as_pydicts="strict"):
+        for name, value in record.items():
+            # fastavro would read a time with no zone as local.
+            if isinstance(value, datetime):
+                record[name] = to_micros(value)
+        fastavro.schemaless_writer(body := io.BytesIO(), schema, record)
+        bodies.append(body.getvalue())
+    return pa.array(bodies, pa.binary())
 
 
 def decode_bodies(schema_text: str, bodies: pa.Array) -> pa.Table | None:

@@ -86,6 +86,8 @@ def test_a_forked_child_writes_an_epoch_of_its_own(log, tmp_path):
 def test_a_child_that_outlives_its_parent_loses_nothing(tmp_path):
     script = """
         producer = Producer(lambda: EmbeddedLog(paths[0], create=True), "s")
+        producer.note("before")
+        producer.flush()
         (child_wrote, tell_parent), (parent_ended, parent_lives) = os.pipe(), os.pipe()
         if os.fork() == 0:
             os.close(parent_lives)
@@ -101,7 +103,8 @@ def test_a_child_that_outlives_its_parent_loses_nothing(tmp_path):
     """
     host = run_host(script, tmp_path)
     assert host.returncode == 0, host.stderr
-    assert sorted(messages(new_log(tmp_path))) == ["child, early", "child, late", "parent"]
+    written = ["before", "child, early", "child, late", "parent"]
+    assert sorted(messages(new_log(tmp_path))) == written
 
 
 def test_a_forked_child_cannot_use_a_log_that_its_parent_opened(log, tmp_path):
