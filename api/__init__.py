@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from fabriclog.recorder import Recorder, open
     from fabriclog.replay.state import State
     from fabriclog.replay.steps import EventFilter
+    from fabriclog.replay.subscription import Subscription
+    from fabriclog.subscribing import subscribe
     from fabriclog.writing import producer
 
 # These load Arrow or DuckDB, which `fabriclog --help` must not wait for.
@@ -36,8 +38,10 @@ _LOADED_ON_USE = {
     "Producer": "fabriclog.producers.producer",
     "Recorder": "fabriclog.recorder",
     "State": "fabriclog.replay.state",
+    "Subscription": "fabriclog.replay.subscription",
     "open": "fabriclog.recorder",
     "producer": "fabriclog.writing",
+    "subscribe": "fabriclog.subscribing",
 }
 
 __all__ = [
@@ -56,8 +60,10 @@ __all__ = [
     "Recorder",
     "State",
     "StoreError",
+    "Subscription",
     "open",
     "producer",
+    "subscribe",
 ]
 
 

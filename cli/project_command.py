@@ -1,15 +1,50 @@
 """`project`."""
 
 import signal
-import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_recorder
 from fabriclog.cli.output import print_record, say, warn
 from fabriclog.cli.units import count
+from fabriclog.schemas.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from fabriclog import Recorder
+    from fabriclog.following import Follower
+
+_SERVICE = "With --follow"
+
+CheckpointEvery = Annotated[
+    int | None,
+    typer.Option(
+        "--checkpoint-every",
+        metavar="N",
+        help="Make a checkpoint of the stable cut once it has N more events.",
+        rich_help_panel=_SERVICE,
+    ),
+]
+MetricsAddress = Annotated[
+    str | None,
+    typer.Option(
+        "--metrics-address",
+        metavar="HOST:PORT",
+        help="Serve /metrics and /healthz. A bare port is on loopback.",
+        rich_help_panel=_SERVICE,
+    ),
+]
+Publish = Annotated[
+    bool,
+    typer.Option(
+        "--publish",
+        help="Keep compacted Kafka topics of current allocations, faults and resources.",
+        rich_help_panel=_SERVICE,
+    ),
+]
 
 
 def project(
@@ -21,26 +56,76 @@ def project(
             "--skip-lost", help="Go on past records that the log dropped before they were read."
         ),
     ] = False,
+    checkpoint_every: CheckpointEvery = None,
+    metrics_address: MetricsAddress = None,
+    publish: Publish = False,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,
 ) -> None:
     """Bring the projections and state.duckdb up to date. Other commands do so by themselves.
 
-    Example: fabriclog project --follow
+    Example: fabriclog project --follow --checkpoint-every 100000 --metrics-address 9464
     """
+    for option, is_given in (
+        ("--checkpoint-every", checkpoint_every is not None),
+        ("--metrics-address", metrics_address is not None),
+        ("--publish", publish),
+    ):
+        if is_given and not follow:
+            raise InvalidInput(f"{option} needs --follow")
     with open_recorder(home, log) as recorder:
-        projected = recorder.project(rebuild=rebuild, skip_lost=skip_lost)
-        catalog = recorder.home / "state.duckdb"
-        if projected.rejects:
-            warn(f"{count(projected.rejects, 'record')} could not be read: see the `rejects` view")
-        if form is Format.TABLE:
-            read, events = count(projected.read, "record"), count(projected.events, "event")
-            say(f"Read {read}. {catalog} has {events}.")
-        else:
-            print_record({**asdict(projected), "catalog": str(catalog)}, form)
-        if follow:
-            stop = threading.Event()
-            signal.signal(signal.SIGTERM, lambda *_: stop.set())
-            while not stop.wait(0.2):
-                recorder.project(skip_lost=skip_lost)
+        if not follow:
+            _project_once(recorder, rebuild, skip_lost, form)
+            return
+        from fabriclog.following import Follower
+
+        follower = Follower(
+            recorder,
+            checkpoint_every=checkpoint_every,
+            publish=publish,
+            rebuild=rebuild,
+            skip_lost=skip_lost,
+        )
+        _serve(recorder, follower, metrics_address)
+
+
+def _project_once(recorder: "Recorder", rebuild: bool, skip_lost: bool, form: Format) -> None:
+    projected = recorder.project(rebuild=rebuild, skip_lost=skip_lost)
+    catalog = recorder.home / "state.duckdb"
+    if projected.rejects:
+        warn(f"{count(projected.rejects, 'record')} could not be read: see the `rejects` view")
+    if form is Format.TABLE:
+        read, events = count(projected.read, "record"), count(projected.events, "event")
+        say(f"Read {read}. {catalog} has {events}.")
+    else:
+        print_record({**asdict(projected), "catalog": str(catalog)}, form)
+
+
+def _serve(recorder: "Recorder", follower: "Follower", metrics_address: str | None) -> None:
+    from fabriclog.metrics import serve
+
+    with _stopping_on_signals(follower.stop), ExitStack() as stack:
+        if metrics_address is not None:
+            url = stack.enter_context(serve(follower.metrics, metrics_address))
+            warn(f"metrics are at {url}/metrics", label="note")
+        warn(f"keeping {recorder.home / 'state.duckdb'} up to date; Ctrl-C stops", label="note")
+        follower.run()
+
+
+@contextmanager
+def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """The first signal asks to stop. A second ends the process, which the store survives."""
+    numbers = (signal.SIGTERM, signal.SIGINT)
+
+    def on_signal(*_: object) -> None:
+        stop()
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+    before = {number: signal.signal(number, on_signal) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,36 @@
+"""What a subscription says about events that it cannot deliver."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Events that were awaited in vain. Any that comes later is still delivered."""
+
+    source: str
+    epoch: int
+    from_seq: int
+    to_seq: int
+    topic: str | None = None
+    """Set under a filter. `to_seq` is an event of this topic, and the others may be."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    """Offsets that the log's retention removed before they were delivered."""
+
+    partition: str
+    from_offset: int
+    to_offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """A record that is not an event."""
+
+    partition: str
+    offset: int
+    reason: str
+
+
+Signal = Gap | Lost | Rejected
