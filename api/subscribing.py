@@ -46,7 +46,7 @@ def subscribe(
 ) -> Subscription[pa.Table]: ...
 
 
-def subscribe(  # type: ignore[misc]
+def subscribe(
     home: PathLike | None = None,
     log: str | None = None,
     *,

@@ -47,7 +47,7 @@ class Ledger:
         """A small number for each `source/epoch`."""
         encoded = pc.dictionary_encode(epochs)
         numbers = np.array(list(map(self._number, encoded.dictionary.to_pylist())), np.int64)
-        return numbers[np.asarray(encoded.indices)]
+        return numbers[np.asarray(encoded.indices, np.int64)]
 
     def lane_of(self, topic: str) -> int:
         return self._topics.index(topic) if self.filtered else 0

@@ -96,7 +96,8 @@ class Reader:
                 piece: pa.Table = stamps.slice(first, length)
                 lowest = piece.group_by("epoch", use_threads=False).aggregate([("seq", "min")])
                 end = int(offsets[first + piece.num_rows - 1]) + 1
-                yield records.partition, end, *(np.asarray(lowest[c]) for c in ("epoch", "seq_min"))
+                epochs, seqs = np.asarray(lowest["epoch"]), np.asarray(lowest["seq_min"])
+                yield records.partition, end, epochs, seqs
 
     def _decode(self, records: Records, rejected: list[Rejected]) -> Arrivals:
         table, rejects = self._log.codec.decode(records.topic, records.values)
