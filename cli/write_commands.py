@@ -56,7 +56,7 @@ def void(
 ) -> None:
     """Take back a whole epoch, such as a wrong import. Its events stay, with no effect.
 
-    Example: fabriclog void alibaba-pods/4471 --message "wrong cluster"
+    Example: fabriclog void alibaba/4471 --message "wrong cluster"
     """
     with open_recorder(home, log) as recorder:
         voided = recorder.void(epoch, message=message)

@@ -4,14 +4,17 @@ DuckDB lets a file have one writer or many readers, never both. So the catalog i
 only replaced by a rename, and whoever has the old one open keeps a consistent view.
 """
 
+import shutil
 import zlib
 from contextlib import closing
 from pathlib import Path
 
+import duckdb
+
 from fabriclog.projections.cut import Cut
 from fabriclog.projections.database import Database, quote
 from fabriclog.projections.home import Home
-from fabriclog.projections.manifest import Manifest
+from fabriclog.projections.manifest import Manifest, write_durably
 from fabriclog.projections.store import Store
 from fabriclog.projections.views import STORE_VIEWS, public_views, store_view
 
@@ -23,31 +26,46 @@ def is_published(home: Home, manifest: Manifest) -> bool:
         return False
 
 
-def publish(db: Database, home: Home, manifest: Manifest) -> None:
+def publish(db: Database, home: Home, manifest: Manifest, *, afresh: bool = False) -> None:
     """The caller holds the projector's lock."""
-    draft = home.generations / "draft-catalog"
-    for path in home.generations.glob("draft-catalog*"):
-        path.unlink()
     with closing(Store(home.data, manifest)) as store:
         statements = [store_view(name, store, Cut()) for name in STORE_VIEWS]
-    statements += [definition.statement for definition in public_views().values()]
-    with closing(db.connection.cursor()) as session:
-        # Small blocks would be quicker to write, but DuckDB 1.0 reads only the default size.
-        session.execute(f"ATTACH {quote(str(draft))} AS state (STORAGE_VERSION 'v1.0.0')")
-        try:
-            session.execute("USE state; BEGIN; CREATE SCHEMA store")
-            session.execute(";\n".join(statement.rstrip(";") for statement in statements))
-            session.execute("COMMIT")
-        finally:
-            db.run("DETACH state")
-    link = _link(home, manifest)
-    link.unlink(missing_ok=True)
+    # Making the public views is most of the cost, and they never change, so a template keeps them.
+    template = home.generations / f"{_views_version():08x}.template"
+    work = db.scratch_folder() / "state.duckdb"
+    try:
+        if afresh:
+            template.unlink()
+        shutil.copyfile(template, work)
+        _run_in(db, work, statements)
+    except (FileNotFoundError, duckdb.Error):
+        work.unlink(missing_ok=True)
+        public = (definition.statement.rstrip(";") for definition in public_views().values())
+        _run_in(db, work, ["CREATE SCHEMA store", *statements, *public])
+        write_durably(template, work.read_bytes())
+
+    draft, link = home.generations / "draft-catalog", _link(home, manifest)
+    for path in (draft, link):
+        path.unlink(missing_ok=True)
+    write_durably(draft, work.read_bytes())
     link.hardlink_to(draft)
     draft.replace(home.catalog)
 
 
+def _run_in(db: Database, path: Path, statements: list[str]) -> None:
+    db.run(f"ATTACH {quote(str(path))} AS state (STORAGE_VERSION 'v1.0.0')")
+    try:
+        with closing(db.connection.cursor()) as session:
+            session.execute(";\n".join(["USE state", "BEGIN", *statements, "COMMIT"]))
+    finally:
+        db.run("DETACH state")
+
+
+def _views_version() -> int:
+    return zlib.crc32("".join(each.statement for each in public_views().values()).encode())
+
+
 def _link(home: Home, manifest: Manifest) -> Path:
     # Views hold absolute paths, so a catalog is also stale once the home has moved.
-    views = "".join(definition.statement for definition in public_views().values())
-    origin = zlib.crc32(bytes(home.path) + views.encode())
+    origin = zlib.crc32(bytes(home.path), _views_version())
     return home.generations / f"{manifest.generation:012d}-{origin:08x}.duckdb"

@@ -4,7 +4,8 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -63,6 +64,15 @@ class Database:
 
     def arrow(self, query: str, parameters: Parameters = None) -> pa.Table:
         return self.connection.sql(query, params=parameters).to_arrow_table()
+
+    @contextmanager
+    def joining_as_written(self) -> Iterator[None]:
+        """Build every hash table from a join's right side. DuckDB cannot estimate a fold's sizes."""
+        self.run("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+        try:
+            yield
+        finally:
+            self.run("RESET disabled_optimizers")
 
     def define(self, name: str, query: str) -> None:
         self.run(f"CREATE OR REPLACE TEMP VIEW {name} AS {query}")

@@ -83,9 +83,11 @@ class Refolder:
         if name == "overcommit":
             self.refold("topology")
             self.refold("allocations")
-            self._refold_overcommit()
-        elif self._changed[name]:
-            self._refold(FOLDS[name])
+        with self._db.joining_as_written():
+            if name == "overcommit":
+                self._refold_overcommit()
+            elif self._changed[name]:
+                self._refold(FOLDS[name])
         self._done.add(name)
 
     def _changed_events(self, topic: str) -> str:
@@ -155,7 +157,7 @@ class Refolder:
         def reached(rows: str, clock: str | None) -> str:
             conditions = [f"{clock} >= wound_to"] if clock else []
             if fold.item:
-                conditions.append(f"(whole OR {fold.item} IN (FROM touched_items))")
+                conditions.append(f"(whole OR {fold.item} IS NULL OR {fold.item} IN (FROM touched_items))")
             return (
                 f"SELECT r.*, wound_to FROM {rows} AS r JOIN touched USING ({fold.key})"
                 f" WHERE {' AND '.join(conditions) or 'true'}"

@@ -137,4 +137,5 @@ class Intake:
         if lowest := db.value("SELECT min(clock) FROM citations WHERE present"):
             causes = all_events(store, "source, epoch, seq, clock", from_clock=lowest)
             db.define("possible_causes", f"FROM {causes}")
-            store.append("violations", db.arrow(sql_file("cause_violations")))
+            with db.joining_as_written():
+                store.append("violations", db.arrow(sql_file("cause_violations")))

@@ -25,7 +25,7 @@ Progress = Callable[[int, int], None]
 logger = logging.getLogger("fabriclog")
 
 # Larger increments fold faster, and lose more to a crash.
-_INCREMENT_BYTES = 240 << 20
+_INCREMENT_BYTES = 160 << 20
 _MOVE_ASIDE = "use another --home, or move this home's `store` folder away"
 
 

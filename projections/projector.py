@@ -36,6 +36,10 @@ class CannotProject(StoreError):
     """The projections are sound, but cannot be brought further just now."""
 
 
+class ProjectorBusy(CannotProject):
+    """Another process is projecting into the same home."""
+
+
 def project(
     home: Home,
     log: Log,
@@ -71,7 +75,7 @@ def project(
         ):
             home.commit(manifest)
         if not is_published(home, manifest):
-            publish(db, home, manifest)
+            publish(db, home, manifest, afresh=rebuild)
         old.close()
         home.sweep()
     return _summary(home, manifest, run.read)
@@ -119,7 +123,7 @@ def _exclusive(home: Home, wait_seconds: float) -> Iterator[None]:
         with FileLock(home.lock, timeout=wait_seconds):
             yield
     except Timeout:
-        raise CannotProject(f"another process is projecting into {home.path}") from None
+        raise ProjectorBusy(f"another process is projecting into {home.path}") from None
     except (OSError, pa.ArrowException, duckdb.Error) as error:
         message = f"cannot update the projections in {home.path}: {error}"
         if getattr(error, "errno", None) in _NO_ROOM_OR_RIGHT:

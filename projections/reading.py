@@ -11,7 +11,8 @@ from fabriclog.log.protocol import Log, Offsets, Records
 from fabriclog.projections.intake import as_stored
 
 _CHUNK_BYTES = 40 << 20
-_DECODES_AHEAD = 6
+# Enough to keep one core busy while a fold has the other.
+_DECODES_AHEAD = 16
 _REJECT_BYTES_KEPT = 4096
 
 

@@ -22,6 +22,7 @@ from fabriclog.schemas.errors import InvalidInput, StoreError
 from fabriclog.schemas.model import TOPICS
 
 _LISTS_THE_CATALOG = re.compile(r"\b(show|information_schema|duckdb_\w+|pg_\w+|sqlite_\w+)", re.I)
+_OPENS_A_QUERY = re.compile(r"(\s|\(|--.*\n)*(pivot|select|from|with)\b", re.I)
 
 
 class Snapshot:
@@ -80,8 +81,8 @@ class Snapshot:
             self._db.run("SET TimeZone = 'UTC'")
         kinds = [statement.type for statement in statements]
         # DuckDB reads a PIVOT as the creation of a type, followed by the query.
-        if re.search(r"\bpivot\b", query, re.I) and ";" not in query.strip().rstrip(";"):
-            kinds = kinds[-1:]
+        if [kind.name for kind in kinds] == ["MULTI"] and _OPENS_A_QUERY.match(query):
+            return
         if len(kinds) != 1:
             raise InvalidInput(f"give one query, not {len(kinds)}")
         explained = re.match(r"(?is)\s*explain\s+(?:analy[sz]e\s+)?(.*)", query)

@@ -20,22 +20,35 @@ def find_voids(db: Database, store: Store) -> frozenset[Epoch]:
         )
     ]
     voided: set[Epoch] = set()
-    overruled: set[Epoch] = set()
     while undecided:
         threatened = {target for author, target in undecided if target != author}
-        # Where voids cancel each other in a circle, the latest has the last word.
-        settled = [void for void in undecided if void[0] not in threatened] or undecided[-1:]
-        voided.update(target for _, target in settled)
-        overruled.update(target for author, target in settled if target != author)
-        authors = {author for author, target in settled if target != author}
+        standing = {author for author, _ in undecided} - threatened or {_last_word(undecided)}
+        targets = {target for author, target in undecided if author in standing}
+        voided |= targets
         undecided = [
             (author, target)
             for author, target in undecided
-            if (author, target) not in settled
-            and author not in overruled
-            and (target not in authors or target == author)
+            if author not in standing and author not in targets and target not in standing
         ]
     return frozenset(voided)
+
+
+def _last_word(voids: list[tuple[Epoch, Epoch]]) -> Epoch:
+    """Where voids cancel each other in a circle, the author of the latest stands."""
+
+    def opponents(epoch: Epoch) -> set[Epoch]:
+        found: set[Epoch] = set()
+        while new := {a for a, target in voids if target == epoch or target in found} - found:
+            found |= new
+        return found
+
+    return next(
+        author
+        for author, target in reversed(voids)
+        if target != author
+        and target in opponents(author)
+        and all(author in opponents(other) for other in opponents(author))
+    )
 
 
 def set_voids(db: Database, store: Store, voided: frozenset[Epoch]) -> bool:

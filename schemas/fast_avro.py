@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import secrets
 from datetime import datetime
 from functools import cache
 
@@ -15,7 +16,7 @@ from fabriclog.schemas.times import to_micros
 
 # pyruhvro accepts trailing bytes. So each body is followed by this number, read as one more field:
 # a body that is too long or too short puts something else there.
-_SENTINEL = 0x5AB1_C106_E0D5_7A3D
+_SENTINEL = 1 << 61 | secrets.randbits(61)
 
 # Its encoder starts threads on first use, and in a forked child waits for them for ever.
 _encoder_pid: dict[str, int] = {}

@@ -12,8 +12,9 @@ _SHARED_BROKER = pytest.StashKey[dict]()
 
 def pytest_configure(config):
     # A developer's own settings must not point the tests at a real cluster.
-    for name in [name for name in os.environ if name.startswith("FABRICLOG_")]:
-        del os.environ[name]
+    for name in list(os.environ):
+        if name.startswith("FABRICLOG_") and not name.startswith("FABRICLOG_TEST_"):
+            del os.environ[name]
     if hasattr(config, "workerinput"):
         config.stash[_SHARED_BROKER] = config.workerinput["shared_broker"]
     else:

@@ -4,8 +4,8 @@ SELECT
     cause.epoch AS earlier_epoch,
     cause.seq AS earlier_seq,
     cause.clock AS earlier_clock
-FROM citations AS citation
-JOIN possible_causes AS cause
+FROM possible_causes AS cause
+JOIN citations AS citation
     ON cause.source = citation.cause_source
     AND cause.epoch = citation.cause_epoch
     AND cause.seq = citation.cause_seq

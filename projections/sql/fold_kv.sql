@@ -1,5 +1,5 @@
 -- Copies are a running sum that never goes below zero. That equals the plain running sum less its
--- lowest earlier value, so two windows give it with no recursion.
+-- lowest earlier value, so windows give it with no recursion.
 WITH changes AS NOT MATERIALIZED (
     SELECT
         holder, coalesce(tier, '') AS tier, coalesce("group", '') AS kv_group, block,
@@ -53,33 +53,46 @@ eras AS (
     ASOF LEFT JOIN clears AS c
         ON n.owner = c.owner AND (n.clock, n.writer, n.seq) < (c.clock, c.writer, c.seq)
 ),
+-- One sort, and then windows that stream over it. Partitioned windows would each sort again, at
+-- four times the cost. So a residency's first row is marked, and running sums never reset.
+neighbours AS (
+    SELECT
+        *,
+        lag(block) OVER () = block AND lag(cache) OVER () = cache AND lag(era) OVER () = era
+            AS continues
+    FROM (FROM eras ORDER BY block, cache, era, clock, writer, seq)
+),
+-- A count starts at a residency's first row, and again at each versioned write. At each start the
+-- running sum drops by more than any count can reach, which makes it a new lowest value.
 summed AS (
     SELECT
-        context, cache, block, era, delta, version, seq, clock, time,
-        (row_number() OVER so_far)::INTEGER AS place,
-        (sum(delta) OVER so_far)::INTEGER AS total,
-        (count(version) OVER so_far)::INTEGER AS versions,
+        context, block, era, delta, seq, clock, time,
+        sum(delta - CASE WHEN continues AND version IS NULL THEN 0 ELSE 4294967296 END)
+            OVER so_far::BIGINT AS total,
         last_value(CASE WHEN delta > 0 THEN context END IGNORE NULLS) OVER so_far AS written,
-        lead(COLUMNS('^(context|seq|clock|time)$')) OVER so_far AS 'next_\1'
-    FROM eras
-    WINDOW so_far AS (
-        PARTITION BY block, cache, era ORDER BY clock, writer, seq ROWS UNBOUNDED PRECEDING
-    )
+        version,
+        coalesce(lead(continues) OVER (), false) AS has_next,
+        lead(COLUMNS('^(context|seq|clock|time)$')) OVER () AS 'next_\1'
+    FROM neighbours
+    WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
 ),
--- A versioned write starts the count again, and its version lasts until no copy is left.
 counted AS (
+    SELECT *, total - min(total - delta) OVER (ROWS UNBOUNDED PRECEDING) AS copies FROM summed
+),
+-- The write that finds no copy, or a versioned one, sets the version.
+versioned AS (
     SELECT
-        * EXCLUDE (version),
-        total - min(total - delta) OVER so_far AS copies,
-        CASE WHEN min(total) OVER so_far > first_value(total - delta) OVER so_far
-            THEN first_value(version) OVER so_far END AS version
-    FROM summed
-    WINDOW so_far AS (
-        PARTITION BY block, cache, era, versions ORDER BY place ROWS UNBOUNDED PRECEDING
-    )
+        * EXCLUDE (version, next_context, next_seq, next_clock, next_time),
+        CASE WHEN has_next THEN COLUMNS('^next_.*') END AS '\0',
+        last_value(CASE WHEN copies = delta THEN version IS NOT NULL END IGNORE NULLS) OVER so_far
+            AS is_versioned,
+        last_value(version IGNORE NULLS) OVER so_far AS version
+    FROM counted
+    WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
 )
 SELECT
-    own.holder, own.tier, own.kv_group, c.block, c.copies, c.version,
+    own.holder, own.tier, own.kv_group, c.block, c.copies,
+    CASE WHEN c.is_versioned THEN c.version END AS version,
     written.bytes, written.hash_space, written.model,
     own.source AS from_source, own.epoch AS from_epoch,
     c.seq AS from_seq, c.clock AS from_clock, c.time AS from_time,
@@ -88,7 +101,7 @@ SELECT
     coalesce(c.next_clock, clears.clock) AS to_clock,
     CASE WHEN c.next_seq IS NULL THEN clears.time ELSE c.next_time END AS to_time,
     c.copies < 0 AS unmatched
-FROM counted AS c
+FROM versioned AS c
 JOIN contexts AS own ON own.context = c.context
 LEFT JOIN clears ON clears.era = c.era
 LEFT JOIN contexts AS written ON written.context = c.written

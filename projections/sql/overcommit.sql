@@ -89,17 +89,20 @@ terms AS (
     SELECT account, starts, ends, amount, 0, false, false, is_whole, is_blind FROM claims
 ),
 changes AS (
-    SELECT account, moment, sum(sign * COLUMNS('^(load|capacity|known|own|pooled|blind)$')::BIGINT) AS '\1'
+    SELECT account, moment,
+        sum(sign * COLUMNS('^(load|capacity|known|own|pooled|blind)$')::BIGINT) AS '\1'
     FROM (SELECT *, unnest([starts, ends]) AS moment, unnest([1, -1]) AS sign FROM terms)
     GROUP BY account, moment
 ),
+-- Each account's changes add up to zero, so one running sum over all of them needs no partition,
+-- and streams.
 levels AS (
     SELECT
         account, moment,
-        sum(COLUMNS('^(load|capacity|known|own|pooled|blind)$')) OVER so_far AS '\1',
-        lag(moment) OVER so_far AS previous
-    FROM changes
-    WINDOW so_far AS (PARTITION BY account ORDER BY moment ROWS UNBOUNDED PRECEDING)
+        sum(COLUMNS('^(load|capacity|known|own|pooled|blind)$'))
+            OVER (ROWS UNBOUNDED PRECEDING) AS '\1',
+        lag(moment) OVER () AS previous
+    FROM (FROM changes ORDER BY account, moment)
 ),
 exceeded AS MATERIALIZED (
     FROM levels WHERE load > capacity AND known > 0 AND (own > 0 OR (pooled > 0 AND blind = 0))
