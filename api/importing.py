@@ -1,44 +1,34 @@
 """Imports other tools' files into a log."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from fabriclog.log.protocol import to_batches
-from fabriclog.producers.importers.fields import read_time, read_zone
 from fabriclog.producers.importers.model import Context, Held, Options
+from fabriclog.producers.importers.options import read_options
 from fabriclog.producers.importers.reading import FileReport, Reading, find_files, read_files
 from fabriclog.producers.importers.registry import FORMATS, format_named
 from fabriclog.producers.importers.stamping import Stamped, stamp
 from fabriclog.producers.placement import Placement
 from fabriclog.producers.rounds import FIRST_HEARD_ROUND_MAX
+from fabriclog.projections.views import EVENT_VIEWS
 from fabriclog.replay.state import State
-from fabriclog.schemas.errors import InvalidEvent, InvalidInput
+from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import EVENT_TYPES, FIRST_ROUND, ROUND_BITS, Event
 from fabriclog.schemas.tables import to_tables
-from fabriclog.schemas.validation import check_field
 
 if TYPE_CHECKING:
     from fabriclog.recorder import Recorder
 
 Progress = Callable[[int, int | None], None]
 """Hears how much is done and how much there is, if known: first of bytes, then of events."""
-
-_VIEWS = {
-    "topology": "topology_events",
-    "allocations": "allocation_events",
-    "faults": "fault_events",
-    "kv": "kv_events",
-    "jobs": "job_events",
-    "metrics": "metric_events",
-    "control": "control_events",
-}
 
 
 @dataclass(frozen=True)
@@ -72,11 +62,29 @@ def import_files(
     holder: str | None = None,
     cache_blocks: int | None = None,
     epoch: int | None = None,
+    host: str | None = None,
+    boot_time: str | float | datetime | None = None,
+    job: str | None = None,
+    cluster: str | None = None,
+    map: str | Mapping[str, str] | None = None,
+    empty_start: str | None = None,
     progress: Progress | None = None,
 ) -> ImportReport:
     """Import files, folders and "-" for standard input. If any is bad, nothing is appended."""
     notify = progress or (lambda done, total: None)
-    options = _options(tz, observed_at, holder, cache_blocks, epoch)
+    options = read_options(
+        tz=tz,
+        observed_at=observed_at,
+        holder=holder,
+        cache_blocks=cache_blocks,
+        epoch=epoch,
+        host=host,
+        boot_time=boot_time,
+        job=job,
+        cluster=cluster,
+        map=map,
+        empty_start=empty_start,
+    )
     names = [os.fspath(one) for one in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     reading = _read(names, format, options, encoding, notify)
 
@@ -110,28 +118,6 @@ def import_files(
         warnings=context.warnings,
         dry_run=dry_run,
     )
-
-
-def _options(
-    tz: str | tzinfo | None,
-    observed_at: str | float | datetime | None,
-    holder: str | None,
-    cache_blocks: int | None,
-    epoch: int | None,
-) -> Options:
-    zone = read_zone(tz) if isinstance(tz, str) else tz
-    try:
-        observed = None if observed_at is None else read_time(observed_at, zone or UTC)
-    except InvalidInput as error:
-        raise InvalidInput(f"--observed-at: {error}") from None
-    if cache_blocks is not None and cache_blocks < 1:
-        raise InvalidInput(f"--cache-blocks must be 1 or more, not {cache_blocks}")
-    try:
-        holder = None if holder is None else check_field("holder", holder)
-        epoch = None if epoch is None else check_field("epoch", epoch)
-    except InvalidEvent as error:
-        raise InvalidInput(f"--{error.field} {error.cause}") from None
-    return Options(zone, observed, holder, cache_blocks, epoch)
 
 
 def _read(
@@ -189,7 +175,7 @@ class _LogHistory:
         columns = "".join(f', "{field}"' for field in fields)
         return self._rows(
             f"SELECT source, epoch, fact, epoch_us(time) AS time{columns}"
-            f" FROM {_VIEWS[EVENT_TYPES[type_name].topic]}"
+            f" FROM {EVENT_VIEWS[EVENT_TYPES[type_name].topic]}"
             " WHERE effective AND type = ? AND starts_with(fact, ?) AND time IS NOT NULL"
             " ORDER BY clock, source, epoch, seq",
             [type_name, fact_prefix],

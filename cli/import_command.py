@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections import Counter
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 _UNSAID = "What the files do not say"
 _NAMES_SHOWN = 20
 _EPOCHS_SHOWN = 3
+
+
+def _unsaid(metavar: str, help_text: str) -> Any:
+    return typer.Option(metavar=metavar, help=help_text, rich_help_panel=_UNSAID)
 
 
 def import_command(
@@ -83,6 +87,30 @@ def import_command(
             rich_help_panel=_UNSAID,
         ),
     ] = None,
+    host: Annotated[
+        str | None, _unsaid("NAME", "The machine that a log or dump is from, if it names none.")
+    ] = None,
+    boot_time: Annotated[
+        str | None, _unsaid("TIME", "When the host booted, for a log in seconds since then.")
+    ] = None,
+    job: Annotated[
+        str | None, _unsaid("NAME", "The job that flight-recorder dumps are of.")
+    ] = None,
+    cluster: Annotated[
+        str | None, _unsaid("NAME", "Keeps the job ids of two Slurm or Kubernetes clusters apart.")
+    ] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(
+            "--map",
+            metavar="FIELD=COLUMN,...",
+            help="With --as allocations or --as faults: the column that holds each field.",
+            rich_help_panel=_UNSAID,
+        ),
+    ] = None,
+    empty_start: Annotated[
+        str | None, _unsaid("skip|origin", "What a table's row with no start means.")
+    ] = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,
@@ -107,6 +135,12 @@ def import_command(
             holder=holder,
             cache_blocks=cache_blocks,
             epoch=epoch,
+            host=host,
+            boot_time=boot_time,
+            job=job,
+            cluster=cluster,
+            map=columns,
+            empty_start=empty_start,
             progress=progress,
         )
     for path in report.skipped[:_NAMES_SHOWN]:

@@ -67,7 +67,7 @@ class Database:
 
     @contextmanager
     def joining_as_written(self) -> Iterator[None]:
-        """Build every hash table from a join's right side. DuckDB cannot estimate a fold's sizes."""
+        """Build hash tables from a join's right side. DuckDB cannot estimate a fold's sizes."""
         self.run("SET disabled_optimizers = 'join_order,build_side_probe_side'")
         try:
             yield

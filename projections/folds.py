@@ -157,7 +157,9 @@ class Refolder:
         def reached(rows: str, clock: str | None) -> str:
             conditions = [f"{clock} >= wound_to"] if clock else []
             if fold.item:
-                conditions.append(f"(whole OR {fold.item} IS NULL OR {fold.item} IN (FROM touched_items))")
+                conditions.append(
+                    f"(whole OR {fold.item} IS NULL OR {fold.item} IN (FROM touched_items))"
+                )
             return (
                 f"SELECT r.*, wound_to FROM {rows} AS r JOIN touched USING ({fold.key})"
                 f" WHERE {' AND '.join(conditions) or 'true'}"

@@ -57,6 +57,12 @@ class Snapshot:
         with self._answering(query), self._lending(tables):
             return self._db.arrow(query, parameters)
 
+    def keep(self, name: str, query: str, parameters: Parameters = None, **tables: pa.Table) -> int:
+        """Hold a query's rows as a temporary table for later queries, and count them."""
+        with self._answering(query), self._lending(tables):
+            statement = f"CREATE OR REPLACE TEMP TABLE {name} AS {query}"
+            return int(self._db.value(statement, parameters))
+
     def batches(
         self, query: str, parameters: Parameters = None, **tables: pa.Table
     ) -> Iterator[pa.RecordBatch]:

@@ -67,11 +67,11 @@ def store_view(name: str, store: Store, cut: Cut) -> str:
 def public_views() -> dict[str, Definition]:
     """Views and macros by name, each after those that it needs."""
     texts = [*map(_event_view, TOPICS), _all_events_view()]
-    texts += [sql_file(f"views_{part}") for part in ("state", "record", "findings")]
+    texts += [sql_file(f"views_{part}") for part in ("state", "identity", "record", "findings")]
     definitions: dict[str, Definition] = {}
     for match in _STATEMENT.finditer("\n".join(texts)):
         body = re.sub(r"--.*", "", match[0])
-        mentioned = set(re.findall(r"(?:FROM|JOIN) ([\w.]+)", body))
+        mentioned = set(re.findall(r"(?:FROM|JOIN) (?:main\.)?([\w.]+)", body))
         needs = tuple(name for name in (*STORE_VIEWS, *definitions) if name in mentioned)
         definitions[match[1]] = Definition(match[0], needs)
     return definitions

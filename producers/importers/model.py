@@ -1,10 +1,10 @@
 """What a format's parser is given, and what it gives back."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from fabriclog.producers.placement import Placement
 from fabriclog.schemas.errors import InvalidEvent
@@ -24,6 +24,13 @@ class Options:
     holder: str | None = None
     cache_blocks: int | None = None
     epoch: int | None = None
+    host: str | None = None
+    boot_time: int | None = None
+    job: str | None = None
+    cluster: str | None = None
+    # From a field to the column that holds it.
+    map: Mapping[str, str] | None = None
+    empty_start: Literal["skip", "origin"] | None = None
 
 
 @dataclass

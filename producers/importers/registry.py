@@ -2,12 +2,25 @@
 
 from typing import Any
 
-from fabriclog.producers.importers import alibaba, infinitehbd, mooncake, shiviz
+from fabriclog.producers.importers import (
+    alibaba,
+    hardware,
+    infinitehbd,
+    mooncake,
+    schedulers,
+    shiviz,
+)
 from fabriclog.producers.importers.model import Format
 from fabriclog.schemas.errors import InvalidInput
 
 FORMATS: dict[str, Format[Any]] = {
-    one.name: one for one in (alibaba.FORMAT, infinitehbd.FORMAT, mooncake.FORMAT, shiviz.FORMAT)
+    one.name: one
+    for one in (
+        *(alibaba.FORMAT, infinitehbd.FORMAT, mooncake.FORMAT),
+        *schedulers.FORMATS,
+        *hardware.FORMATS,
+        shiviz.FORMAT,
+    )
 }
 
 

@@ -1,0 +1,1 @@
+"""Post-mortem detectors, run on demand."""

@@ -1,0 +1,1 @@
+"""A window of the log, in other tools' formats."""

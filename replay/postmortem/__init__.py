@@ -1,0 +1,1 @@
+"""What failed first, and what it took down."""

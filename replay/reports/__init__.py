@@ -1,0 +1,1 @@
+"""Analysts' figures, each with its query."""
