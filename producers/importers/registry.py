@@ -13,15 +13,15 @@ from fabriclog.producers.importers import (
 from fabriclog.producers.importers.model import Format
 from fabriclog.schemas.errors import InvalidInput
 
-FORMATS: dict[str, Format[Any]] = {
-    one.name: one
-    for one in (
-        *(alibaba.FORMAT, infinitehbd.FORMAT, mooncake.FORMAT),
-        *schedulers.FORMATS,
-        *hardware.FORMATS,
-        shiviz.FORMAT,
-    )
-}
+_IN_ORDER: tuple[Format[Any], ...] = (
+    alibaba.FORMAT,
+    infinitehbd.FORMAT,
+    mooncake.FORMAT,
+    *schedulers.FORMATS,
+    *hardware.FORMATS,
+    shiviz.FORMAT,
+)
+FORMATS = {one.name: one for one in _IN_ORDER}
 
 
 def format_named(name: str) -> Format[Any]:
