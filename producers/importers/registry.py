@@ -9,6 +9,7 @@ from fabriclog.producers.importers import (
     mooncake,
     schedulers,
     shiviz,
+    telemetry,
 )
 from fabriclog.producers.importers.model import Format
 from fabriclog.schemas.errors import InvalidInput
@@ -18,6 +19,7 @@ _IN_ORDER: tuple[Format[Any], ...] = (
     infinitehbd.FORMAT,
     mooncake.FORMAT,
     *schedulers.FORMATS,
+    *telemetry.FORMATS,
     *hardware.FORMATS,
     shiviz.FORMAT,
 )
