@@ -7,6 +7,7 @@ only replaced by a rename, and whoever has the old one open keeps a consistent v
 import shutil
 import zlib
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -16,7 +17,7 @@ from fabriclog.projections.database import Database, quote
 from fabriclog.projections.home import Home
 from fabriclog.projections.manifest import Manifest, write_durably
 from fabriclog.projections.store import Store
-from fabriclog.projections.views import STORE_VIEWS, public_views, store_view
+from fabriclog.projections.views import STORE_VIEWS, public_views, store_view, view_comments
 
 
 def is_published(home: Home, manifest: Manifest) -> bool:
@@ -40,8 +41,7 @@ def publish(db: Database, home: Home, manifest: Manifest, *, afresh: bool = Fals
         _run_in(db, work, statements)
     except (FileNotFoundError, duckdb.Error):
         work.unlink(missing_ok=True)
-        public = (definition.statement.rstrip(";") for definition in public_views().values())
-        _run_in(db, work, ["CREATE SCHEMA store", *statements, *public])
+        _run_in(db, work, ["CREATE SCHEMA store", *statements, *_public_statements()])
         write_durably(template, work.read_bytes())
 
     draft, link = home.generations / "draft-catalog", _link(home, manifest)
@@ -61,8 +61,13 @@ def _run_in(db: Database, path: Path, statements: list[str]) -> None:
         db.run("DETACH state")
 
 
+def _public_statements() -> list[str]:
+    return [*(each.statement.rstrip(";") for each in public_views().values()), *view_comments()]
+
+
+@cache
 def _views_version() -> int:
-    return zlib.crc32("".join(each.statement for each in public_views().values()).encode())
+    return zlib.crc32("".join(_public_statements()).encode())
 
 
 def _link(home: Home, manifest: Manifest) -> Path:

@@ -16,7 +16,14 @@ from fabriclog.projections.home import Generation
 from fabriclog.projections.intake import all_events
 from fabriclog.projections.layout import events_table
 from fabriclog.projections.store import Store
-from fabriclog.projections.views import STORE_VIEWS, fold_behind, names_in, public_views, store_view
+from fabriclog.projections.views import (
+    STORE_VIEWS,
+    fold_behind,
+    names_in,
+    public_views,
+    store_view,
+    view_comments,
+)
 from fabriclog.projections.voids import set_voids
 from fabriclog.schemas.errors import InvalidInput, StoreError
 from fabriclog.schemas.model import TOPICS
@@ -39,6 +46,7 @@ class Snapshot:
         self._db.run("CREATE SCHEMA store")
         cut.register(self._db)
         self._made: set[str] = set()
+        self._is_described = False
         self._refolder: Refolder | None = None
         self._is_stored = cut.vector is None and cut.voided is None and not refold
         self._from_scratch = refold
@@ -114,8 +122,9 @@ class Snapshot:
     @contextmanager
     def _answering(self, query: str) -> Iterator[None]:
         try:
-            everything = _LISTS_THE_CATALOG.search(query)
-            self._make(public_views() if everything else sorted(names_in(query)))
+            if _LISTS_THE_CATALOG.search(query):
+                self._make_catalog()
+            self._make(sorted(names_in(query)))
             yield
         except duckdb.Error as error:
             if str(self.generation.folder) in str(error) or "TProtocolException" in str(error):
@@ -128,6 +137,13 @@ class Snapshot:
                 shown = ", ".join(name for name in views if "." not in name)
                 message = f"{message.splitlines()[0]} The views are {shown}."
             raise InvalidInput(message) from error
+
+    def _make_catalog(self) -> None:
+        if not self._is_described:
+            self._make(public_views())
+            for statement in view_comments():
+                self._db.run(statement)
+            self._is_described = True
 
     def _make(self, names: Iterable[str]) -> None:
         for name in names:

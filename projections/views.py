@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
+from fabriclog.projections.comments import comment_statements
 from fabriclog.projections.cut import Cut
 from fabriclog.projections.database import sql_file
 from fabriclog.projections.folds import FOLDS
@@ -24,6 +25,7 @@ EVENT_VIEWS = {
     "metrics": "metric_events",
     "control": "control_events",
 }
+_VIEW_FILES = ("state", "identity", "record", "findings", "analysis")
 _ENVELOPE = "source, epoch, seq, clock, type, causes, time, inferred, fact, prev, attrs"
 _STATEMENT = re.compile(r"^CREATE (?:VIEW|MACRO) ([\w.]+).*?;$", re.MULTILINE | re.DOTALL)
 _NAME = re.compile(r"(?:store\.)?\w+")
@@ -67,7 +69,7 @@ def store_view(name: str, store: Store, cut: Cut) -> str:
 def public_views() -> dict[str, Definition]:
     """Views and macros by name, each after those that it needs."""
     texts = [*map(_event_view, TOPICS), _all_events_view()]
-    texts += [sql_file(f"views_{part}") for part in ("state", "identity", "record", "findings")]
+    texts += [sql_file(f"views_{part}") for part in _VIEW_FILES]
     definitions: dict[str, Definition] = {}
     for match in _STATEMENT.finditer("\n".join(texts)):
         body = re.sub(r"--.*", "", match[0])
@@ -75,6 +77,11 @@ def public_views() -> dict[str, Definition]:
         needs = tuple(name for name in (*STORE_VIEWS, *definitions) if name in mentioned)
         definitions[match[1]] = Definition(match[0], needs)
     return definitions
+
+
+def view_comments() -> list[str]:
+    """The statements that describe the public views, to be run once all are made."""
+    return [each.rstrip(";") for name in public_views() for each in comment_statements(name)]
 
 
 def names_in(query: str) -> set[str]:

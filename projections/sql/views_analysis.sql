@@ -1,0 +1,1 @@
+-- Views for analysis, written over the public ones.
