@@ -62,6 +62,8 @@ class Draft(NamedTuple):
 
     event: Event
     follows: tuple[str, ...] = ()
+    # It is added even if the log has its fact at a later time, and so takes that event's place.
+    may_move_earlier: bool = False
 
     @property
     def fact(self) -> str:

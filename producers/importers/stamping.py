@@ -60,7 +60,9 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> St
             if "seq" in draft.event:
                 result.events.append(draft.event)
             elif draft.fact in pending:
-                result.already_had += 1
+                result.already_had += not draft.may_move_earlier
+                if _is_earlier(draft, pending[draft.fact].draft.time):
+                    pending[draft.fact] = _Pending(draft, format)
             else:
                 pending[draft.fact] = _Pending(draft, format)
     result.added = len(result.events)
@@ -72,7 +74,7 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> St
     writers: dict[str, _Writer] = {}
     clock = 0
     for draft, format in _in_order(pending):
-        if known := held.get(draft.fact):
+        if (known := held.get(draft.fact)) and not _is_earlier(draft, known.time):
             result.already_had += 1
             # What is new at this instant goes after the part of it that an earlier import had.
             if known.inferred and known.time == draft.time:
@@ -95,6 +97,10 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> St
             result.events.append(last.stamp(announcement, last.clock + 1))
         result.events += (writer.close() for writer in writers.values())
     return result
+
+
+def _is_earlier(draft: Draft, time: int | None) -> bool:
+    return draft.may_move_earlier and time is not None and draft.time < time
 
 
 def _still_held(pending: dict[str, _Pending], history: History) -> dict[str, Held]:
