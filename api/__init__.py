@@ -24,6 +24,8 @@ from fabriclog.schemas.errors import (
 from fabriclog.schemas.ids import Epoch, EventId
 
 if TYPE_CHECKING:
+    from fabriclog.copying import copy_log
+    from fabriclog.importing import ImportReport, import_files
     from fabriclog.producers.producer import Producer
     from fabriclog.recorder import Recorder, open
     from fabriclog.replay.state import State
@@ -35,10 +37,13 @@ if TYPE_CHECKING:
 # These load Arrow or DuckDB, which `fabriclog --help` must not wait for.
 _LOADED_ON_USE = {
     "EventFilter": "fabriclog.replay.steps",
+    "ImportReport": "fabriclog.importing",
     "Producer": "fabriclog.producers.producer",
     "Recorder": "fabriclog.recorder",
     "State": "fabriclog.replay.state",
     "Subscription": "fabriclog.replay.subscription",
+    "copy_log": "fabriclog.copying",
+    "import_files": "fabriclog.importing",
     "open": "fabriclog.recorder",
     "producer": "fabriclog.writing",
     "subscribe": "fabriclog.subscribing",
@@ -50,6 +55,7 @@ __all__ = [
     "EventId",
     "FabriclogError",
     "HomeNotFound",
+    "ImportReport",
     "IncompleteCut",
     "InvalidEvent",
     "InvalidInput",
@@ -61,6 +67,8 @@ __all__ = [
     "State",
     "StoreError",
     "Subscription",
+    "copy_log",
+    "import_files",
     "open",
     "producer",
     "subscribe",

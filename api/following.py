@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fabriclog.metrics import Metrics
 from fabriclog.projections.home import Home
-from fabriclog.projections.projector import CannotProject, project
+from fabriclog.projections.projector import CannotProject, ProjectorBusy, project
 from fabriclog.projections.snapshot import Snapshot
 from fabriclog.recorder import OWN_SOURCE, Recorder
 from fabriclog.replay.checkpoints import checkpoint_names, marking_events
@@ -114,10 +114,9 @@ class Follower:
                 progress=self._on_progress,
             )
             self._rebuild = False
-        except CannotProject as error:
-            # With no error behind it, another command has the lock and is doing this very work.
-            if error.__cause__ is not None:
-                raise
+        except ProjectorBusy:
+            # Another command is doing this very work.
+            pass
 
     def _on_progress(self, done: int, total: int) -> None:
         self.metrics.lag.set(total - done)

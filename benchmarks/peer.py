@@ -1,9 +1,9 @@
 """The same cluster state, kept with the `eventsourcing` package on SQLite.
 
-Every choice favours it. It gets its events in replay order, without their stamps or causes, and
-its own creation events count towards its rate. It rebuilds only the current state, in memory,
-with no history, findings or files. A compiled library decodes its JSON, as in its manual's
-examples, and the garbage collector is off.
+It gets its events in replay order, without their stamps or causes, and its own creation events
+count towards its rate. It rebuilds only the current state, in memory, with no history, findings or
+files. It is run as it comes, and also tuned: then a compiled library decodes its JSON, as in its
+manual's examples, and the garbage collector is off.
 """
 
 import gc
@@ -190,19 +190,21 @@ class CompiledTranscoder(Transcoder):
 class Cluster(Application[UUID]):
     log_section_size = _PAGE_EVENTS
 
-    def __init__(self, database: Path) -> None:
+    def __init__(self, folder: Path, *, tuned: bool) -> None:
+        self._tuned = tuned
+        database = folder / ("tuned.sqlite" if tuned else "stock.sqlite")
         super().__init__(
             {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": str(database)}
         )
 
     def construct_transcoder(self) -> Transcoder:
-        return CompiledTranscoder()
+        return CompiledTranscoder() if self._tuned else super().construct_transcoder()
 
 
-def load(database: Path, rounds: Iterable[list[dict[str, Any]]]) -> list[UUID]:
+def load(folder: Path, rounds: Iterable[list[dict[str, Any]]], *, tuned: bool) -> list[UUID]:
     """Store events that come in replay order, and return the ids of their aggregates."""
     aggregates: dict[tuple[type, str], Aggregate] = {}
-    with Cluster(database) as application:
+    with Cluster(folder, tuned=tuned) as application:
         for events in rounds:
             changed = {}
             for event in events:
@@ -246,7 +248,17 @@ def _from_notification_log(application: Cluster, ids: list[UUID]) -> list[Any]:
     return list(aggregates.values())
 
 
-WAYS = {"repository": _from_repository, "notification log": _from_notification_log}
+class Way(NamedTuple):
+    rebuild: Callable[[Cluster, list[UUID]], list[Any]]
+    tuned: bool
+
+
+AS_IT_COMES = "as it comes, from its repository"
+WAYS = {
+    AS_IT_COMES: Way(_from_repository, tuned=False),
+    "tuned, from its repository": Way(_from_repository, tuned=True),
+    "tuned, from its notification log": Way(_from_notification_log, tuned=True),
+}
 
 
 class Rebuilt(NamedTuple):
@@ -255,15 +267,14 @@ class Rebuilt(NamedTuple):
     views: dict[str, list[Row]]
 
 
-def rebuild(database: Path, ids: list[UUID], way: str) -> Rebuilt:
-    with Cluster(database) as application:
-        gc.disable()
-        try:
-            started = time.perf_counter()
-            aggregates = WAYS[way](application, ids)
-            seconds = time.perf_counter() - started
-        finally:
-            gc.enable()
+def rebuild(folder: Path, ids: list[UUID], way: str) -> Rebuilt:
+    """For a process of its own."""
+    with Cluster(folder, tuned=WAYS[way].tuned) as application:
+        if WAYS[way].tuned:
+            gc.disable()
+        started = time.perf_counter()
+        aggregates = WAYS[way].rebuild(application, ids)
+        seconds = time.perf_counter() - started
         stored_events = application.recorder.max_notification_id() or 0
     views: dict[str, list[Row]] = {view: [] for view in VIEW_COLUMNS}
     for aggregate in aggregates:

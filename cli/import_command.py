@@ -35,7 +35,7 @@ def import_command(
         typer.Option(
             "--as",
             metavar="FORMAT",
-            help="alibaba, infinitehbd, mooncake or shiviz. Default: told by content.",
+            help="alibaba, infinitehbd, mooncake, shiviz or kernel. Default: told by content.",
         ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and append nothing.")] = False,

@@ -7,73 +7,63 @@ and a cut that leaves events out differ only in which events count as changed.
 """
 
 import math
-from dataclasses import dataclass
-
-import pyarrow.compute as pc
+from collections.abc import Iterator
+from typing import Any
 
 from fabriclog.projections.cut import Cut
 from fabriclog.projections.database import Database, sql_file
+from fabriclog.projections.engine import Engine
+from fabriclog.projections.fold_shard import FOLDS, SPANS, Refolded, Shard, refold_shard
 from fabriclog.projections.layout import events_table
 from fabriclog.projections.store import Store
 from fabriclog.schemas.model import TOPICS
 
+__all__ = ["FOLDS", "Refolder"]
+
 # More changed events or blocks than this are folded in shards, which bounds the memory.
-_STEPS_PER_SHARD = 2_500_000
-
-
-@dataclass(frozen=True)
-class Fold:
-    topic: str
-    key: str
-    steps: str = "*"
-    """The columns that turn an event into steps."""
-    relevant: str = "true"
-    """Which of the topic's events change state."""
-    item: str | None = None
-    """Narrows a key to what was touched within it. A step whose item is null touches all."""
-    weight: str = "1"
-    """How many steps an event makes."""
-    resources: str | None = None
-    """The resources whose load or capacity a span bears on."""
-
-
-FOLDS = {
-    fold.topic: fold
-    for fold in (
-        Fold("topology", "resource", resources="[resource, parent]"),
-        Fold("allocations", "allocation", resources="[claim.resource FOR claim IN claims]"),
-        Fold("faults", "fault"),
-        Fold(
-            "kv",
-            "holder",
-            steps="*, unnest(CASE WHEN type = 'kv.cleared' THEN [NULL] ELSE blocks END) AS block",
-            relevant="type IN ('kv.written', 'kv.evicted', 'kv.cleared')",
-            # A collision only refolds a block that did not need it.
-            item="CASE WHEN block IS NOT NULL THEN hash(holder, block) END",
-            weight="coalesce(len(blocks), 1)",
-        ),
-    )
-}
+_STEPS_PER_SHARD = 2_000_000
+_STEPS_WORTH_HANDING_OVER = 20_000
 
 
 class Refolder:
     """Makes a store's spans agree with the events of a cut.
 
     `changed` has, for each topic, subqueries for the events whose effect may differ from what the
-    spans reflect.
+    spans reflect. If it has all rows from `new_from` on, saying so spares a check of each.
     """
 
-    def __init__(self, db: Database, store: Store, cut: Cut, changed: dict[str, list[str]]) -> None:
+    def __init__(
+        self,
+        db: Database,
+        store: Store,
+        cut: Cut,
+        changed: dict[str, list[str]],
+        *,
+        new_from: int | None = None,
+    ) -> None:
+        self._new_from = new_from
         self._db = db
         self._store = store
         self._cut = cut
         self._changed = {topic: list(changed.get(topic, [])) for topic in TOPICS}
         self._done: set[str] = set()
+        self._begun: dict[str, Iterator[Refolded]] = {}
         db.keep("touched_resources", "SELECT '' AS resource, 0::BIGINT AS since WHERE false")
         self._settle_facts()
 
+    def begin(self, topic: str, engine: Engine) -> None:
+        """Hand a large fold to the engine, to run while the caller does the others."""
+        shards, steps = self._shards(topic)
+        # Any other change, such as a void, is told by tables that only this database has.
+        only_new_rows = self._changed[topic] == [
+            self._store.scan(events_table(topic), from_row=self._new_from or 0)
+        ]
+        is_handed_over = only_new_rows and steps >= _STEPS_WORTH_HANDING_OVER
+        self._begun[topic] = engine.fold(shards) if is_handed_over else self._fold_here(shards)
+
     def refold_all(self) -> None:
-        for name in (*FOLDS, "overcommit"):
+        # KV comes last, as an engine may still be at it.
+        for name in ("overcommit", "faults", "kv"):
             self.refold(name)
 
     def refold(self, name: str) -> None:
@@ -86,21 +76,21 @@ class Refolder:
         with self._db.joining_as_written():
             if name == "overcommit":
                 self._refold_overcommit()
-            elif self._changed[name]:
-                self._refold(FOLDS[name])
+            else:
+                self._refold(name)
         self._done.add(name)
 
     def _changed_events(self, topic: str) -> str:
         return "(" + " UNION ALL ".join(f"FROM {rows}" for rows in self._changed[topic]) + ")"
 
-    def _unvoided(self, topic: str, from_clock: int = 0) -> str:
-        events = self._cut.inside(self._store.scan(events_table(topic), from_clock=from_clock))
+    def _unvoided(self, topic: str, **bounds: Any) -> str:
+        events = self._cut.inside(self._store.scan(events_table(topic), **bounds))
         if not self._store.count("voided"):
             return events
         return f"(FROM {events} ANTI JOIN {self._store.scan('voided')} USING (source, epoch))"
 
-    def _effective(self, topic: str, from_clock: int) -> str:
-        events = self._unvoided(topic, from_clock)
+    def _effective(self, topic: str, **bounds: Any) -> str:
+        events = self._unvoided(topic, **bounds)
         if not self._store.count("shadowed"):
             return events
         shadowed = self._store.scan("shadowed")
@@ -132,67 +122,38 @@ class Refolder:
                 " SEMI JOIN fact_changes AS f ON f.event_row = e.row_id)"
             )
 
-    def _refold(self, fold: Fold) -> None:
-        changed = f"(FROM {self._changed_events(fold.topic)} WHERE {fold.relevant})"
-        whole = "bool_or(type = 'kv.cleared')" if fold.item else "true"
-        if not self._db.keep(
-            "all_touched",
-            f"SELECT {fold.key}, min(clock) AS wound_to, {whole} AS whole,"
-            f" sum({fold.weight}) AS steps FROM {changed} GROUP BY ALL",
-        ):
-            return
-        steps, since = self._db.rows("SELECT sum(steps), min(wound_to) FROM all_touched")[0]
-        shards = max(1, math.ceil(steps / _STEPS_PER_SHARD))
-        for shard in range(shards):
-            in_shard = f"hash({fold.key}) % {shards} = {shard}" if shards > 1 else "true"
-            self._db.define("touched", f"FROM all_touched WHERE {in_shard}")
-            if fold.item:
-                items = f"SELECT {fold.steps} FROM {changed} WHERE {in_shard}"
-                self._db.keep("touched_items", f"SELECT {fold.item} AS item FROM ({items})")
-            self._refold_touched(fold, since)
+    def _shards(self, topic: str) -> tuple[list[Shard], int]:
+        """The work of a fold, and how many steps it has."""
+        fold, store = FOLDS[topic], self._store
+        if not self._changed[topic]:
+            return [], 0
+        changed = f"(FROM {self._changed_events(topic)} WHERE {fold.relevant})"
+        steps, since = self._db.rows(f"SELECT sum({fold.weight}), min(clock) FROM {changed}")[0]
+        if since is None:
+            return [], 0
+        old = self._effective(topic, from_clock=since, before_row=self._new_from)
+        new = None if self._new_from is None else self._effective(topic, from_row=self._new_from)
+        spans = {table: store.scan(f"{topic}_{table}", from_clock=since) for table in SPANS}
+        first_row = store.parts(events_table(topic))[0].first_row
+        has_past = self._new_from is None or first_row < self._new_from
+        count = max(1, math.ceil(steps / _STEPS_PER_SHARD))
+        return [
+            Shard(topic, number, count, changed, spans, old, new, has_past)
+            for number in range(count)
+        ], steps
 
-    def _refold_touched(self, fold: Fold, since: int) -> None:
-        db, store = self._db, self._store
+    def _refold(self, topic: str) -> None:
+        results = self._begun.pop(topic, None) or self._fold_here(self._shards(topic)[0])
+        for refolded in results:
+            for table in SPANS:
+                self._store.retract(f"{topic}_{table}", refolded.stale[table])
+                self._store.append(f"{topic}_{table}", refolded.fresh[table])
+            if refolded.resources is not None:
+                self._db.register("resources_of_shard", refolded.resources)
+                self._db.run("INSERT INTO touched_resources FROM resources_of_shard")
 
-        def reached(rows: str, clock: str | None) -> str:
-            conditions = [f"{clock} >= wound_to"] if clock else []
-            if fold.item:
-                conditions.append(
-                    f"(whole OR {fold.item} IS NULL OR {fold.item} IN (FROM touched_items))"
-                )
-            return (
-                f"SELECT r.*, wound_to FROM {rows} AS r JOIN touched USING ({fold.key})"
-                f" WHERE {' AND '.join(conditions) or 'true'}"
-            )
-
-        tables = {"open": None, "closed": "to_clock", "unmatched": "from_clock"}
-        stale = (
-            f"SELECT '{table}' AS kept_in, * FROM"
-            f" ({reached(store.scan(f'{fold.topic}_{table}', from_clock=since), clock)})"
-            for table, clock in tables.items()
-        )
-        db.keep("stale", " UNION ALL BY NAME ".join(stale))
-        db.define("seeds", "FROM stale WHERE from_clock < wound_to")
-        events = f"{self._effective(fold.topic, since)} WHERE {fold.relevant}"
-        db.define("steps", reached(f"(SELECT {fold.steps} FROM {events})", "clock"))
-        fresh = db.arrow(sql_file(f"fold_{fold.topic}"))
-
-        is_open, unmatched = pc.field("to_clock").is_null(), pc.field("unmatched")
-        belongs = {"open": is_open & ~unmatched, "closed": ~is_open & ~unmatched}
-        for table in tables:
-            name = f"{fold.topic}_{table}"
-            gone = db.arrow("SELECT row_id FROM stale WHERE kept_in = ?", [table])
-            store.retract(name, gone["row_id"])
-            store.append(name, fresh.filter(belongs.get(table, unmatched)))
-        if fold.resources:
-            db.register("fresh", fresh)
-            spans = f"SELECT {fold.key}, {fold.resources} AS names FROM"
-            db.run(
-                "INSERT INTO touched_resources SELECT name, min(wound_to) FROM"
-                f" (SELECT unnest(names) AS name, wound_to FROM ({spans} stale UNION ALL"
-                f" {spans} fresh) JOIN touched USING ({fold.key})) WHERE name NOT NULL GROUP BY ALL"
-            )
-            db.connection.unregister("fresh")
+    def _fold_here(self, shards: list[Shard]) -> Iterator[Refolded]:
+        return (refold_shard(self._db, shard) for shard in shards)
 
     def _refold_overcommit(self) -> None:
         db, store = self._db, self._store

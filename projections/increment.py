@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from fabriclog.projections.cut import Cut
 from fabriclog.projections.database import Database
+from fabriclog.projections.engine import Engine
 from fabriclog.projections.folds import Refolder
 from fabriclog.projections.intake import Intake
 from fabriclog.projections.layout import events_table
@@ -12,8 +13,7 @@ from fabriclog.projections.voids import find_voids, set_voids
 from fabriclog.schemas.model import TOPICS
 
 
-def fold_in(db: Database, store: Store, intake: Intake) -> None:
-    intake.finish()
+def fold_in(db: Database, store: Store, intake: Intake, engine: Engine) -> None:
     changed: dict[str, list[str]] = {topic: [] for topic in TOPICS}
     for topic in TOPICS:
         if store.parts(events_table(topic), from_row=intake.first_row):
@@ -30,5 +30,8 @@ def fold_in(db: Database, store: Store, intake: Intake) -> None:
         also_changed("replaced USING (row_id)")
     if changed["control"] and set_voids(db, store, find_voids(db, store)):
         also_changed("void_changes USING (source, epoch)")
-    Refolder(db, store, Cut(), changed).refold_all()
+    refolder = Refolder(db, store, Cut(), changed, new_from=intake.first_row)
+    refolder.begin("kv", engine)
+    intake.finish()
+    refolder.refold_all()
     store.compact()

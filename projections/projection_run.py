@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fabriclog.log.protocol import Log, Offsets
 from fabriclog.projections.database import Database
+from fabriclog.projections.engine import Engine
 from fabriclog.projections.home import Generation
 from fabriclog.projections.increment import fold_in
 from fabriclog.projections.intake import Intake
@@ -25,13 +26,16 @@ Progress = Callable[[int, int], None]
 logger = logging.getLogger("fabriclog")
 
 # Larger increments fold faster, and lose more to a crash.
-_INCREMENT_BYTES = 160 << 20
+_INCREMENT_BYTES = 768 << 20
 _MOVE_ASIDE = "use another --home, or move this home's `store` folder away"
 
 
 class ProjectionRun:
-    def __init__(self, db: Database, store: Store, log: Log, progress: Progress | None) -> None:
+    def __init__(
+        self, db: Database, store: Store, log: Log, engine: Engine, progress: Progress | None
+    ) -> None:
         self._db, self._store, self._log, self._progress = db, store, log, progress
+        self._engine = engine
         self._start = log.start()
         self.read = 0
         store.manifest.log_identity = log.identity()
@@ -56,7 +60,7 @@ class ProjectionRun:
             for topic in TOPICS:
                 for table in before.read_parts(events_table(topic)):
                     intake.add({topic: table.drop_columns("row_id")})
-            fold_in(self._db, store, intake)
+            fold_in(self._db, store, intake, self._engine)
 
     def pass_lost(self, *, allowed: bool) -> None:
         """Step over what the log's retention removed before it was read."""
@@ -88,11 +92,11 @@ class ProjectionRun:
             if self._progress:
                 self._progress(self.read, total)
             if (size := size + chunk.size) >= _INCREMENT_BYTES:
-                fold_in(self._db, self._store, intake)
+                fold_in(self._db, self._store, intake, self._engine)
                 intake, size = None, 0
                 yield self._store.manifest
         if intake:
-            fold_in(self._db, self._store, intake)
+            fold_in(self._db, self._store, intake, self._engine)
             yield self._store.manifest
 
     def _take(self, intake: Intake, chunk: Chunk) -> None:

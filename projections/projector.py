@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from fabriclog.log.protocol import Log
 from fabriclog.projections.catalog import is_published, publish
 from fabriclog.projections.database import Database
+from fabriclog.projections.engine import Engine
 from fabriclog.projections.home import Generation, Home
 from fabriclog.projections.layout import events_table
 from fabriclog.projections.manifest import FOLDS_VERSION, Manifest, NewerStore
@@ -56,12 +57,13 @@ def project(
         _exclusive(home, wait_seconds),
         closing(_newest(home, even_if_damaged=rebuild)) as old,
         closing(Database(keep_order=False)) as db,
+        closing(Engine()) as engine,
     ):
         end = log.end()
         check_same_log(old.manifest, log, end)
         rebuild = rebuild or old.manifest.folds_version != FOLDS_VERSION
         with closing(Store(home.data, Manifest() if rebuild else old.manifest)) as store:
-            run = ProjectionRun(db, store, log, progress)
+            run = ProjectionRun(db, store, log, engine, progress)
             if rebuild:
                 run.carry_over(old)
             run.pass_lost(allowed=skip_lost)
@@ -86,9 +88,10 @@ def rebuild_aside(old: Generation, log: Log, scratch: Home, progress: Progress |
     with (
         _exclusive(scratch, -1),
         closing(Database(keep_order=False)) as db,
+        closing(Engine()) as engine,
         closing(Store(scratch.data, Manifest())) as store,
     ):
-        run = ProjectionRun(db, store, log, progress)
+        run = ProjectionRun(db, store, log, engine, progress)
         run.carry_over(old)
         for _ in run.increments(old.manifest.offsets):
             pass

@@ -1,18 +1,20 @@
 """Reads a log and decodes it on other threads, into chunks that are large enough for the store."""
 
+import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import count
 
 import pyarrow as pa
 
 from fabriclog.log.protocol import Log, Offsets, Records
 from fabriclog.projections.intake import as_stored
 
-_CHUNK_BYTES = 40 << 20
-# Enough to keep one core busy while a fold has the other.
-_DECODES_AHEAD = 16
+_CHUNK_BYTES = 24 << 20
+_CHUNKS_AHEAD = 3
 _REJECT_BYTES_KEPT = 4096
 
 
@@ -23,15 +25,10 @@ class Chunk:
     offsets: Offsets = field(default_factory=dict)
     size: int = 0
 
-    def tables(self) -> dict[str, pa.Table]:
-        return {topic: pa.concat_tables(tables) for topic, tables in self.events.items()}
-
-
-def read_chunks(log: Log, start: Offsets, end: Offsets) -> Iterator[Chunk]:
-    chunk = Chunk()
-    for records, table, rejects in _decoded(log, start, end):
-        chunk.events.setdefault(records.topic, []).append(table)
-        chunk.rejects += [
+    def add(self, log: Log, records: Records) -> None:
+        table, rejects = log.codec.decode(records.topic, records.values)
+        self.events.setdefault(records.topic, []).append(as_stored(records.topic, table))
+        self.rejects += [
             {
                 "partition": records.partition,
                 "offset": int(records.offsets[index]),
@@ -40,28 +37,43 @@ def read_chunks(log: Log, start: Offsets, end: Offsets) -> Iterator[Chunk]:
             }
             for index, reason in sorted(rejects.items())
         ]
-        chunk.offsets[records.partition] = records.next_offset
-        chunk.size += records.values.nbytes
-        if chunk.size >= _CHUNK_BYTES:
-            yield chunk
-            chunk = Chunk()
-    if chunk.offsets:
-        yield chunk
+
+    def tables(self) -> dict[str, pa.Table]:
+        return {topic: pa.concat_tables(tables) for topic, tables in self.events.items()}
 
 
-_Decoded = tuple[Records, pa.Table, dict[int, str]]
+def read_chunks(log: Log, start: Offsets, end: Offsets) -> Iterator[Chunk]:
+    stream = log.read(start, end)
+    turn = threading.Condition()
+    taken = 0
 
+    def next_chunk(number: int) -> Chunk:
+        """Threads read in turn, and decode at once."""
+        nonlocal taken
+        chunk, batches = Chunk(), deque[Records]()
+        with turn:
+            turn.wait_for(lambda: taken == number)
+            try:
+                while chunk.size < _CHUNK_BYTES and (records := next(stream, None)):
+                    batches.append(records)
+                    chunk.offsets[records.partition] = records.next_offset
+                    chunk.size += records.values.nbytes
+            finally:
+                taken += 1
+                turn.notify_all()
+        while batches:
+            chunk.add(log, batches.popleft())
+        return chunk
 
-def _decoded(log: Log, start: Offsets, end: Offsets) -> Iterator[_Decoded]:
-    def decode(records: Records) -> _Decoded:
-        table, rejects = log.codec.decode(records.topic, records.values)
-        return records, as_stored(records.topic, table), rejects
-
-    pending: deque[Future[_Decoded]] = deque()
-    with ThreadPoolExecutor(2, "fabriclog-decode") as decoders:
-        for records in log.read(start, end):
-            pending.append(decoders.submit(decode, records))
-            if len(pending) > _DECODES_AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    threads = ThreadPoolExecutor(2, "fabriclog-decode")
+    pending: deque[Future[Chunk]] = deque()
+    with closing(stream):
+        try:
+            for number in count():
+                pending.append(threads.submit(next_chunk, number))
+                if number >= _CHUNKS_AHEAD:
+                    if not (chunk := pending.popleft().result()).offsets:
+                        return
+                    yield chunk
+        finally:
+            threads.shutdown(cancel_futures=True)

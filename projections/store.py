@@ -77,11 +77,19 @@ class Store:
         )
 
     def scan(
-        self, name: str, *, from_clock: int = 0, from_row: int = 0, retracted: bool = False
+        self,
+        name: str,
+        *,
+        from_clock: int = 0,
+        from_row: int = 0,
+        before_row: int | None = None,
+        retracted: bool = False,
     ) -> str:
-        """A subquery for the table's rows at or after both bounds, retracted ones on request."""
+        """A subquery for the table's rows within the bounds, retracted ones on request."""
         table = TABLES[name]
         parts = self.parts(name, from_clock=from_clock, from_row=from_row)
+        if before_row is not None:
+            parts = [part for part in parts if part.first_row < before_row]
         if not parts:
             nulls = (f'NULL::{sql_type(field.type)} AS "{field.name}"' for field in table.schema)
             return f"(SELECT {', '.join(nulls)} WHERE false)"
@@ -90,6 +98,8 @@ class Store:
         if retractions and not retracted and retractions.last_row >= parts[0].first_row:
             query += f" ANTI JOIN {self._read_parquet([retractions])} AS retracted USING (row_id)"
         bounds = [f"row_id >= {from_row}"] if from_row > parts[0].first_row else []
+        if before_row is not None and before_row <= parts[-1].last_row:
+            bounds.append(f"row_id < {before_row}")
         if from_clock and table.clock_column:
             bounds.append(f"{table.clock_column} >= {from_clock}")
         return f"({query} WHERE {' AND '.join(bounds)})" if bounds else f"({query})"
@@ -112,8 +122,8 @@ class Store:
             piece = rows.slice(start, PART_ROWS_MAX)
             ids = pa.array(np.arange(piece.num_rows) + self._manifest.next_row)
             self._manifest.next_row += piece.num_rows
-            columns = [ids, *(piece[column] for column in schema.names[1:])]
-            table = pa.table(columns, names=schema.names).cast(schema)
+            columns = [ids, *(_as_type(piece[each.name], each.type) for each in schema.remove(0))]
+            table = pa.table(columns, names=schema.names)
             if len(self._writing) >= _WRITES_IN_FLIGHT_MAX:
                 self._await_writes()
             self._writing.append((name, self._writers.submit(self._write, name, table)))
@@ -178,6 +188,11 @@ class Store:
         # A folder may be named like a glob, or like a hive partition.
         paths = ", ".join(quote(glob.escape(str(self.folder / part.file))) for part in parts)
         return f"read_parquet([{paths}], hive_partitioning = false)"
+
+
+def _as_type(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    # Parquet keeps repeated texts as a dictionary too, and takes one that is ready made.
+    return column if pa.types.is_dictionary(column.type) else column.cast(kind)
 
 
 def _within(sorted_ids: RowIds, part: Part) -> RowIds:

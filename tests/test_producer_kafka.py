@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 
 import pytest
 
+import fabriclog
 from fabriclog.log.opening import open_log
 from fabriclog.producers.producer import Producer
 from support.producing import (
@@ -123,3 +124,15 @@ def test_a_producer_started_and_closed_without_brokers_is_delivered_by_the_next(
     assert stretch["from_clock"] <= written.clock < other.clock < stretch["to_clock"]
     assert messages(log) == ["spooled"]
     assert_sound(log)
+
+
+def test_a_producer_spools_into_its_home_unless_told_otherwise(
+    log, relay, broker, kafka_url, tmp_path
+):
+    where = {"home": tmp_path / "home", "log": kafka_url.replace(broker.address, relay.address)}
+    relay.switch("cut")
+    with fabriclog.producer("node", **where) as producer:
+        producer.note("spooled")
+    relay.switch("open")
+    assert fabriclog.producer("node", **where).close(wait_seconds=60)
+    assert messages(log) == ["spooled"]

@@ -151,3 +151,15 @@ def test_order_follows_chains_whatever_the_clocks_say(recorder, seed):
         relation, evidence = model.order(*pair)
         assert verdict.relation == relation, pair
         assert evidence in (None, verdict.evidence), pair
+
+
+@pytest.mark.parametrize("seed", seeds(1))
+def test_folding_in_shards_and_reading_in_small_chunks_change_nothing(recorder, seed, monkeypatch):
+    monkeypatch.setattr("fabriclog.projections.folds._STEPS_PER_SHARD", 12)
+    monkeypatch.setattr("fabriclog.projections.folds._STEPS_WORTH_HANDING_OVER", 0)
+    monkeypatch.setattr("fabriclog.projections.reading._CHUNK_BYTES", 1)
+    history = random_history(f"shards {seed}")
+    middle = len(history.delivered) // 2
+    append_in_increments(recorder, [history.delivered[:middle], history.delivered[middle:]])
+
+    assert_agrees(recorder, Model(history.delivered), "head")

@@ -1,53 +1,39 @@
 -- Copies are a running sum that never goes below zero. That equals the plain running sum less its
--- lowest earlier value, so windows give it with no recursion.
-WITH changes AS NOT MATERIALIZED (
+-- lowest earlier value, so windows give it with no recursion. Texts come and go as `contexts`.
+WITH numbered AS MATERIALIZED (
     SELECT
-        holder, coalesce(tier, '') AS tier, coalesce("group", '') AS kv_group, block,
+        context, owner, cache, writer, is_ever_cleared,
         CASE type WHEN 'kv.written' THEN 1 WHEN 'kv.evicted' THEN -1 ELSE 0 END AS delta,
-        CASE WHEN type = 'kv.written' THEN version END AS version,
-        bytes, coalesce(hash_space, '') AS hash_space, model,
-        source, epoch, seq, clock, time
-    FROM steps
+        CASE WHEN type = 'kv.written' THEN version END AS version, seq, clock, time, blocks
+    FROM steps AS s
+    JOIN contexts AS x
+        ON s.holder = x.holder AND coalesce(s.tier, '') = x.tier
+        AND coalesce(s."group", '') = x.kv_group AND s.bytes IS NOT DISTINCT FROM x.bytes
+        AND coalesce(s.hash_space, '') = x.hash_space AND s.model IS NOT DISTINCT FROM x.model
+        AND s.source = x.source AND s.epoch = x.epoch
     UNION ALL
     SELECT
-        holder, tier, kv_group, block, copies::INTEGER, version, bytes, hash_space, model,
-        from_source, from_epoch, from_seq, from_clock, from_time
-    FROM seeds
-),
--- Sorting is the cost here, and text doubles it. So a number stands for each mix of texts.
-contexts AS MATERIALIZED (
-    SELECT
-        *,
-        (row_number() OVER ())::INTEGER AS context,
-        (dense_rank() OVER (ORDER BY holder))::INTEGER AS owner,
-        (dense_rank() OVER (ORDER BY holder, tier, kv_group))::INTEGER AS cache,
-        (dense_rank() OVER (ORDER BY source, epoch))::INTEGER AS writer,
-        bool_or(clears) OVER (PARTITION BY holder) AS is_ever_cleared
-    FROM (
-        SELECT holder, tier, kv_group, bytes, hash_space, model, source, epoch,
-            bool_or(delta = 0) AS clears
-        FROM changes
-        GROUP BY ALL
-    )
-),
-numbered AS MATERIALIZED (
-    SELECT context, owner, cache, writer, is_ever_cleared, block, delta, version, seq, clock, time
-    FROM changes AS c
+        context, owner, cache, writer, is_ever_cleared, copies::INTEGER, version,
+        from_seq, from_clock, from_time, [block]
+    FROM seeds AS s
     JOIN contexts AS x
-        ON c.holder = x.holder AND c.tier = x.tier AND c.kv_group = x.kv_group
-        AND c.bytes IS NOT DISTINCT FROM x.bytes AND c.hash_space = x.hash_space
-        AND c.model IS NOT DISTINCT FROM x.model AND c.source = x.source AND c.epoch = x.epoch
+        ON s.holder = x.holder AND s.tier = x.tier AND s.kv_group = x.kv_group
+        AND s.bytes IS NOT DISTINCT FROM x.bytes AND s.hash_space = x.hash_space
+        AND s.model IS NOT DISTINCT FROM x.model
+        AND s.from_source = x.source AND s.from_epoch = x.epoch
 ),
 clears AS MATERIALIZED (
-    SELECT *, (row_number() OVER ())::INTEGER AS era FROM numbered WHERE delta = 0
+    SELECT context, owner, writer, seq, clock, time, (row_number() OVER ())::INTEGER AS era
+    FROM numbered
+    WHERE delta = 0
 ),
 -- An era is named for the clear that ends it, and is 0 if none does.
 eras AS (
-    SELECT context, cache, writer, block, delta, version, seq, clock, time, 0 AS era
+    SELECT context, cache, writer, unnest(blocks) AS block, delta, version, seq, clock, time, 0 AS era
     FROM numbered
     WHERE NOT is_ever_cleared
     UNION ALL
-    SELECT n.context, n.cache, n.writer, n.block, n.delta, n.version, n.seq, n.clock, n.time,
+    SELECT n.context, n.cache, n.writer, unnest(n.blocks), n.delta, n.version, n.seq, n.clock, n.time,
         coalesce(c.era, 0)
     FROM (FROM numbered WHERE is_ever_cleared AND delta <> 0) AS n
     ASOF LEFT JOIN clears AS c
@@ -91,21 +77,16 @@ versioned AS (
     WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
 )
 SELECT
-    own.holder, own.tier, own.kv_group, c.block, c.copies,
+    c.context, c.written, c.block, c.copies,
     CASE WHEN c.is_versioned THEN c.version END AS version,
-    written.bytes, written.hash_space, written.model,
-    own.source AS from_source, own.epoch AS from_epoch,
     c.seq AS from_seq, c.clock AS from_clock, c.time AS from_time,
-    ender.source AS to_source, ender.epoch AS to_epoch,
+    coalesce(c.next_context, clears.context) AS ender,
     coalesce(c.next_seq, clears.seq) AS to_seq,
     coalesce(c.next_clock, clears.clock) AS to_clock,
     CASE WHEN c.next_seq IS NULL THEN clears.time ELSE c.next_time END AS to_time,
     c.copies < 0 AS unmatched
 FROM versioned AS c
-JOIN contexts AS own ON own.context = c.context
 LEFT JOIN clears ON clears.era = c.era
-LEFT JOIN contexts AS written ON written.context = c.written
-LEFT JOIN contexts AS ender ON ender.context = coalesce(c.next_context, clears.context)
 WHERE c.copies < 0
     -- An event that names a block twice makes one span.
     OR (c.copies > 0 AND NOT coalesce(c.next_context = c.context AND c.next_seq = c.seq, false))
