@@ -1,9 +1,9 @@
 """The same cluster state, kept with the `eventsourcing` package on SQLite.
 
-It gets its events in replay order, without their stamps or causes, and its own creation events
-count towards its rate. It rebuilds only the current state, in memory, with no history, findings or
-files. It is run as it comes, and also tuned: then a compiled library decodes its JSON, as in its
-manual's examples, and the garbage collector is off.
+It gets its events in replay order, and its own creation events count towards its rate. It rebuilds
+only the current state, in memory, with no history, findings or files. It is run as it comes, on
+whole events. To bound what it can do it is also run tuned: the events lose their envelopes, a
+compiled library decodes the JSON, as in its manual's examples, and the garbage collector is off.
 """
 
 import gc
@@ -31,6 +31,11 @@ VIEW_COLUMNS = {
 }
 
 _PAGE_EVENTS = 250
+_ENVELOPE = ("source", "epoch", "seq", "clock", "prev", "causes", "time")
+
+
+class Recorded(Aggregate.Event):
+    envelope: dict[str, Any] | None
 
 
 class Resource(Aggregate):
@@ -38,7 +43,7 @@ class Resource(Aggregate):
         self.name = name
         self.gauges: dict[str, float] = {}
 
-    class Declared(Aggregate.Event):
+    class Declared(Recorded):
         kind: str
         parent: str | None
         gpu_milli: int | None
@@ -46,14 +51,14 @@ class Resource(Aggregate):
         def apply(self, resource: Any) -> None:
             resource.row, resource.link = (self.kind, self.parent, self.gpu_milli), None
 
-    class Linked(Aggregate.Event):
+    class Linked(Recorded):
         ends: list[str]
         medium: str
 
         def apply(self, resource: Any) -> None:
             resource.row, resource.link = ("link", None, None), (*self.ends, self.medium)
 
-    class Sampled(Aggregate.Event):
+    class Sampled(Recorded):
         name: str
         value: float
 
@@ -66,20 +71,20 @@ class Allocation(Aggregate):
         self.name = name
         self.claims: list[dict[str, Any]] = []
 
-    class Requested(Aggregate.Event):
+    class Requested(Recorded):
         job: str
         tenant: str
 
         def apply(self, allocation: Any) -> None:
             allocation.owner = (self.job, self.tenant)
 
-    class Granted(Aggregate.Event):
+    class Granted(Recorded):
         claims: list[dict[str, Any]]
 
         def apply(self, allocation: Any) -> None:
             allocation.claims = self.claims
 
-    class Released(Aggregate.Event):
+    class Released(Recorded):
         def apply(self, allocation: Any) -> None:
             allocation.claims = []
 
@@ -88,14 +93,14 @@ class Fault(Aggregate):
     def __init__(self, name: str) -> None:
         self.name = name
 
-    class Raised(Aggregate.Event):
+    class Raised(Recorded):
         resource: str
         code: str
 
         def apply(self, fault: Any) -> None:
             fault.row = (self.resource, self.code)
 
-    class Cleared(Aggregate.Event):
+    class Cleared(Recorded):
         def apply(self, fault: Any) -> None:
             fault.row = None
 
@@ -105,7 +110,7 @@ class Job(Aggregate):
         self.name = name
         self.steps: dict[int, int] = {}
 
-    class Progressed(Aggregate.Event):
+    class Progressed(Recorded):
         rank: int
         step: int
 
@@ -119,7 +124,7 @@ class Holder(Aggregate):
         self.blocks: dict[tuple[str, int], Row] = {}
         self.tokens = self.hit_tokens = 0
 
-    class Written(Aggregate.Event):
+    class Written(Recorded):
         tier: str
         blocks: list[int]
         version: int | None
@@ -133,7 +138,7 @@ class Holder(Aggregate):
                 else:
                     holder.blocks[self.tier, block] = (1, self.version, self.bytes)
 
-    class Evicted(Aggregate.Event):
+    class Evicted(Recorded):
         tier: str
         blocks: list[int]
 
@@ -143,11 +148,11 @@ class Holder(Aggregate):
                 if held and held[0] > 1:
                     holder.blocks[self.tier, block] = (held[0] - 1, *held[1:])
 
-    class Cleared(Aggregate.Event):
+    class Cleared(Recorded):
         def apply(self, holder: Any) -> None:
             holder.blocks.clear()
 
-    class Read(Aggregate.Event):
+    class Read(Recorded):
         tier: str
         blocks: list[int]
         request: str
@@ -213,7 +218,9 @@ def load(folder: Path, rounds: Iterable[list[dict[str, Any]]], *, tuned: bool) -
                 if key not in aggregates:
                     aggregates[key] = aggregate_class(event[name_field])
                 changed[key] = aggregates[key]
-                changed[key].trigger_event(event_class, **_arguments(event_class, event))
+                envelope = None if tuned else {name: event[name] for name in _ENVELOPE}
+                arguments = _arguments(event_class, event)
+                changed[key].trigger_event(event_class, envelope=envelope, **arguments)
             application.save(*changed.values())
     return [aggregate.id for aggregate in aggregates.values()]
 
