@@ -31,7 +31,8 @@ def parts_imported(source):
 
 @pytest.mark.parametrize("part", MAY_IMPORT)
 def test_a_part_imports_only_those_below_it(part):
-    files = list((ROOT / part).rglob("*.py"))
+    # `python -m fabriclog` is the command line's own door.
+    files = set((ROOT / part).rglob("*.py")) - {ROOT / "api" / "__main__.py"}
     assert files
     for path in files:
         assert parts_imported(path.read_text()) <= {part, *MAY_IMPORT[part]}, path
