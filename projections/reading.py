@@ -2,9 +2,8 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -67,13 +66,14 @@ def read_chunks(log: Log, start: Offsets, end: Offsets) -> Iterator[Chunk]:
 
     threads = ThreadPoolExecutor(2, "fabriclog-decode")
     pending: deque[Future[Chunk]] = deque()
-    with closing(stream):
-        try:
-            for number in count():
-                pending.append(threads.submit(next_chunk, number))
-                if number >= _CHUNKS_AHEAD:
-                    if not (chunk := pending.popleft().result()).offsets:
-                        return
-                    yield chunk
-        finally:
-            threads.shutdown(cancel_futures=True)
+    try:
+        for number in count():
+            pending.append(threads.submit(next_chunk, number))
+            if number >= _CHUNKS_AHEAD:
+                if not (chunk := pending.popleft().result()).offsets:
+                    return
+                yield chunk
+    finally:
+        threads.shutdown(cancel_futures=True)
+        if isinstance(stream, Generator):
+            stream.close()

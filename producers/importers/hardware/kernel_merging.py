@@ -105,7 +105,7 @@ def _burst(host: str, event: Event, attrs: dict[str, Any]) -> Burst:
     verdict = (event["kind"], event["code"], event["severity"], event["message"] or "")
     symptom = Symptom(place, "", label, *verdict, attrs.get("after"), "outlasts_reboot" in attrs)
     uptime = int(attrs["uptime_us"]) if "uptime_us" in attrs else None
-    first = Moment(int(attrs.get("first_us", event["time"])), uptime, attrs.get("boot_id"))
+    first = Moment(int(attrs.get("first_us") or event["time"]), uptime, attrs.get("boot_id"))
     last, count = int(attrs.get("last_us", first.time)), int(attrs.get("count", 1))
     return Burst(host, symptom, first, last, count)
 
