@@ -28,49 +28,80 @@ if TYPE_CHECKING:
     from fabriclog.importing import ImportReport, import_files
     from fabriclog.producers.producer import Producer
     from fabriclog.recorder import Recorder, open
+    from fabriclog.replay.detectors.case import Finding
+    from fabriclog.replay.postmortem.answers import (
+        Cause,
+        Entry,
+        History,
+        Impact,
+        Incident,
+        JobLoss,
+        Why,
+    )
     from fabriclog.replay.state import State
     from fabriclog.replay.steps import EventFilter
     from fabriclog.replay.subscription import Subscription
+    from fabriclog.simulating import Simulated, simulate
     from fabriclog.subscribing import subscribe
     from fabriclog.writing import producer
 
 # These load Arrow or DuckDB, which `fabriclog --help` must not wait for.
 _LOADED_ON_USE = {
+    "Cause": "fabriclog.replay.postmortem.answers",
+    "Entry": "fabriclog.replay.postmortem.answers",
     "EventFilter": "fabriclog.replay.steps",
+    "Finding": "fabriclog.replay.detectors.case",
+    "History": "fabriclog.replay.postmortem.answers",
+    "Impact": "fabriclog.replay.postmortem.answers",
     "ImportReport": "fabriclog.importing",
+    "Incident": "fabriclog.replay.postmortem.answers",
+    "JobLoss": "fabriclog.replay.postmortem.answers",
     "Producer": "fabriclog.producers.producer",
     "Recorder": "fabriclog.recorder",
+    "Simulated": "fabriclog.simulating",
     "State": "fabriclog.replay.state",
     "Subscription": "fabriclog.replay.subscription",
+    "Why": "fabriclog.replay.postmortem.answers",
     "copy_log": "fabriclog.copying",
     "import_files": "fabriclog.importing",
     "open": "fabriclog.recorder",
     "producer": "fabriclog.writing",
+    "simulate": "fabriclog.simulating",
     "subscribe": "fabriclog.subscribing",
 }
 
 __all__ = [
+    "Cause",
+    "Entry",
     "Epoch",
     "EventFilter",
     "EventId",
     "FabriclogError",
+    "Finding",
+    "History",
     "HomeNotFound",
+    "Impact",
     "ImportReport",
+    "Incident",
     "IncompleteCut",
     "InvalidEvent",
     "InvalidInput",
+    "JobLoss",
     "LogDamaged",
     "LogError",
     "LogUnavailable",
     "Producer",
     "Recorder",
+    "Simulated",
     "State",
     "StoreError",
     "Subscription",
+    "Why",
     "copy_log",
     "import_files",
     "open",
     "producer",
+    "simulate",
     "subscribe",
 ]
 

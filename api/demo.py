@@ -1,29 +1,45 @@
-"""Records the demo's outage, in a log that holds nothing else."""
+"""The demo's outage, and what someone who went by wall clocks would make of its saves."""
 
-import json
+from datetime import datetime
+from typing import NamedTuple
 
-from fabriclog.producers.demo_cluster import Outage, demo_outage
-from fabriclog.recorder import OWN_SOURCE, Recorder
-from fabriclog.replay.checkpoints import Checkpoint
-from fabriclog.schemas.errors import InvalidInput
+from fabriclog.recorder import Recorder
+from fabriclog.replay.postmortem.answers import Incident
+from fabriclog.replay.state import State
+from fabriclog.simulating import Simulated, simulate
 
-_CHECKPOINT = "before-fault"
+CHECKPOINT = "before-fault"
+
+# By its times a save is sound if every rank wrote one step, before anyone reported a later one.
+_SAVES_BY_WALL_CLOCK = """
+SELECT save, step, count(DISTINCT rank), min(time), max(time)
+FROM job_events AS s
+WHERE type = 'job.saved' AND job = $job AND time < $failed
+GROUP BY save, step
+HAVING count(DISTINCT rank) = max(ranks)
+    AND max(time) < (SELECT min(time) FROM job_events WHERE job = $job AND step > s.step)
+ORDER BY max(time) DESC
+"""
 
 
-def record_demo(recorder: Recorder, seed: int) -> tuple[Outage, Checkpoint]:
-    """Doing so again changes nothing, as the same seed gives the same ids."""
-    outage = demo_outage(seed)
-    known = []
-    if recorder.exists:
-        ours = {(event["source"], event["epoch"]) for event in outage.events}
-        with recorder.at() as state:
-            epochs = state.head.rows("SELECT source, epoch FROM store.frontier")
-        if any(epoch not in ours and epoch[0] != OWN_SOURCE for epoch in epochs):
-            raise InvalidInput(
-                f"{recorder.log.location} holds other events, and the demo would mix with them: "
-                "give it a new --home"
-            )
-        known = [each for each in recorder.checkpoints() if each.name == _CHECKPOINT]
-    recorder.append_lines(map(json.dumps, outage.events), name="demo")
-    before = f"clock:{outage.fault.clock - 1}"
-    return outage, known[0] if known else recorder.create_checkpoint(_CHECKPOINT, before)
+class DatedSave(NamedTuple):
+    name: str
+    step: int
+    ranks: int
+    first_time: datetime
+    last_time: datetime
+
+
+def record_demo(recorder: Recorder, seed: int) -> tuple[Simulated, Incident]:
+    simulated = simulate(recorder, "outage", seed=seed)
+    with recorder.at() as state:
+        incident = state.incident()
+    if incident.first_cause and CHECKPOINT not in [each.name for each in recorder.checkpoints()]:
+        recorder.create_checkpoint(CHECKPOINT, f"clock:{incident.first_cause.clock - 1}")
+    return simulated, incident
+
+
+def saves_by_wall_clock(state: State, job: str, failed: datetime | None) -> list[DatedSave]:
+    """Those that look sound, the latest first."""
+    rows = state.snapshot.rows(_SAVES_BY_WALL_CLOCK, {"job": job, "failed": failed})
+    return list(map(DatedSave._make, rows))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -15,11 +15,13 @@ from fabriclog.producers.appending import Appended, append_lines
 from fabriclog.producers.producer import Producer
 from fabriclog.producers.text import display_name, open_text
 from fabriclog.projections.home import Home
+from fabriclog.projections.layout import TABLES
 from fabriclog.projections.projection_run import Progress
-from fabriclog.projections.projector import CannotProject, Projected, project
+from fabriclog.projections.projector import CannotProject, Projected, project, replace_table
 from fabriclog.replay import checkpoints
 from fabriclog.replay.checkpoints import Checkpoint, CheckpointVerdict
 from fabriclog.replay.coverage import LogStatus
+from fabriclog.replay.detectors.case import Finding
 from fabriclog.replay.lookup import clocks_of, find_epoch
 from fabriclog.replay.state import State
 from fabriclog.replay.verification import Check, check_store, verify
@@ -176,6 +178,12 @@ class Recorder:
         with self.producer(OWN_SOURCE) as producer:
             producer.source_voided(target.source, target.epoch, message=message)
             return replace(voided, by=f"{OWN_SOURCE}/{producer.epoch}")
+
+    def save_findings(self, findings: Iterable[Finding], position: str = "head") -> None:
+        """Make these the rows of the view `saved_findings`."""
+        rows = [asdict(finding) | {"position": position} for finding in findings]
+        table = pa.Table.from_pylist(rows, TABLES["saved_findings"].schema)
+        replace_table(self._projections, "saved_findings", table)
 
     def verify(self) -> list[Check]:
         """Check the log, the store's files, and the projections against a rebuild."""

@@ -7,7 +7,7 @@ import typer
 
 from fabriclog.cli.options import At, Format, Home, LogUrl, OutputFormat, open_recorder
 from fabriclog.cli.output import print_record, print_rows, say, warn
-from fabriclog.cli.units import count
+from fabriclog.replay.wording import count
 
 if TYPE_CHECKING:
     from fabriclog.replay.checkpoints import Checkpoint

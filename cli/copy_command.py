@@ -8,7 +8,7 @@ import typer
 from fabriclog.cli.options import Format, OutputFormat
 from fabriclog.cli.output import print_record, say
 from fabriclog.cli.progress import progress_bar
-from fabriclog.cli.units import count
+from fabriclog.replay.wording import count
 
 
 def copy_command(

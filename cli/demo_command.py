@@ -1,63 +1,121 @@
-"""`demo`."""
+"""`demo` and `simulate`."""
 
 import os
 import shlex
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fabriclog.cli.options import Home, LogUrl, open_recorder
-from fabriclog.cli.output import heading, say
-from fabriclog.cli.replay_commands import print_steps
-from fabriclog.cli.state_screen import print_state
-from fabriclog.cli.units import count
+from fabriclog.cli import units
+from fabriclog.cli.incident_screen import incident_sections
+from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_recorder
+from fabriclog.cli.output import heading, print_record, print_table, say
+from fabriclog.cli.progress import progress_bar
+from fabriclog.cli.sections import print_sections
+from fabriclog.replay.wording import count
+
+if TYPE_CHECKING:
+    from fabriclog import Incident, State
 
 _DEMO_HOME = Path(".fabriclog-demo")
+_SCENARIOS = (
+    "healthy, broadcast, leak, nvlink, torn-save, pdu, pause-storm, gpu-death, stale-read, "
+    "pool-dump, two-leaders or outage."
+)
+
+Seed = Annotated[int, typer.Option(help="The same seed gives the same events.")]
 
 
-def demo(
-    seed: Annotated[int, typer.Option(min=0, help="Another seed gives another outage.")] = 1,
-    home: Home = None,
-    log: LogUrl = None,
-) -> None:
-    """Record a small outage on a cluster whose clocks disagree, and walk through it.
+def demo(seed: Seed = 1, home: Home = None, log: LogUrl = None) -> None:
+    """Simulate an outage on a cluster whose clocks disagree, and walk through its post-mortem.
 
     It writes to ./.fabriclog-demo unless given a home, and never to a log with other events.
 
     Example: fabriclog demo
     """
-    from fabriclog.demo import record_demo
+    from fabriclog.demo import CHECKPOINT, record_demo
 
     home = home or Path(os.environ.get("FABRICLOG_HOME") or _DEMO_HOME)
     with open_recorder(home, log, create=True) as recorder:
-        outage, checkpoint = record_demo(recorder, seed)
-        with recorder.at(outage.fault) as state:
-            heading("1. A GPU falls off the bus. This is the cluster at that very event.")
+        simulated, incident = record_demo(recorder, seed)
+        with recorder.at() as state:
+            heading(f"1. A training job has died on a rack of {simulated.gpus} GPUs: `incident`")
             say()
-            print_state(state, state.overview(limit=4))
+            print_sections(incident_sections(state, incident))
             say()
-        with recorder.at(outage.restart) as state:
-            heading("2. What followed, in logical order. Look at the times: they run backwards.")
+            heading("2. Which save should it resume from?")
             say()
-            print_steps(state, state.replay(f"checkpoint:{checkpoint.name}"))
+            _compare_saves(state, incident)
             say()
-            order = state.order(outage.fault, outage.release)
-            heading("3. By the wall clocks, the job ended before its GPU failed. The causes say:")
-            say()
-            say(f"{order.a} (the fault) happened {order.relation} {order.b} (the release).")
-            say(f"Evidence is {order.evidence}: {order.reason}.")
-            say()
-        verdict = recorder.verify_checkpoint(checkpoint.name)
-        heading("4. A checkpoint names the events before the fault. Folded again from nothing:")
-        say()
-        say(f"{'ok' if verdict.ok else 'FAILED'}: {verdict.message}")
-        say()
-    heading(f"The demo's {count(len(outage.events), 'event')} stay in {home}. Try:")
+        verdict = recorder.verify_checkpoint(CHECKPOINT)
+    heading(
+        f"3. The checkpoint {CHECKPOINT} names the events until then. Folded again from nothing:"
+    )
+    say()
+    say(f"{'ok' if verdict.ok else 'FAILED'}: {verdict.message}")
+    say()
+    heading(f"The demo's {count(simulated.events, 'event')} stay in {home}. Try:")
     say()
     say(f"export FABRICLOG_HOME={shlex.quote(str(home))}")
-    say(f"fabriclog state --at '{outage.fault}' --job {outage.job}")
-    say(f"fabriclog diff checkpoint:{checkpoint.name} head")
-    say('fabriclog sql "SELECT job, resource, from_time, to_time FROM allocation_history"')
+    for command in (
+        f"why {incident.losses[0].job}",
+        "findings",
+        f"diff checkpoint:{CHECKPOINT} head",
+    ):
+        say(f"fabriclog {command}")
     if not verdict.ok:
         raise typer.Exit(1)
+
+
+def _compare_saves(state: "State", incident: "Incident") -> None:
+    from fabriclog.demo import saves_by_wall_clock
+
+    loss = incident.losses[0]
+    saves = saves_by_wall_clock(state, loss.job, incident.causes[0].time)
+    safe = next(save for save in saves if save.name == loss.last_safe_save)
+    print_table(
+        ("", "SAVE", "RANKS", "FIRST SHARD", "LAST SHARD", "VERDICT"),
+        (
+            (label, save.name, save.ranks, *map(units.moment, save[3:]), verdict)
+            for label, save in (("Wall clocks trust", saves[0]), ("Causes trust", safe))
+            for verdict in ["TORN" if save.name in loss.unsafe_saves else "safe"]
+        ),
+    )
+    say()
+    for finding in state.findings(kinds=("torn_save", "clock_skew")):
+        say(f"{finding.subject}: {finding.message}")
+
+
+def simulate(
+    scenario: Annotated[str, typer.Argument(help=_SCENARIOS)],
+    seed: Seed = 1,
+    nodes: Annotated[
+        int | None, typer.Option(help="Of four GPUs each, from 8 to 4,096. Default: as it needs.")
+    ] = None,
+    events: Annotated[
+        int | None, typer.Option(help="About how many. KV traffic fills them up. Default: 20,000.")
+    ] = None,
+    form: OutputFormat = Format.TABLE,
+    home: Home = None,
+    log: LogUrl = None,
+) -> None:
+    """Record twenty minutes of a simulated cluster, in a log that has no other events.
+
+    Example: fabriclog simulate pdu --seed 7 --home /tmp/pdu
+    """
+    from fabriclog import simulate
+
+    with open_recorder(home, log, create=True) as recorder, progress_bar("Simulating") as progress:
+        done = simulate(
+            recorder, scenario, seed=seed, nodes=nodes, events=events, progress=progress
+        )
+    if form is not Format.TABLE:
+        print_record(asdict(done) | {"planted": done.planted and done.planted._asdict()}, form)
+        return
+    say(f"Recorded {count(done.events, 'event')} of {done.gpus:,} GPUs in {recorder.home}.")
+    if planted := done.planted:
+        say(f"The trouble began at {planted.cause}. To find that from the log alone, try:")
+        say("  fabriclog incident")
+        say(f"  fabriclog why {planted.victim}")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from fabriclog.cli import units
-from fabriclog.cli.units import count
+from fabriclog.replay.wording import count, some
 from fabriclog.schemas.model import ENVELOPE_FIELDS
 
 if TYPE_CHECKING:
@@ -119,6 +119,4 @@ def _named(name: str, *details: object) -> str:
 
 
 def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - _NAMES_SHOWN:,} more" if len(listed) > _NAMES_SHOWN else ""
-    return ", ".join(listed[:_NAMES_SHOWN]) + more
+    return some(names, _NAMES_SHOWN)

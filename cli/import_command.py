@@ -11,7 +11,7 @@ import typer
 from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_recorder
 from fabriclog.cli.output import print_json, print_record, print_table, say, warn
 from fabriclog.cli.progress import progress_bar
-from fabriclog.cli.units import count
+from fabriclog.replay.wording import count
 
 if TYPE_CHECKING:
     from fabriclog.importing import ImportReport

@@ -12,7 +12,9 @@ from fabriclog.cli import (
     checkpoint_commands,
     copy_command,
     demo_command,
+    findings_command,
     import_command,
+    postmortem_commands,
     project_command,
     query_commands,
     replay_commands,
@@ -93,11 +95,18 @@ def _root(
 
 
 _PANELS: dict[str, dict[str, Any]] = {
-    "Start here": {"demo": demo_command.demo},
+    "Start here": {"demo": demo_command.demo, "simulate": demo_command.simulate},
     "Record": {
         "import": import_command.import_command,
         "append": write_commands.append,
         "void": write_commands.void,
+    },
+    "Investigate": {
+        "incident": postmortem_commands.incident,
+        "why": postmortem_commands.why,
+        "impact": postmortem_commands.impact,
+        "history": postmortem_commands.history,
+        "findings": findings_command.findings,
     },
     "Ask": {
         "state": state_command.state,

@@ -50,6 +50,16 @@ At = Annotated[
         help="head, stable, clock:N, an event id, past:ID, time:T or checkpoint:NAME.",
     ),
 ]
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        envvar="FABRICLOG_THRESHOLDS",
+        show_envvar=False,
+        help="The detectors' thresholds, as TOML. Default: FABRICLOG_THRESHOLDS.",
+    ),
+]
 OutputFormat = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the data.")
 ]

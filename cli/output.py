@@ -155,7 +155,7 @@ def to_json(value: Any) -> Any:
     return str(value)
 
 
-def _text(value: Any) -> str:
+def cell_text(value: Any) -> str:
     value = value if isinstance(value, Decimal) else to_json(value)
     if isinstance(value, list | dict | bool):
         return json.dumps(value, ensure_ascii=False)
@@ -163,11 +163,11 @@ def _text(value: Any) -> str:
 
 
 def _cell(value: Any) -> str:
-    return plain(_text(value))
+    return plain(cell_text(value))
 
 
 def _csv_cell(value: Any) -> str:
-    text = _text(value)
+    text = cell_text(value)
     if isinstance(value, str) and text.lstrip(" ").startswith(_FORMULA_STARTS):
         # A spreadsheet would run it.
         text = "'" + text

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fabriclog.cli import units
 from fabriclog.cli.output import arrow_rows, print_table, say
-from fabriclog.cli.units import count
+from fabriclog.replay.wording import count
 
 if TYPE_CHECKING:
     from fabriclog import State
@@ -35,7 +35,7 @@ def print_state(state: "State", overview: "Overview") -> None:
     _line("Faults", f"{totals['faults']:,} open")
     if "findings" in sections and (found := arrow_rows(sections["findings"].rows)):
         kinds_found = ", ".join(f"{row['count']:,} {row['kind']}" for row in found)
-        _line("Findings", f'{kinds_found} (see: fabriclog sql "FROM findings")')
+        _line("Findings", f"{kinds_found} (`fabriclog findings` looks further)")
 
     shorten = id_shortener(state.head)
     for name, layout in _LAYOUTS.items():

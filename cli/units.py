@@ -4,12 +4,9 @@ from datetime import datetime
 from decimal import Decimal
 
 from fabriclog.cli.output import Figure
+from fabriclog.replay import wording
 
 Number = int | Decimal
-
-
-def count(number: Number, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def whole(number: Number | None) -> Figure | None:
@@ -23,14 +20,7 @@ def gpus(milli: Number | None) -> Figure | None:
 
 
 def size(bytes_: Number | None) -> Figure | None:
-    if bytes_ is None:
-        return None
-    amount = float(bytes_)
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
-        if amount < 1024:
-            return Figure(f"{amount:,.{0 if amount.is_integer() else 1}f} {unit}")
-        amount /= 1024
-    return Figure(f"{amount:,.1f} PiB")
+    return None if bytes_ is None else Figure(wording.size(float(bytes_)))
 
 
 def share(part: Number, total: Number | None) -> Figure | None:

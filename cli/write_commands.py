@@ -10,7 +10,7 @@ import typer
 from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_recorder
 from fabriclog.cli.output import print_record, say, warn
 from fabriclog.cli.progress import progress_bar
-from fabriclog.cli.units import count
+from fabriclog.replay.wording import count
 
 
 def append(

@@ -306,6 +306,10 @@ _VIEWS = {
         "A row is one episode of something wrong in the cluster or its record, also if it passed.",
         _FINDING,
     ),
+    "saved_findings": _View(
+        "A row is a finding of the last `findings --save`, which also runs the detectors.",
+        {**_FINDING, "position": "The position at which the detectors ran."},
+    ),
 }
 
 _MACROS = {

@@ -20,8 +20,8 @@ _DEFAULT_MEMORY_LIMIT = "1GB"
 
 
 @cache
-def sql_file(name: str) -> str:
-    return (files("fabriclog.projections") / "sql" / f"{name}.sql").read_text(encoding="utf-8")
+def sql_file(name: str, package: str = "fabriclog.projections") -> str:
+    return (files(package) / "sql" / f"{name}.sql").read_text(encoding="utf-8")
 
 
 def quote(text: str) -> str:

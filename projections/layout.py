@@ -95,6 +95,11 @@ TABLES: dict[str, Table] = {
         | _as_given("version", "bytes", "hash_space", "model"),
         {},
     ),
+    # What `findings --save` last found. No fold makes it, so a rebuild empties it.
+    "saved_findings": _table(
+        dict.fromkeys(("kind", "subject", "message", "evidence", "position"), _TEXT)
+        | {"events": pa.list_(_TEXT), "clock": _INT}
+    ),
     # The event at which each episode began.
     "overcommit": _table(
         _stamp()

@@ -83,6 +83,16 @@ def project(
     return _summary(home, manifest, run.read)
 
 
+def replace_table(home: Home, name: str, rows: pa.Table) -> None:
+    """Commit and publish a table that no fold makes."""
+    with _exclusive(home, -1), closing(home.newest()) as old, closing(Database()) as db:
+        with closing(Store(home.data, old.manifest)) as store:
+            store.replace(name, rows)
+            manifest = store.manifest
+        home.commit(manifest)
+        publish(db, home, manifest)
+
+
 def rebuild_aside(old: Generation, log: Log, scratch: Home, progress: Progress | None) -> None:
     """Build in another home what `old` should hold, from the same stretch of the log."""
     with (

@@ -32,6 +32,7 @@ _NAME = re.compile(r"(?:store\.)?\w+")
 
 _AT_HEAD = {"store.runs": "runs", "store.voided": "voided", "store.shadowed": "shadowed"} | {
     "store.rejects": "rejects",
+    "store.saved_findings": "saved_findings",
     "store.dangling_at_head": "dangling",
     "store.control_at_head": "control_events",
 }

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fabriclog.projections.cut import SeqRange
 from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.wording import count
 from fabriclog.schemas.model import TOPICS
 
 _EXAMPLES = 5
@@ -69,7 +70,7 @@ def assess(head: Snapshot, at: Snapshot, status: LogStatus) -> Coverage:
         examples = [SeqRange(*list(r.values())[:4]) for r in table.slice(0, _EXAMPLES).to_pylist()]
         on_purpose = f" ({dropped:,} dropped by their producer)" if dropped else ""
         notes.append(
-            f"incomplete: {_count(missing, 'event')} missing{on_purpose}: "
+            f"incomplete: {count(missing, 'event')} missing{on_purpose}: "
             + _some([_span(example) for example in examples], gaps)
         )
         in_doubt = head.arrow(_TOPICS_IN_DOUBT, {"topics": list(TOPICS)}, cut_gaps=table)
@@ -84,8 +85,10 @@ def assess(head: Snapshot, at: Snapshot, status: LogStatus) -> Coverage:
         notes.append(f"incomplete: the log dropped {lost} before they were read")
         doubted.add(lost.partition.partition("/")[0])
     # A checkpoint names its events, so records that are yet to come cannot be in it.
-    for partition, count in sorted(status.withheld.items()) if at.cut.voided is None else ():
-        notes.append(f"incomplete: an open transaction holds back {count:,} offsets of {partition}")
+    for partition, offsets in sorted(status.withheld.items()) if at.cut.voided is None else ():
+        notes.append(
+            f"incomplete: an open transaction holds back {offsets:,} offsets of {partition}"
+        )
         doubted.add(partition.partition("/")[0])
     complete = not notes
     if doubted and (sound := [topic for topic in TOPICS if topic not in doubted]):
@@ -94,11 +97,11 @@ def assess(head: Snapshot, at: Snapshot, status: LogStatus) -> Coverage:
     uncertain = _cut_off_notes(head, at)
     notes += uncertain
     if complete and all_gaps and not at.cut.names_events:
-        notes.append(f"the log has {_count(all_gaps, 'gap')} that may lie before or after this cut")
+        notes.append(f"the log has {count(all_gaps, 'gap')} that may lie before or after this cut")
     if status.stale:
         notes.append(f"the log may have more: {status.stale}")
     if rejects := head.value("SELECT count(*) FROM rejects"):
-        notes.append(f"{_count(rejects, 'record')} could not be read: see the `rejects` view")
+        notes.append(f"{count(rejects, 'record')} could not be read: see the `rejects` view")
     topics = {topic: topic not in doubted for topic in TOPICS}
     stale = status.stale is not None
     return Coverage(complete, topics, gaps, missing, stale, bool(uncertain), tuple(notes))
@@ -141,7 +144,3 @@ def _span(seqs: SeqRange) -> str:
 
 def _some(shown: list[str], total: int) -> str:
     return ", ".join(shown) + (f" and {total - len(shown):,} more" if total > len(shown) else "")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

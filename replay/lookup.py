@@ -21,6 +21,11 @@ class Found(NamedTuple):
     clock: int
     inferred: bool
 
+    @classmethod
+    def of(cls, event_id: str, clock: int, inferred: bool) -> "Found":
+        source, epoch, seq = split_id(event_id)
+        return cls(Epoch(source, epoch), seq, clock, inferred)
+
     @property
     def id(self) -> EventId:
         return EventId(*self.epoch, self.seq, self.clock)

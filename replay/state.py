@@ -1,6 +1,6 @@
 """The cluster at one cut, and the questions that can be asked of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Self
 
@@ -13,10 +13,18 @@ from fabriclog.projections.home import Generation
 from fabriclog.projections.snapshot import Snapshot
 from fabriclog.replay.causality import Causality, Order, Vector
 from fabriclog.replay.coverage import Coverage, LogStatus, assess
+from fabriclog.replay.detectors.case import Finding
+from fabriclog.replay.detectors.running import find
+from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.differences import differences
 from fabriclog.replay.lookup import Found, find_event
 from fabriclog.replay.overview import Overview, overview
 from fabriclog.replay.positions import resolve
+from fabriclog.replay.postmortem.answers import History, Impact, Incident, Why
+from fabriclog.replay.postmortem.history import history
+from fabriclog.replay.postmortem.impact import impact
+from fabriclog.replay.postmortem.incident import incident
+from fabriclog.replay.postmortem.why import why
 from fabriclog.replay.steps import EventFilter, Step, replay_steps
 from fabriclog.schemas.errors import InvalidInput
 
@@ -93,6 +101,32 @@ class State:
         if not self.position.cut.holds(found.epoch, found.seq, found.clock):
             raise InvalidInput(f"{found.id} is in the log, but not in the cut at {self.position}")
         return found
+
+    def impact(self, name: str) -> Impact:
+        """All that depended on a resource at this cut, or on a fault when it was raised."""
+        return impact(self, name)
+
+    def why(self, name: str, *, config: Config = None) -> Why:
+        """The ranked causes of a job's, an allocation's or an event's trouble."""
+        return why(self, name, config)
+
+    def history(self, name: str, *, limit: int | None = None) -> History:
+        return history(self, name, limit)
+
+    def incident(self, around: str | None = None, *, config: Config = None) -> Incident:
+        """The incident nearest to a position, or else the latest grave one."""
+        return incident(self, around, config)
+
+    def findings(
+        self,
+        *,
+        kinds: Iterable[str] | None = None,
+        subjects: Iterable[str] | None = None,
+        config: Config = None,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> list[Finding]:
+        """Run the detectors. `config` overrides thresholds: a TOML file, or a mapping like one."""
+        return find(self, kinds, subjects, config, progress)
 
     def at(self, position: str) -> "State":
         """Another cut of the very same events."""

@@ -1,1 +1,1 @@
-"""A seeded simulator of a disaggregated cluster."""
+"""A seeded simulation of a disaggregated cluster, and of the ways in which it fails."""

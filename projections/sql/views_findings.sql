@@ -128,3 +128,6 @@ UNION ALL
 SELECT * FROM store.unmatched_findings
 UNION ALL
 SELECT * FROM store.record_findings;
+
+CREATE VIEW saved_findings AS
+SELECT kind, subject, message, evidence, events, clock, "position" FROM store.saved_findings;

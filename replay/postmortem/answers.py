@@ -5,21 +5,10 @@ from datetime import datetime
 from typing import Literal
 
 from fabriclog.replay.causality import Evidence
+from fabriclog.replay.cluster.damage import StorageMargin
 
 Area = Literal["gpu", "fabric", "pool", "other"]
 Names = tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class StorageMargin:
-    resource: str
-    data_shards: int
-    parity_shards: int
-    failed: Names
-    can_lose: int
-    """How many more parts may fail before data is lost."""
-
-    data_lost: bool
 
 
 @dataclass(frozen=True)
@@ -32,6 +21,9 @@ class Impact:
     """For a fault, its `since` and its raise: the span on which it was judged."""
 
     resources: Names
+    links: Names
+    """Those of `resources` that are links."""
+
     kinds: dict[str, int]
     """How many of `resources` there are of each kind."""
 
@@ -162,15 +154,15 @@ class Incident:
     coverage: Names
     """What the record lacks, in sentences."""
 
-    first_cause: Cause | None
-    causes: tuple[Cause, ...]
-    """Best first, so it starts with `first_cause`."""
+    first_cause: Cause | None = None
+    causes: tuple[Cause, ...] = ()
+    """`first_cause`, its symptoms, and then what else may have done it."""
 
-    timeline: tuple[Entry, ...]
-    impact: Impact | None
-    losses: tuple[JobLoss, ...]
-    gpu_hours_lost: float | None
-    gpu_hours_basis: Names
-    other_incidents: tuple[Entry, ...]
-    next_commands: Names
-    notes: Names
+    timeline: tuple[Entry, ...] = ()
+    impact: Impact | None = None
+    losses: tuple[JobLoss, ...] = ()
+    gpu_hours_lost: float | None = None
+    gpu_hours_basis: Names = ()
+    other_incidents: tuple[Entry, ...] = ()
+    next_commands: Names = ()
+    notes: Names = ()

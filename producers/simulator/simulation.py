@@ -1,0 +1,54 @@
+"""One run of a scenario. The same settings always give the same events."""
+
+import zlib
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from fabriclog.producers.simulator.hardware import NODES_MAX, NODES_PER_RACK
+from fabriclog.producers.simulator.scenarios import SCENARIOS, Planted
+from fabriclog.producers.simulator.world import TICKS, World
+from fabriclog.schemas.errors import InvalidInput
+
+_EVENTS_DEFAULT, _EVENTS_MAX = 20_000, 200_000_000
+
+
+class Simulation:
+    def __init__(
+        self, scenario: str, *, seed: int = 1, nodes: int | None = None, events: int | None = None
+    ) -> None:
+        self.scenario = scenario.lower().replace("_", "-")
+        if self.scenario not in SCENARIOS:
+            raise InvalidInput(f"{scenario!r} is not a scenario: {', '.join(SCENARIOS)}")
+        chosen = SCENARIOS[self.scenario]
+        self.nodes = chosen.nodes if nodes is None else nodes
+        events = _EVENTS_DEFAULT if events is None else events
+        for flag, value, low, high in (
+            ("--nodes", self.nodes, NODES_PER_RACK, NODES_MAX),
+            ("--events", events, 1, _EVENTS_MAX),
+            ("--seed", seed, 0, 2**63 - 1),
+        ):
+            if not low <= value <= high:
+                raise InvalidInput(f"{flag} must be from {low:,} to {high:,}, not {value:,}")
+        self.epoch = zlib.crc32(f"{self.scenario} {seed} {self.nodes} {events}".encode())
+        has_room = chosen.trains_on_most and self.nodes >= 2 * NODES_PER_RACK
+        trainers = self.nodes - NODES_PER_RACK if has_room else None
+        self._world = World(seed, self.epoch, self.nodes, events, trainers)
+        self.planted: Planted | None = None
+        """Known once all is delivered."""
+
+    @property
+    def events(self) -> int:
+        return self._world.recording.count
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        return self._world.tick + 1, TICKS
+
+    def deliveries(self) -> Iterator[dict[str, pa.Table]]:
+        """Checked, stamped events by topic, in their order of arrival."""
+
+        def script() -> Iterator[int]:
+            self.planted = yield from SCENARIOS[self.scenario].script(self._world)
+
+        return self._world.run(script())

@@ -1,0 +1,1 @@
+"""The cluster of one cut as objects, for post-mortems and detectors to reason about."""

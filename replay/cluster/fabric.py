@@ -1,0 +1,267 @@
+"""The links as a network: who can reach whom, and what a failure cuts off.
+
+Only switches forward. A link that ends at a NIC or a GPU attaches the host that contains it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Set
+from functools import cached_property
+from typing import NamedTuple
+
+from fabriclog.replay.cluster.topology import Link, Topology, closure
+
+STORES = ("pool", "storage")
+_UNITS = ("node", "host", "switch", *STORES)
+# A host's NVLink or CXL path does not stand in for its network.
+_MEDIUM_RANK = {"nvlink": 2, "cxl": 1, "pcie": 1}
+
+
+class Port(NamedTuple):
+    """A link as one of its two units sees it."""
+
+    link: Link
+    near: str
+    peer: str
+    sends: bool
+    receives: bool
+
+
+class _Reach(NamedTuple):
+    """The switches that can send to the core, and those that the core can send to."""
+
+    sending: set[str]
+    receiving: set[str]
+
+
+class Fabric:
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self._units: dict[str, str] = {}
+        self.ports: dict[str, list[Port]] = {}
+        for link in topology.links.values():
+            start, end = self.unit(link.start), self.unit(link.end)
+            if start != end:
+                both = not link.one_way
+                self.ports.setdefault(start, []).append(Port(link, link.start, end, True, both))
+                self.ports.setdefault(end, []).append(Port(link, link.end, start, both, True))
+        self.switches = {unit for unit in self.ports if self._forwards(unit)}
+        self._trunks = {
+            switch: [port for port in self.ports[switch] if port.peer in self.switches]
+            for switch in self.switches
+        }
+
+    def unit(self, name: str) -> str:
+        """The host, switch or pool that it is, or is a part of."""
+        if name not in self._units:
+            kinds, chain = self._topology.kinds, [name, *self._topology.ancestors(name)]
+            # What contains a NIC is a host, whatever its kind, and so is an undeclared parent.
+            parent = self._topology.parents.get(name, name)
+            is_hosted = kinds.get(name) == "nic" or parent not in kinds
+            fallback = parent if is_hosted and kinds.get(parent) != "rack" else name
+            self._units[name] = next((n for n in chain if kinds.get(n) in _UNITS), fallback)
+        return self._units[name]
+
+    def cut_off(self, down: Set[str], among: Iterable[str] | None = None) -> set[str]:
+        """What had a path, and has none once the resources in `down` have failed."""
+        before, after = self._intact, self._reach(down)
+        lost: set[str] = set()
+        for unit in self.ports if among is None else among:
+            if unit in down or unit not in self.ports:
+                continue
+            if unit in self.switches:
+                if any(unit in a and unit not in b for a, b in zip(before, after, strict=True)):
+                    lost.add(unit)
+                continue
+            ports = self._lifelines(unit)
+            had = self._directions(ports, frozenset(), before)
+            if had - self._directions(ports, down, after):
+                ends = {port.near for port in ports}
+                on_gpus = all(self._topology.kinds.get(end) == "gpu" for end in ends)
+                lost |= ends if on_gpus else {unit}
+        return lost
+
+    def weakened(self, down: Set[str]) -> set[str]:
+        """What has lost a path, whether or not it has another."""
+        ends = {
+            port.near if self._topology.kinds.get(port.near) == "gpu" else unit
+            for unit, ports in self.ports.items()
+            for port in ports
+            if self._is_broken(port, down) and self._tier(port.peer) >= self._tier(unit)
+        }
+        return closure(ends - down, self._downlinks)
+
+    def paths_from(self, unit: str) -> set[str]:
+        """The switches and links between the unit's own switches and the core."""
+        first = {port.peer for port in self.ports.get(unit, ())} & self.switches
+        switches = closure(first, lambda switch: (port.peer for port in self._uplinks(switch)))
+        return switches | {port.link.name for each in switches for port in self._uplinks(each)}
+
+    def piece_counter(self, down: Set[str]) -> Callable[[Set[str]], int]:
+        """Counts the groups into which some hosts fall, each able to talk within itself."""
+        islands = self._islands(self.switches, down)
+        island_of = {
+            switch: name for island in islands if (name := min(island)) for switch in island
+        }
+
+        def count(hosts: Set[str]) -> int:
+            joined = defaultdict(list)
+            for host in hosts:
+                for port in self.ports.get(host, ()):
+                    peer = port.peer if port.peer in hosts else island_of.get(port.peer)
+                    if peer is not None and _is_up(port, down):
+                        joined[host].append(peer)
+                        joined[peer].append(host)
+            left, pieces = set(hosts), 0
+            while left:
+                left -= closure([left.pop()], joined.__getitem__)
+                pieces += 1
+            return pieces
+
+        return count
+
+    def _forwards(self, unit: str) -> bool:
+        kinds = self._topology.kinds
+        if unit in kinds or unit in self._topology.children:
+            return kinds.get(unit) == "switch"
+        # It was never declared, so its neighbours have to tell.
+        peers = {port.peer for port in self.ports[unit]}
+        known = {kinds[peer] for peer in peers if peer in kinds}
+        return bool(known - {"switch"}) or (not known and len(peers) > 1)
+
+    def _lifelines(self, host: str) -> list[Port]:
+        ports = [
+            port
+            for port in self.ports[host]
+            if port.peer in self.switches or port.link.medium != "nvlink"
+        ]
+        if self._topology.kinds.get(host) in STORES:
+            return ports
+        ranks = [
+            (
+                _MEDIUM_RANK.get(port.link.medium or "", 0),
+                self._topology.kinds.get(port.peer) in STORES,
+            )
+            for port in ports
+        ]
+        best = min(ranks, default=None)
+        return [port for port, rank in zip(ports, ranks, strict=True) if rank == best]
+
+    def _directions(self, ports: list[Port], down: Set[str], reach: _Reach) -> set[str]:
+        ways = set()
+        for port in ports:
+            if port.peer not in self.switches:
+                if port.receives and not self._is_broken(port, down):
+                    ways |= {"in", "out"} if port.sends else {"in"}
+            elif _is_up(port, down):
+                if port.sends and port.peer in reach.sending:
+                    ways.add("out")
+                if port.receives and port.peer in reach.receiving:
+                    ways.add("in")
+        return ways
+
+    def _is_broken(self, port: Port, down: Set[str]) -> bool:
+        """A host at the other end that has died takes no path away."""
+        if _is_up(port, down):
+            return False
+        far = port.link.end if port.near == port.link.start else port.link.start
+        has_died = port.peer in down or (far in down and self._topology.kinds.get(far) == "gpu")
+        if port.near in down and self._topology.kinds.get(port.near) == "gpu":
+            return port.peer in self.switches and port.peer in down
+        return port.peer in self.switches or not has_died
+
+    @cached_property
+    def _tiers(self) -> dict[str, int]:
+        """How many links lie between a switch and the nearest host."""
+        level = {switch for switch in self.switches if self._hosts(switch)}
+        tiers: dict[str, int] = {}
+        height = 0
+        while level:
+            height += 1
+            tiers |= dict.fromkeys(level, height)
+            level = {port.peer for each in level for port in self._trunks[each]} - tiers.keys()
+        # A spine stays above its leaves when a pool is attached to it.
+        for switch in self.switches - self._leaves:
+            if tiers.get(switch) == 1 and any(p.peer in self._leaves for p in self._trunks[switch]):
+                tiers[switch] = 2
+        return tiers
+
+    @cached_property
+    def _leaves(self) -> set[str]:
+        kinds = self._topology.kinds
+        return {
+            switch
+            for switch in self.switches
+            if any(kinds.get(host) not in STORES for host in self._hosts(switch))
+        }
+
+    def _hosts(self, switch: str) -> list[str]:
+        attached = [port.peer for port in self.ports[switch] if port.peer not in self.switches]
+        members = self._topology.members.get(switch, ())
+        return attached + [name for name in members if name not in self._topology.links]
+
+    def _tier(self, unit: str) -> int:
+        return self._tiers.get(unit, 1) if unit in self.switches else 0
+
+    def _uplinks(self, switch: str) -> list[Port]:
+        return [
+            port for port in self._trunks[switch] if self._tier(port.peer) >= self._tier(switch)
+        ]
+
+    def _downlinks(self, unit: str) -> list[str]:
+        ports = self.ports[unit] if unit in self.switches else []
+        return [port.peer for port in ports if self._tier(port.peer) < self._tier(unit)]
+
+    @cached_property
+    def _networks(self) -> list[tuple[set[str], set[str]]]:
+        """Each set of joined switches, and its core: the top tier, spare leaves aside."""
+        networks = []
+        for switches in self._islands(self.switches, frozenset()):
+            spare = {switch for switch in switches if self._is_spare(switch)}
+            by_tier = defaultdict(set)
+            for switch in switches - spare or switches:
+                by_tier[self._tier(switch)].add(switch)
+            networks.append((switches, by_tier[max(by_tier)]))
+        return networks
+
+    def _is_spare(self, switch: str) -> bool:
+        peers = {port.peer for port in self._trunks[switch]}
+        return len(peers) == 1 and not self._hosts(switch) and not peers & self._leaves
+
+    def _islands(self, switches: set[str], down: Set[str]) -> Iterator[set[str]]:
+        left = switches - down
+        while left:
+            island = closure(
+                [left.pop()], lambda each: (p.peer for p in self._trunks[each] if _is_up(p, down))
+            )
+            left -= island
+            yield island
+
+    @cached_property
+    def _intact(self) -> _Reach:
+        return self._reach(frozenset())
+
+    def _reach(self, down: Set[str]) -> _Reach:
+        core: set[str] = set()
+        for switches, top in self._networks:
+            core |= top - down
+            if top <= down:
+                # Spines that still join all the leaves need nothing above them.
+                leaves = (switches & self._leaves) - down
+                for island in self._islands(switches, down):
+                    core |= island - leaves if leaves <= island else set()
+
+        def spread(*, inwards: bool) -> set[str]:
+            return closure(
+                core,
+                lambda switch: (
+                    port.peer
+                    for port in self._trunks[switch]
+                    if (port.receives if inwards else port.sends) and _is_up(port, down)
+                ),
+            )
+
+        return _Reach(spread(inwards=True), spread(inwards=False))
+
+
+def _is_up(port: Port, down: Set[str]) -> bool:
+    return down.isdisjoint((port.link.name, port.link.start, port.link.end))

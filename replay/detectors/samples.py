@@ -1,0 +1,202 @@
+"""`degraded` and `pause_storm`: what `metric.sampled` shows."""
+
+import math
+import statistics
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from fabriclog.replay.cluster.faults import Fault
+from fabriclog.replay.cluster.topology import Topology
+from fabriclog.replay.detectors.case import Case, Finding, causal_if, distinct
+from fabriclog.replay.lookup import Found
+from fabriclog.replay.wording import count, some
+
+HEALTH_GAUGES = ("latency_us", "throughput_gbps", "loss_ratio")
+_BASELINE_SAMPLES_MAX = 32
+_MAD_TO_DEVIATION = 1.4826
+_BACKGROUND_SPREAD = 3
+_BACKGROUND_CEILING = 10
+_EVENTS_SHOWN = 6
+_TINY = 1e-12
+
+
+class Excursion(NamedTuple):
+    """A stretch in which a gauge was far from its baseline."""
+
+    resource: str
+    name: str
+    baseline: float | None
+    worst: float
+    events: tuple[str, ...]
+    clock: int
+    to_clock: int | None
+
+    @property
+    def summary(self) -> str:
+        if self.name == "loss_ratio" or not self.baseline:
+            return f"loss_ratio reached {100 * self.worst:.3g}%"
+        return (
+            f"{self.name} went from {self.baseline:.3g} to {self.worst:.3g}, "
+            f"{self.worst / self.baseline:.2g} times its baseline"
+        )
+
+
+def excursions(case: Case, gauges: Sequence[str]) -> Iterator[Excursion]:
+    limits = case.thresholds["degraded"]
+    given = {"gauges": list(gauges), "factor": limits["factor"], "loss": limits["loss_ratio"]}
+    for series in case.rows("uneven_series", given):
+        values, ids, clocks = series["values"], series["ids"], series["clocks"]
+        for run, baseline in _outlying_runs(series["name"], values, limits):
+            pick = min if series["name"] == "throughput_gbps" else max
+            worst = pick(run, key=values.__getitem__)
+            yield Excursion(
+                case.resolve(series["resource"], clocks[run.start]),
+                series["name"],
+                baseline,
+                values[worst],
+                distinct(ids[index] for index in (max(run.start - 1, 0), run.start, worst)),
+                clocks[run.start],
+                clocks[run.stop] if run.stop < len(clocks) else None,
+            )
+
+
+def _outlying_runs(
+    name: str, values: list[float], limits: dict[str, float]
+) -> Iterator[tuple[range, float | None]]:
+    sign = -1 if name == "throughput_gbps" else 1
+    normal: deque[float] = deque(maxlen=_BASELINE_SAMPLES_MAX)
+    start, baseline = None, None
+    for index, value in enumerate(values):
+        level = sign * math.log(max(value, _TINY))
+        if name == "loss_ratio":
+            is_outlier = value >= limits["loss_ratio"]
+        else:
+            is_outlier = _is_outlier(level, normal, limits)
+        if is_outlier and start is None:
+            start = index
+            baseline = math.exp(sign * statistics.median(normal)) if normal else None
+        elif not is_outlier:
+            # One stray sample is no episode. Lost packets are.
+            if start is not None and (index - start > 1 or name == "loss_ratio"):
+                yield range(start, index), baseline
+            start = None
+            if value > 0:
+                normal.append(level)
+    if start is not None:
+        yield range(start, len(values)), baseline
+
+
+def _is_outlier(level: float, normal: deque[float], limits: dict[str, float]) -> bool:
+    if len(normal) < min(limits["baseline_samples"], _BASELINE_SAMPLES_MAX):
+        return False
+    middle = statistics.median(normal)
+    if level - middle < math.log(limits["factor"]) - _TINY:
+        return False
+    spread = _MAD_TO_DEVIATION * statistics.median(abs(each - middle) for each in normal)
+    # A few samples understate the spread, so what the series has done before is normal too.
+    return level - middle >= limits["deviations"] * spread and level > max(normal)
+
+
+def degraded(case: Case) -> Iterator[Finding]:
+    faults_on: dict[str, list[Fault]] = defaultdict(list)
+    for fault in case.inquiry.faults.all:
+        faults_on[fault.resource].append(fault)
+    for each in excursions(case, HEALTH_GAUGES):
+        finding = Finding(
+            "degraded",
+            each.resource,
+            f"{each.summary}, and no fault was raised",
+            "inferred",
+            each.events,
+            each.clock,
+            each.to_clock,
+        )
+        topology = case.inquiry.layout_near(each.clock).topology
+        if not any(
+            fault.overlaps(finding.clock, finding.ended)
+            and (fault.is_real or name == each.resource)
+            for name in topology.above([each.resource, *topology.ends(each.resource)])
+            for fault in faults_on.get(name, ())
+        ):
+            yield finding
+
+
+class _Pause(NamedTuple):
+    onset: Found
+    resource: str
+    to_clock: int | None
+    around: set[str]
+
+
+def pause_storms(case: Case) -> Iterator[Finding]:
+    limits = case.thresholds["pause_storm"]
+    series = case.rows("pause_series", {"frames": limits["frames"]})
+    pauses = [pause for each in series for pause in _pauses(case, each, limits["frames"])]
+    storms: list[list[_Pause]] = []
+    raging: list[list[_Pause]] = []
+    for pause in sorted(pauses, key=lambda each: (each.onset.clock, each.onset)):
+        clock = pause.onset.clock
+        raging = [storm for storm in raging if any(_lasts(p, clock) for p in reversed(storm))]
+        for storm in raging:
+            if any(_lasts(other, clock) and other.around & pause.around for other in storm):
+                storm.append(pause)
+                break
+        else:
+            storms.append([pause])
+            raging.append(storms[-1])
+    for origin, *rest in storms:
+        reached = distinct(pause.resource for pause in rest if pause.resource != origin.resource)
+        if len(reached) + 1 >= limits["resources"]:
+            shown = rest[: _EVENTS_SHOWN - 1]
+            links = [case.inquiry.state.causality.link(origin.onset, p.onset) for p in shown]
+            ends = [pause.to_clock for pause in (origin, *rest)]
+            yield Finding(
+                "pause_storm",
+                origin.resource,
+                f"pause frames spread from it to {count(len(reached), 'other')}: {some(reached)}",
+                causal_if(all(link == "causal" for link in links)),
+                distinct(pause.onset.id for pause in (origin, *shown)),
+                origin.onset.clock,
+                None if None in ends else max(filter(None, ends)),
+                related=reached,
+            )
+
+
+def _lasts(pause: _Pause, clock: int) -> bool:
+    return pause.to_clock is None or pause.to_clock >= clock
+
+
+def _pauses(case: Case, series: dict[str, Any], frames: float) -> Iterator[_Pause]:
+    values, clocks = series["values"], series["clocks"]
+    is_steady = len(values) > 2 and max(values) < _BACKGROUND_SPREAD * min(values)
+    if is_steady and max(values) < _BACKGROUND_CEILING * frames:
+        return
+    # Where the first samples are high already, only a rise above them is news.
+    floor = frames
+    if values[0] >= frames and max(values) >= _BACKGROUND_CEILING * values[0]:
+        floor = _BACKGROUND_SPREAD * values[0]
+    start = None
+    for index, value in enumerate([*values, -math.inf]):
+        if value >= floor and start is None:
+            start = index
+        elif value < floor and start is not None:
+            topology = case.inquiry.layout_near(clocks[start]).topology
+            name = topology.resolve(series["resource"])
+            onset = Found.of(series["ids"][start], clocks[start], series["inferred"])
+            to_clock = clocks[index] if index < len(clocks) else None
+            yield _Pause(onset, name, to_clock, _surroundings(topology, name))
+            start = None
+
+
+def _surroundings(topology: Topology, name: str) -> set[str]:
+    """What lies within two steps. With no links declared, everything is near everything."""
+    if all(link.medium == "nvlink" for link in topology.links.values()):
+        return {""}
+    found = {name}
+    for _ in range(2):
+        for each in list(found):
+            found.update(topology.ends(each), topology.children.get(each, ()))
+            found.update(link.name for link in topology.links_at.get(each, ()))
+            found.update(topology.ancestors(each)[:1])
+    return found

@@ -1,0 +1,81 @@
+-- A source has a rhythm if it sent heartbeats, or else many events of a kind that comes regularly.
+-- A silence is measured by one clock at a time, so that skew between sources cannot make one.
+WITH live AS MATERIALIZED (FROM sources WHERE NOT inferred AND NOT voided),
+regular AS (
+    SELECT source, epoch, seq, clock, time, id, type = 'source.heartbeat' AS is_heartbeat
+    FROM (
+        SELECT source, epoch, seq, clock, time, id, type FROM control_events
+        WHERE type IN ('source.heartbeat', 'note')
+        UNION ALL SELECT source, epoch, seq, clock, time, id, type FROM metric_events
+        UNION ALL SELECT source, epoch, seq, clock, time, id, type FROM job_events
+        WHERE type = 'job.progressed'
+    )
+    SEMI JOIN live USING (source, epoch)
+),
+beats AS MATERIALIZED (
+    SELECT
+        *, lead(id) OVER turns AS next_id, lead(seq) OVER turns AS next_seq,
+        lead(clock) OVER turns AS next_clock, epoch(lead(time) OVER turns - time) AS seconds
+    FROM (
+        FROM regular
+        QUALIFY is_heartbeat = (count(*) FILTER (is_heartbeat) OVER (PARTITION BY source, epoch) > 1)
+    )
+    WINDOW turns AS (PARTITION BY source, epoch ORDER BY seq)
+),
+-- Other events than heartbeats come in bursts, so their longest pause is their rhythm.
+rhythms AS MATERIALIZED (
+    SELECT
+        source, epoch, is_heartbeat AS has_heartbeats,
+        $missed * CASE WHEN is_heartbeat THEN 1 ELSE 2 END AS missed_min,
+        nullif(CASE WHEN is_heartbeat THEN quantile_disc(seconds, 0.5) ELSE max(seconds) END, 0)
+            AS beat_seconds,
+        CASE WHEN is_heartbeat THEN quantile_disc(next_clock - clock, 0.5)
+            ELSE max(next_clock - clock) END AS beat_clocks
+    FROM beats GROUP BY source, epoch, is_heartbeat
+    HAVING is_heartbeat OR count(*) >= 5
+),
+tails AS MATERIALIZED (
+    SELECT r.*, s.last_clock AS clock, s.source || '/' || s.epoch || '#' || s.last_seq AS last,
+        min(later.first_clock) AS to_clock,
+        arg_min(later.source || '/' || later.epoch || '#' || later.first_seq, later.first_clock) AS resumed
+    FROM rhythms AS r JOIN live AS s USING (source, epoch)
+    LEFT JOIN live AS later ON later.source = s.source AND later.last_clock > s.last_clock
+    WHERE NOT s.closed
+    GROUP BY ALL
+),
+witnesses AS MATERIALIZED (
+    SELECT source, epoch, clock, time FROM events
+    SEMI JOIN (FROM live ORDER BY last_clock DESC, source, epoch LIMIT 5) USING (source, epoch)
+    WHERE time IS NOT NULL
+),
+elapsed AS (
+    SELECT last, quantile_disc(seconds, 0.5) AS seconds
+    FROM (
+        SELECT t.last, epoch(until.time - since.time) AS seconds
+        FROM (
+            SELECT last, clock, coalesce(to_clock, 4611686018427387904) AS to_clock, w.*
+            FROM tails, (SELECT DISTINCT source, epoch FROM witnesses) AS w
+        ) AS t
+        ASOF JOIN witnesses AS since
+            ON since.source = t.source AND since.epoch = t.epoch AND t.clock < since.clock
+        ASOF JOIN witnesses AS until
+            ON until.source = t.source AND until.epoch = t.epoch AND t.to_clock >= until.clock
+        WHERE until.clock > since.clock
+    )
+    GROUP BY last
+),
+silences AS (
+    SELECT
+        t.*, CASE WHEN beat_seconds > 0 THEN e.seconds END AS seconds,
+        CASE WHEN beat_seconds > 0 THEN e.seconds / beat_seconds
+            ELSE (coalesce(to_clock, (SELECT max(last_clock) FROM live)) - clock) / beat_clocks
+        END AS missed
+    FROM tails AS t LEFT JOIN elapsed AS e USING (last)
+    UNION ALL BY NAME
+    SELECT
+        r.*, clock, id AS last, next_clock AS to_clock, next_id AS resumed, seconds,
+        seconds / beat_seconds AS missed
+    FROM beats JOIN rhythms AS r USING (source, epoch)
+    WHERE has_heartbeats AND next_seq = seq + 1 AND beat_seconds > 0
+)
+FROM silences WHERE missed >= missed_min AND coalesce(seconds >= $seconds, true)
