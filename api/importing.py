@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from fabriclog.log.protocol import to_batches
-from fabriclog.producers.importers.model import Context, Held, Options
+from fabriclog.producers.importers.model import Context, Held, History, NoHistory, Options
 from fabriclog.producers.importers.options import read_options
 from fabriclog.producers.importers.reading import FileReport, Reading, find_files, read_files
 from fabriclog.producers.importers.registry import FORMATS, format_named
@@ -89,7 +89,7 @@ def import_files(
     reading = _read(names, format, options, encoding, notify)
 
     with _open_head(recorder) as state:
-        history = _LogHistory(state)
+        history: History = NoHistory() if state is None else _LogHistory(state)
         notify(0, None)
         context = Context(options, history, reading.warnings + _unused(options, reading))
         drafts = [
@@ -102,7 +102,7 @@ def import_files(
             f"{stamped.too_late:,} events found no room between the live rounds of their time, "
             "and sort after live events that came later"
         )
-    if stamped.events and not dry_run:
+    if not dry_run:
         notify(0, len(stamped.events))
         _append(recorder, stamped)
     notify(len(stamped.events), len(stamped.events))
@@ -160,7 +160,7 @@ def _open_head(recorder: "Recorder") -> AbstractContextManager[State | None]:
 class _LogHistory:
     """Answers importers' questions from one cut of the log."""
 
-    def __init__(self, state: State | None) -> None:
+    def __init__(self, state: State) -> None:
         self._state = state
 
     def holders(self, facts: Collection[str]) -> dict[str, Held]:
@@ -200,8 +200,6 @@ class _LogHistory:
         )
 
     def placement(self) -> Placement:
-        if self._state is None:
-            return Placement()
         credible = f"BETWEEN {FIRST_ROUND} AND {FIRST_HEARD_ROUND_MAX}"
         # Only these types are sure to carry their producer's own clock, not a time it was told.
         readings = self._state.sql(
@@ -218,7 +216,5 @@ class _LogHistory:
     def _rows(
         self, query: str, parameters: list[str] | None = None, **tables: pa.Table
     ) -> list[dict[str, Any]]:
-        if self._state is None:
-            return []
         rows: list[dict[str, Any]] = self._state.sql(query, parameters, **tables).to_pylist()
         return rows

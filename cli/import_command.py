@@ -35,7 +35,9 @@ def import_command(
         typer.Option(
             "--as",
             metavar="FORMAT",
-            help="alibaba, infinitehbd, mooncake, shiviz or kernel. Default: told by content.",
+            help="sacct, sacctmgr, slurm-topology, kubernetes, kernel, ibnetdiscover, nvidia-smi, "
+            "flight-recorder, prometheus, kv-events, alibaba, infinitehbd, mooncake or shiviz; or "
+            "allocations or faults, for any table. Default: told by content.",
         ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and append nothing.")] = False,
@@ -67,7 +69,7 @@ def import_command(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="mooncake: the cache's name. Default: mooncake, or mooncake-lru-N.",
+            help="mooncake and kv-events: the name of the cache or engine.",
             rich_help_panel=_UNSAID,
         ),
     ] = None,

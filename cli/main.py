@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 
 from fabriclog.cli import (
     checkpoint_commands,
+    collect_commands,
     copy_command,
     demo_command,
     findings_command,
@@ -125,6 +126,7 @@ _PANELS: dict[str, dict[str, Any]] = {
 for _panel, _commands in _PANELS.items():
     for _name, _command in _commands.items():
         app.command(_name, rich_help_panel=_panel)(_command)
+app.add_typer(collect_commands.app, name="collect", rich_help_panel="Record")
 app.add_typer(checkpoint_commands.app, name="checkpoint", rich_help_panel="Keep")
 
 

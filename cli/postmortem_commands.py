@@ -60,6 +60,9 @@ def impact(
 
 def why(
     name: Annotated[str, typer.Argument(help="A job, an allocation, a fault or an event id.")],
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Check KV reads even in a large log, which takes long.")
+    ] = False,
     limit: Limit = 8,
     config: Config = None,
     at: At = "head",
@@ -72,7 +75,7 @@ def why(
     Example: fabriclog why train-70b
     """
     with open_state(home, log, at) as state:
-        answer = state.why(name, config=config)
+        answer = state.why(name, config=config, deep=deep)
         report_caveats(state)
         if form is Format.TABLE:
             print_sections(screens.why_sections(answer, _shortener(state), limit or sys.maxsize))

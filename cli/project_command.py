@@ -1,8 +1,6 @@
 """`project`."""
 
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +8,7 @@ import typer
 
 from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_recorder
 from fabriclog.cli.output import print_record, say, warn
+from fabriclog.cli.signals import stopping_on_signals
 from fabriclog.replay.wording import count
 from fabriclog.schemas.errors import InvalidInput
 
@@ -105,27 +104,9 @@ def _project_once(recorder: "Recorder", rebuild: bool, skip_lost: bool, form: Fo
 def _serve(recorder: "Recorder", follower: "Follower", metrics_address: str | None) -> None:
     from fabriclog.metrics import serve
 
-    with _stopping_on_signals(follower.stop), ExitStack() as stack:
+    with stopping_on_signals(follower.stop), ExitStack() as stack:
         if metrics_address is not None:
             url = stack.enter_context(serve(follower.metrics, metrics_address))
             warn(f"metrics are at {url}/metrics", label="note")
         warn(f"keeping {recorder.home / 'state.duckdb'} up to date; Ctrl-C stops", label="note")
         follower.run()
-
-
-@contextmanager
-def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    """The first signal asks to stop. A second ends the process, which the store survives."""
-    numbers = (signal.SIGTERM, signal.SIGINT)
-
-    def on_signal(*_: object) -> None:
-        stop()
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
-
-    before = {number: signal.signal(number, on_signal) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

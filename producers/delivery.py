@@ -49,6 +49,7 @@ class Delivery:
         self._poll_error: Exception | None = None
         self._spool_error: Exception | None = None
         self._has_polled = threading.Event()
+        self._gate = threading.Lock()
         self._send_now = outbox.is_urgent
         self._poll_now, self._spool_now = threading.Event(), threading.Event()
         self._listener, self._spooler, self._sender = (
@@ -96,6 +97,29 @@ class Delivery:
             fate = "are lost" if outbox.holds() else "wait in its spool for its next start"
             logger.warning("%s closed without the log: events %s", outbox.stamper.source, fate)
         return is_delivered
+
+    def write_ahead(self, record: Callable[[], None], keep: Callable[[list[Parcel]], None]) -> None:
+        """Nothing that `record` stamps leaves before `keep` has had all that is in memory only.
+
+        If either fails, none of it ever leaves, and the epoch ends. `record` must not fill the
+        buffer, which cannot empty meanwhile.
+        """
+        with self._gate:
+            try:
+                record()
+                parcels = self.outbox.peek(float("inf"))
+                self._save(ahead=True)
+                keep(parcels)
+            except BaseException:
+                self.outbox.abandon()
+                raise
+
+    def resend(self, tables: list[TopicTable], epoch: int, first_clock: int) -> None:
+        """Spool events that an earlier epoch wrote ahead, whether or not they arrived."""
+        if self._folder is None:
+            raise LogUnavailable("events of an earlier run wait, and the state folder is unusable")
+        self._folder.spool.add(tables, epoch, first_clock, tag="-again")
+        self.outbox.has_work.set()
 
     def patience_seconds(self) -> float:
         """How long to wait for a call to the log that is under way."""
@@ -180,7 +204,9 @@ class Delivery:
                 (self._folder.save_ahead if ahead else self._folder.save)(self.outbox.standing)
 
     def _move(self, store: Callable[[Iterable[TopicTable], Parcel], None]) -> None:
-        if parcels := self.outbox.peek():
+        with self._gate:
+            parcels = self.outbox.peek()
+        if parcels:
             self._save(ahead=True)
             store((table for parcel in parcels for table in parcel.tables()), parcels[0])
             self.outbox.mark_durable(parcels[-1].last)

@@ -148,13 +148,30 @@ class Outbox:
             self.has_work.set()
             return last
 
-    def peek(self) -> list[Parcel]:
+    def skip(self, topic: str, count: int) -> None:
+        """Leave a gap for events of a topic that were lost before they reached the producer."""
+        with self.lock:
+            self._make_ready()
+            self.stamper.seq += count
+            self.stamper.last_on_topic[topic] = self.stamper.seq
+            self._drop(count)
+            self._report(closing=False)
+
+    def abandon(self) -> None:
+        """Forget what is not yet durable, and write no more."""
+        with self.lock:
+            self._parcels.clear()
+            self._events, self._weight, self._sealed_weight = [], 0, 0
+            self._finished = True
+            self.stop_accepting()
+
+    def peek(self, weight_max: float = PARCEL_EVENTS_MAX) -> list[Parcel]:
         """The oldest events. They stay here until `mark_durable`."""
         with self.lock:
             self._seal()
             parcels, weight = [], 0
             for parcel in self._parcels:
-                if weight >= PARCEL_EVENTS_MAX:
+                if weight >= weight_max:
                     break
                 parcels.append(parcel)
                 weight += parcel.weight
@@ -226,7 +243,7 @@ class Outbox:
     def finish(self) -> None:
         """Write the epoch's last events."""
         with self.lock:
-            if self.stamper.seq:
+            if self.stamper.seq and not self._finished:
                 self._announce()
                 self._report(closing=True)
             self._finished = True

@@ -39,12 +39,14 @@ class Spool:
     def __bool__(self) -> bool:
         return bool(self._files)
 
-    def add(self, tables: Iterable[TopicTable], epoch: int, first_clock: int) -> None:
+    def add(
+        self, tables: Iterable[TopicTable], epoch: int, first_clock: int, tag: str = ""
+    ) -> None:
         """Durable on return. Names sort by clock, and are unique across the folder's epochs."""
         body = io.BytesIO()
         write_tables(body, join_tables(tables))
         content = _checksum(body.getvalue()) + body.getvalue()
-        path = self._folder / f"{first_clock:019}-{epoch}{SPOOL_SUFFIX}"
+        path = self._folder / f"{first_clock:019}-{epoch}{tag}{SPOOL_SUFFIX}"
         replace_file(path, content, durable=True)
         with self._lock:
             self._files.append((path, len(content)))

@@ -9,14 +9,19 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from fabriclog.schemas.errors import InvalidInput
 
 STANDARD_INPUT = "-"
+
+# A whole JSON document may be one line.
+LINE_CHARACTERS_MAX = 256 << 20
+
+ToText = Callable[[str, IO[bytes]], str]
 
 _CHUNK_BYTES = 1 << 16
 _MAGIC_BYTES = 4
@@ -38,9 +43,9 @@ _WIDE_ENCODINGS = {
     rb"\xfe\xff|\x00[^\x00]\x00[^\x00]": "utf-16-be",
     rb"\xef\xbb\xbf": "utf-8",
 }
-_UNDECODED = "\udcff"
+UNDECODED = "\udcff"
 _MARK_UNDECODED = "fabriclog.mark"
-codecs.register_error(_MARK_UNDECODED, lambda error: (_UNDECODED, getattr(error, "end", 0)))
+codecs.register_error(_MARK_UNDECODED, lambda error: (UNDECODED, getattr(error, "end", 0)))
 
 
 class NotText(InvalidInput):
@@ -58,11 +63,15 @@ def open_text(
     *,
     encoding: str | None = None,
     on_bytes: Callable[[int], None] | None = None,
+    binary: Mapping[bytes, ToText] | None = None,
+    lenient: bool = False,
 ) -> Iterator[Iterator[str]]:
     r"""The lines of a file, or of standard input for "-", as soon as each has arrived.
 
     Every line but perhaps the last ends in "\n". `encoding` is for files that are not Unicode.
-    `on_bytes` hears how many of the file's bytes have been read so far.
+    `on_bytes` hears how many of the file's bytes have been read so far. `binary` maps the
+    start of a binary format to what turns it into text. With `lenient`, bytes that are no text
+    come as `UNDECODED`, for the caller to judge.
     """
     name = display_name(path)
     if encoding is not None:
@@ -78,7 +87,7 @@ def open_text(
                 raise InvalidInput("standard input is closed")
             else:
                 file = sys.stdin.buffer
-        yield _lines(name, _Peekable(file, on_bytes), encoding)
+        yield _lines(name, _Peekable(file, on_bytes), encoding, binary or {}, lenient)
 
 
 class _Peekable(io.RawIOBase):
@@ -112,7 +121,13 @@ class _Peekable(io.RawIOBase):
         return piece
 
 
-def _lines(name: str, stream: _Peekable, encoding: str | None) -> Iterator[str]:
+def _lines(
+    name: str,
+    stream: _Peekable,
+    encoding: str | None,
+    binary: Mapping[bytes, ToText],
+    lenient: bool,
+) -> Iterator[str]:
     with _naming_errors(name):
         for magic, unpack in _PACKINGS.items():
             if re.match(magic, stream.head()):
@@ -122,15 +137,23 @@ def _lines(name: str, stream: _Peekable, encoding: str | None) -> Iterator[str]:
         for magic, what in _ARCHIVES.items():
             if re.match(magic, head):
                 raise NotText(f"{name} is {what}")
+        for magic, to_text in binary.items():
+            if re.match(magic, head):
+                yield to_text(name, io.BufferedReader(stream))
+                return
         marked = (wide for magic, wide in _WIDE_ENCODINGS.items() if re.match(magic, head))
         encoding = next(marked, encoding or "utf-8")
         text = io.TextIOWrapper(io.BufferedReader(stream), encoding, _MARK_UNDECODED)
-        for number, line in enumerate(text, 1):
+        for number, line in enumerate(iter(lambda: text.readline(LINE_CHARACTERS_MAX), ""), 1):
+            if len(line) >= LINE_CHARACTERS_MAX:
+                raise NotText(
+                    f"{name}, line {number}: longer than {LINE_CHARACTERS_MAX:,} characters"
+                )
             if number == 1 and "\0" in line:
                 raise NotText(f"{name} is not a text file")
             if not line.isascii():
-                if _UNDECODED in line:
-                    raise _undecodable(name, number, line, encoding)
+                if UNDECODED in line and not lenient:
+                    raise undecodable(name, number, line, encoding)
                 # Files that were joined with `cat` have a byte order mark at each seam.
                 line = line.lstrip("\ufeff")
             # DOS tools end a file with Ctrl-Z.
@@ -138,8 +161,8 @@ def _lines(name: str, stream: _Peekable, encoding: str | None) -> Iterator[str]:
                 yield line
 
 
-def _undecodable(name: str, number: int, line: str, encoding: str) -> NotText:
-    before = line[: line.index(_UNDECODED)][-20:]
+def undecodable(name: str, number: int, line: str, encoding: str) -> NotText:
+    before = line[: line.index(UNDECODED)][-20:]
     return NotText(
         f"{name}, line {number}: the text after {before!r} is not {encoding.upper()}: "
         "save the file as UTF-8"

@@ -9,19 +9,31 @@ from fabriclog.projections.snapshot import Snapshot
 from fabriclog.schemas.errors import InvalidInput
 
 _TOTALS = """
-WITH RECURSIVE down(resource) AS (
-    SELECT resource FROM faults WHERE severity = 'fatal'
+WITH RECURSIVE known AS MATERIALIZED (FROM resolved_resources_at(4611686018427387904)),
+down(resource) AS (
+    SELECT resource FROM resolved_fault_history WHERE severity = 'fatal' AND to_clock IS NULL
     UNION
     SELECT r.resource
-    FROM (SELECT resource, unnest(list_append(domains, parent)) AS above FROM resources) AS r
+    FROM (SELECT resource, unnest(list_append(domains, parent)) AS above FROM known) AS r
     JOIN down ON down.resource = r.above
+),
+-- One tool counts a node's GPUs and another names them. They are the same, so the larger stands.
+hosts AS (
+    SELECT
+        greatest(sum(gpu_milli) FILTER (is_part), sum(gpu_milli) FILTER (NOT is_part)) AS total,
+        greatest(sum(lost) FILTER (is_part), sum(lost) FILTER (NOT is_part)) AS lost
+    FROM (
+        SELECT *, kind = 'gpu' AND parent IS NOT NULL AS is_part,
+            CASE WHEN resource IN (FROM down) THEN gpu_milli END AS lost
+        FROM known
+    )
+    GROUP BY CASE WHEN is_part THEN parent ELSE resource END
 )
 SELECT
     (SELECT count(*) FROM resources) AS resources,
-    (SELECT sum(gpu_milli) FROM resources) AS gpu_milli_capacity,
+    (SELECT sum(total) FROM hosts) AS gpu_milli_capacity,
     (SELECT coalesce(sum(gpu_milli), 0) FROM allocations) AS gpu_milli_held,
-    (SELECT coalesce(sum(gpu_milli), 0) FROM resources SEMI JOIN down USING (resource))
-        AS gpu_milli_faulted,
+    (SELECT coalesce(sum(lost), 0) FROM hosts) AS gpu_milli_faulted,
     (SELECT count(DISTINCT allocation) FROM allocations) AS allocations,
     (SELECT count(*) FROM queue) AS queued,
     (SELECT count(*) FROM faults) AS faults,

@@ -106,9 +106,9 @@ class State:
         """All that depended on a resource at this cut, or on a fault when it was raised."""
         return impact(self, name)
 
-    def why(self, name: str, *, config: Config = None) -> Why:
-        """The ranked causes of a job's, an allocation's or an event's trouble."""
-        return why(self, name, config)
+    def why(self, name: str, *, config: Config = None, deep: bool = False) -> Why:
+        """The ranked causes of some trouble. `deep` reads the KV stream however large it is."""
+        return why(self, name, config, deep=deep)
 
     def history(self, name: str, *, limit: int | None = None) -> History:
         return history(self, name, limit)

@@ -88,7 +88,7 @@ def test_the_state_screen(cli):
         "GPUs       1 in all, 1.5 held, 0.5 too many; 1 under a fatal fault",
         "Held       2 allocations (0 queued), 2 KV blocks",
         "Faults     1 open",
-        'Findings   2 overcommit (see: fabriclog sql "FROM findings")',
+        "Findings   2 overcommit (`fabriclog findings` looks further)",
         "",
         "OPEN FAULT ON  SEVERITY  WHAT   EVENT",
         "n              fatal     power  s/1#5",

@@ -1,1 +1,1 @@
-"""Follow live sources."""
+"""Follow live sources into the log, and resume where they stopped."""

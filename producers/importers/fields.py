@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from fabriclog.producers.importers.dates import iso_moment, read_date, read_duration
 from fabriclog.producers.importers.model import Input
 from fabriclog.producers.placement import TIME_LIMIT
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
@@ -29,7 +30,6 @@ _GROUPED = {
 }
 _EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _ROUNDED = re.compile(r"[+-]?[0-9][.,][0-9]{1,5}E\+[0-9]{2}")
-_YEAR_FIRST = re.compile(r"^([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})(?![0-9])")
 
 
 @lru_cache(maxsize=1024)
@@ -102,6 +102,34 @@ class Row:
             )
         return int(number)
 
+    def amount(self, field: str, scale: int) -> int:
+        """A number that may have a fraction, in parts of which `scale` make one."""
+        value = self.value(field)
+        try:
+            number = _number(value, self._decimal_comma)
+        except InvalidInput as error:
+            raise self.error(field, str(error)) from None
+        if number is None or not 0 <= number < INT64_LIMIT // scale:
+            raise self.error(field, f"must be a number from 0 up, not {_show(value)}")
+        return round(number * scale)
+
+    def duration(self, field: str) -> int:
+        """Microseconds, from seconds, `[D-]HH:MM:SS` or a text such as `1h 30m`."""
+        value = self.value(field)
+        if isinstance(value, str) and re.search("[:a-df-z]", value, re.IGNORECASE):
+            try:
+                return read_duration(value)
+            except InvalidInput as error:
+                raise self.error(field, str(error)) from None
+        return self.amount(field, SECOND_US)
+
+    def time_after(self, start: int, field: str) -> int:
+        """The end of the duration in this field."""
+        if (end := start + self.duration(field)) >= TIME_LIMIT:
+            cause = f"{_show(self.value(field))} ends past the year 2112: is it in another unit?"
+            raise self.error(field, cause)
+        return end
+
     def blocks(self, field: str) -> list[int]:
         """A list of 64-bit hashes, signed as the log holds them."""
         given = self.value(field)
@@ -117,9 +145,10 @@ class Row:
         """Microseconds since 1970, from a date or from a number of `unit_us`."""
         value = self.value(field)
         try:
-            if (number := _number(value, self._decimal_comma)) is not None:
+            moment = iso_moment(value)
+            if moment is None and (number := _number(value, self._decimal_comma)) is not None:
                 return _placeable(number, unit_us, value)
-            moment = _moment(value)
+            moment = moment or _moment(value)
             if moment.tzinfo is None:
                 moment = self._in_zone(moment)
             return _placeable(to_micros(moment), 1, value)
@@ -177,15 +206,10 @@ def _placeable(number: int | Decimal, unit_us: int, value: object) -> int:
 
 
 def _moment(value: object) -> datetime:
-    text = re.sub(" ?(UTC|GMT)$", "Z", str(value).strip().upper())
-    text = _YEAR_FIRST.sub(lambda date: f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}", text)
     try:
-        return datetime.fromisoformat(re.sub(" ([0-9]:)", r" 0\1", text))
-    except ValueError:
-        raise InvalidInput(
-            f"{_show(value)} is not a time: write a number, or a date with the year first, "
-            "as in 2026-03-12T03:14:00Z"
-        ) from None
+        return read_date(str(value))
+    except InvalidInput as error:
+        raise InvalidInput(f"{_show(value)} is not a time: {error}") from None
 
 
 def _number(value: object, decimal_comma: bool) -> int | Decimal | None:

@@ -75,7 +75,7 @@ class Draft(NamedTuple):
 
 
 def draft(
-    where: str, type_name: str, time: int, fact: str, follows: Iterable[str] = (), **fields: Any
+    where: str, type_name: str, time: int, fact: str, follows: Iterable[str] = (), /, **fields: Any
 ) -> Draft:
     """An event recorded at `time`. `where` is the file and line to blame if it is malformed."""
     event = checked(where, {"type": type_name, "fact": fact, **fields})
@@ -130,6 +130,25 @@ class History(Protocol):
     def placement(self) -> Placement: ...
 
 
+class NoHistory:
+    """An empty log."""
+
+    def holders(self, facts: Collection[str]) -> dict[str, Held]:
+        return {}
+
+    def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
+        return []
+
+    def epochs(self, sources: Collection[str]) -> dict[Epoch, bool]:
+        return {}
+
+    def notes(self, epochs: Collection[Epoch]) -> list[Event]:
+        return []
+
+    def placement(self) -> Placement:
+        return Placement()
+
+
 @dataclass
 class Context:
     """The whole import, for a format whose records depend on each other or on the log."""
@@ -167,3 +186,5 @@ class Format(Generic[Parsed]):
     keeps_order: bool = False
     # The fields of `Options` that mean something for it.
     options: tuple[str, ...] = ()
+    # Its tool copies users' and devices' text as it is, so a sound file may not be valid UTF-8.
+    has_stray_bytes: bool = False

@@ -9,13 +9,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.model import File, Format, Input, Options
-from fabriclog.producers.importers.registry import FORMATS
-from fabriclog.producers.text import STANDARD_INPUT, NotText, display_name, open_text
+from fabriclog.producers.importers.registry import BINARY_FORMATS, FORMATS
+from fabriclog.producers.text import (
+    STANDARD_INPUT,
+    UNDECODED,
+    NotText,
+    display_name,
+    open_text,
+    undecodable,
+)
 from fabriclog.schemas.errors import InvalidInput
 
 _HEAD_LINES = 200
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_FENCE = re.compile(r"```\w*\s*")
+_FENCE = re.compile(r"```[\w-]*\s*")
 
 
 class Found(NamedTuple):
@@ -72,7 +79,9 @@ def read_files(
 
     for path, size, is_named in found:
         name = display_name(path)
-        with open_text(path, encoding=encoding, on_bytes=on_bytes) as raw_lines:
+        with open_text(
+            path, encoding=encoding, on_bytes=on_bytes, binary=BINARY_FORMATS, lenient=True
+        ) as raw_lines:
             lines = map(_without_decoration, raw_lines)
             head, unreadable = _head(lines)
             candidates = [forced] if forced else FORMATS.values()
@@ -84,8 +93,12 @@ def read_files(
             if unreadable:
                 raise unreadable
             if (chosen := chosen or forced) is None:
+                list(_decoded(name, head, encoding, None))
                 raise _unrecognised(name, head)
-            file = Input(name, chain(head, lines), options)
+            file = Input(name, iter(()), options)
+            file.lines = _decoded(
+                name, chain(head, lines), encoding, file if chosen.has_stray_bytes else None
+            )
             records = list(chosen.parse(file))
         finished += size
         reading.files.setdefault(chosen.name, []).append(File(name, records))
@@ -93,6 +106,20 @@ def read_files(
         reading.warnings += file.warnings.values()
     progress(total, total)
     return reading
+
+
+def _decoded(
+    name: str, lines: Iterable[str], encoding: str | None, forgiving: Input | None
+) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if not line.isascii() and UNDECODED in line:
+            if forgiving is None:
+                raise undecodable(name, number, line, encoding or "utf-8")
+            forgiving.warn(
+                "bytes that are not text were replaced; --encoding may read them", number
+            )
+            line = line.replace(UNDECODED, "\N{REPLACEMENT CHARACTER}")
+        yield line
 
 
 def _without_decoration(line: str) -> str:

@@ -19,6 +19,7 @@ _PREAMBLE_LINES_MAX = 8
 _DELIMITERS = ",;\t|"
 _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
 _TOTAL = re.compile("(grand |sub)?totals?:?", re.IGNORECASE)
+_RULE = re.compile(r"\s*:?-{3}[-+:]*\s*")
 _NOT_SPACE = re.compile(r"\S")
 _UNFINISHED_TOKEN = re.compile(r'[-+.eE]*|t(ru?)?|f(a(ls?)?)?|n(ul?)?|"(\\.|[^"\\])*\\?')
 
@@ -32,7 +33,7 @@ class Header(NamedTuple):
 def find_header(lines: Iterable[str], columns: Collection[str]) -> Header | None:
     """The first line near the top that names more than half of the columns."""
     wanted = {plain_name(column) for column in columns}
-    for number, line in _first_lines(lines):
+    for number, line in first_lines(lines):
         for delimiter in _DELIMITERS:
             try:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -44,15 +45,20 @@ def find_header(lines: Iterable[str], columns: Collection[str]) -> Header | None
     return None
 
 
-def table_rows(file: Input, columns: Collection[str]) -> Iterator[Row]:
-    """The rows of a delimited table, which must have these columns and may have more."""
+def table_rows(
+    file: Input, columns: Collection[str], optional: Collection[str] | None = None
+) -> Iterator[Row]:
+    """The rows of a delimited table, which must have these columns and may have more.
+
+    If `optional` names the other columns that are read, the rest may share a name.
+    """
     header = find_header(file.lines, columns)
     if header is None:
         raise InvalidInput(f"{file.name}: found no header with the columns {', '.join(columns)}")
     for column in columns:
         if plain_name(column) not in header.names:
             raise InvalidEvent(column, "the header has no such column", file.where(header.line))
-    for name in header.names:
+    for name in header.names if optional is None else map(plain_name, (*columns, *optional)):
         if name and header.names.count(name) > 1:
             raise InvalidEvent(name, "two columns have this name", file.where(header.line))
     width = max(index for index, name in enumerate(header.names, 1) if name)
@@ -93,9 +99,10 @@ def _split(file: Input, header: Header) -> Iterator[tuple[int, list[str], bool]]
 
 
 def _is_filler(cells: list[str], header: Header) -> bool:
-    """A blank row, or the header again, as where files were joined."""
+    """A blank row, a rule, or the header again, as where files were joined."""
     pairs = zip(cells, header.names, strict=False)
-    return not any(map(str.strip, cells)) or all(plain_name(cell) == name for cell, name in pairs)
+    is_blank = not any(cell.strip() and not _RULE.fullmatch(cell) for cell in cells)
+    return is_blank or all(plain_name(cell) == name for cell, name in pairs)
 
 
 def has_json_keys(head: list[str], keys: Collection[str]) -> bool:
@@ -108,7 +115,15 @@ def has_json_keys(head: list[str], keys: Collection[str]) -> bool:
     return 2 * len(found.intersection(map(plain_name, keys))) > len(keys)
 
 
+def is_json(head: list[str]) -> bool:
+    return _json_start(iter(head)) is not None
+
+
 def json_rows(file: Input) -> Iterator[Row]:
+    return (object_row(file, number, value) for number, value in json_objects(file))
+
+
+def json_objects(file: Input) -> Iterator[tuple[int, dict[str, Any]]]:
     """The objects of a JSON array, of JSON lines, or of documents that follow each other."""
     if (start := _json_start(file.lines)) is None:
         raise InvalidInput(f"{file.name}: found no JSON objects")
@@ -120,15 +135,15 @@ def json_rows(file: Input) -> Iterator[Row]:
         if not isinstance(value, dict):
             raise InvalidEvent(None, "a record must be a JSON object", file.where(number))
         file.read += 1
-        yield object_row(file, number, value)
+        yield number, value
 
 
 def _json_start(lines: Iterator[str]) -> tuple[int, str] | None:
-    return next((one for one in _first_lines(lines) if _JSON_START.match(one[1])), None)
+    return next((one for one in first_lines(lines) if _JSON_START.match(one[1])), None)
 
 
-def _first_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Takes no more from `lines` than it has given."""
+def first_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """The numbered lines where a header may be. Takes no more from `lines` than it has given."""
     seen = 0
     for number, line in enumerate(lines, 1):
         if line.strip(_DELIMITERS + " \n"):
@@ -153,10 +168,17 @@ def _json_lines(file: Input, first_line: int, lines: Iterable[str]) -> Iterator[
 def _json_documents(
     file: Input, first_line: int, lines: Iterable[str]
 ) -> Iterator[tuple[int, Any]]:
+    text, has_any = "".join(lines).rstrip(), False
     try:
-        yield from _json_values(file, first_line, "".join(lines).rstrip())
+        for value in _json_values(file, first_line, text):
+            has_any = True
+            yield value
     except json.JSONDecodeError as error:
-        raise _not_json(file, first_line, error) from None
+        # A stream of documents may be stopped anywhere. An array that lacks its end may lack more.
+        is_stream = has_any and text.lstrip().startswith("{")
+        if not is_stream or not _UNFINISHED_TOKEN.fullmatch(error.doc, error.pos):
+            raise _not_json(file, first_line, error) from None
+        file.pass_over(first_line + error.lineno - 1, CUT_OFF)
 
 
 def _json_values(file: Input, line: int, text: str) -> Iterator[tuple[int, Any]]:

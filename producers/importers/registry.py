@@ -2,27 +2,43 @@
 
 from typing import Any
 
-from fabriclog.producers.importers import (
-    alibaba,
-    hardware,
-    infinitehbd,
-    mooncake,
-    schedulers,
-    shiviz,
-    telemetry,
+from fabriclog.producers.importers import alibaba, infinitehbd, mooncake, shiviz
+from fabriclog.producers.importers.hardware import (
+    flight_recorder,
+    ibnetdiscover,
+    kernel,
+    nvidia_smi,
 )
 from fabriclog.producers.importers.model import Format
+from fabriclog.producers.importers.schedulers import (
+    kubernetes,
+    sacct,
+    sacctmgr,
+    slurm_topology,
+    tables,
+)
+from fabriclog.producers.importers.telemetry import kv_events, prometheus
 from fabriclog.schemas.errors import InvalidInput
 
 _IN_ORDER: tuple[Format[Any], ...] = (
     alibaba.FORMAT,
     infinitehbd.FORMAT,
     mooncake.FORMAT,
-    *schedulers.FORMATS,
-    *telemetry.FORMATS,
-    *hardware.FORMATS,
+    flight_recorder.FORMAT,
+    kv_events.FORMAT,
+    kubernetes.FORMAT,
+    sacct.FORMAT,
+    sacctmgr.FORMAT,
+    slurm_topology.FORMAT,
+    ibnetdiscover.FORMAT,
+    nvidia_smi.FORMAT,
+    prometheus.FORMAT,
+    tables.ALLOCATIONS,
+    tables.FAULTS,
+    kernel.FORMAT,
     shiviz.FORMAT,
 )
+BINARY_FORMATS = {flight_recorder.PICKLE_MAGIC: flight_recorder.pickle_as_json}
 FORMATS = {one.name: one for one in _IN_ORDER}
 
 

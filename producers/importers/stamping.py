@@ -1,7 +1,7 @@
 """Gives drafts their ids and clocks, and leaves out those whose facts the log already has."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -97,6 +97,11 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> St
             result.events.append(last.stamp(announcement, last.clock + 1))
         result.events += (writer.close() for writer in writers.values())
     return result
+
+
+def in_order(format: Format[Any], drafts: Iterable[Draft]) -> list[Draft]:
+    """Each fact once, in the order in which an import would stamp them."""
+    return [one.draft for one in _in_order({d.fact: _Pending(d, format) for d in drafts})]
 
 
 def _is_earlier(draft: Draft, time: int | None) -> bool:

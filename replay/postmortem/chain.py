@@ -47,6 +47,7 @@ class Chain:
     def _ends_at(self, record: Record) -> bool:
         """Why it was started, as after an earlier failure, is not why it ended."""
         trouble = self._trouble
-        is_start = self.is_own(record) and record.type in _STARTS
+        is_own_past = record.inferred and record.type == "job.progressed"
+        is_start = self.is_own(record) and (record.type in _STARTS or is_own_past)
         is_history = record.clock < trouble.low < trouble.high and record.type != "fault.raised"
         return record.voided or is_start or is_history or record.type == "fault.cleared"

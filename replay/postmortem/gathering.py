@@ -12,9 +12,17 @@ from fabriclog.replay.detectors.samples import excursions
 from fabriclog.replay.detectors.thresholds import Thresholds
 from fabriclog.replay.postmortem.chain import Chain
 from fabriclog.replay.postmortem.reliance import Reliance
-from fabriclog.replay.postmortem.suspects import Force, Suspect, of_event, of_fault, of_finding
+from fabriclog.replay.postmortem.suspects import (
+    Force,
+    Suspect,
+    date_findings,
+    of_event,
+    of_fault,
+    of_finding,
+)
 from fabriclog.replay.postmortem.trouble import Trouble
 
+_EVENTS_READ_UNASKED = 1_500_000
 _MOMENTARY = ("overcommit", "stale_leader")
 _ABOUT_RESOURCES = ("pool_pressure", "degraded", "pause_storm", "link_flap", "overcommit")
 _ABOUT_HOLDERS = ("pool_leak", "unreachable_peers", "stale_leader", "torn_save")
@@ -24,7 +32,11 @@ _MESSENGERS = ("source.", "round.", "job.", "kv.written", "kv.read", "link.", "r
 
 
 class Gathering:
-    def __init__(self, inquiry: Inquiry, trouble: Trouble, thresholds: Thresholds) -> None:
+    def __init__(
+        self, inquiry: Inquiry, trouble: Trouble, thresholds: Thresholds, *, deep: bool = False
+    ) -> None:
+        self.has_skipped_reads = False
+        self._deep = deep
         self._inquiry, self._trouble = inquiry, trouble
         self.layout = inquiry.layout(trouble.low, trouble.high, hindsight=True)
         self.reliance = Reliance(inquiry, self.layout, trouble.claims)
@@ -45,14 +57,14 @@ class Gathering:
             ]
         # These read the KV stream or every source, which an outage with a plain cause can skip.
         if all(each.force > Force.BREAKS for each in found):
-            found += self._findings(found, *_ABOUT_READS)
             found += self._stragglers()
-        if all(each.force > Force.BREAKS for each in found) and self._trouble.event:
+            size = self._inquiry.snapshot.value("SELECT sum(events) FROM store.frontier") or 0
+            self.has_skipped_reads = size > _EVENTS_READ_UNASKED and not self._deep
+            found += [] if self.has_skipped_reads else self._findings(found, *_ABOUT_READS)
+        is_open = all(each.force > Force.BREAKS for each in found) and not self.has_skipped_reads
+        if is_open and self._trouble.event:
             found += self._findings(found, "silent_source")
-        records = self._inquiry.records.fetch(e for s in found if s.finding for e in s.events)
-        for each in found:
-            dated = [r.time for e in each.events if (r := records.get(e)) and r.clock >= each.began]
-            each.time = each.time or next(iter(dated), None)
+        date_findings(found, self._inquiry.records)
         return found
 
     def _cited(self) -> Iterator[Suspect]:

@@ -17,7 +17,7 @@ from fabriclog.replay.postmortem.impact import impact_of
 from fabriclog.replay.postmortem.losses import job_losses
 from fabriclog.replay.postmortem.ranking import rank, root_of
 from fabriclog.replay.postmortem.signs import Sign, signs_by_gravity
-from fabriclog.replay.postmortem.suspects import Force, Suspect, of_fault, of_finding
+from fabriclog.replay.postmortem.suspects import Force, Suspect, date_findings, of_fault, of_finding
 from fabriclog.replay.postmortem.timeline import timeline
 from fabriclog.replay.postmortem.trouble import Trouble, find_trouble
 from fabriclog.replay.wording import some
@@ -83,7 +83,7 @@ def _investigate(case: Case, report: Incident, sign: Sign, signs: list[Sign]) ->
         report,
         first_cause=causes[0],
         causes=causes,
-        timeline=tuple(_timeline(inquiry, family, jobs, began)),
+        timeline=tuple(_timeline(inquiry, family, [loss.job for loss in losses], began)),
         impact=blast,
         losses=tuple(losses),
         gpu_hours_lost=sum(hours) if hours else None,
@@ -101,7 +101,7 @@ def _suspects_of(case: Case, sign: Sign) -> tuple[list[Suspect], Suspect | None]
     suspects = list(Gathering(case.inquiry, trouble, case.thresholds).suspects)
     if sign.finding:
         anchor = of_finding(sign.finding, "it is where the search began")
-        anchor.time = case.inquiry.records.fetch([sign.event])[sign.event].time
+        date_findings([anchor], case.inquiry.records)
         return [anchor, *suspects], anchor
     if sign.fault is None:
         return suspects, None
@@ -198,20 +198,20 @@ def _timeline(inquiry: Inquiry, family: list[Suspect], jobs: list[str], began: i
         for span in reversed(spans)
         if span.from_clock > ended.get(span.job, CLOCK_LIMIT)
     }
+    proofs = [each for each in family if each.finding and each.kind != "shared_domain_failure"]
     last = [each.ended for each in family if each.ended < CLOCK_LIMIT]
     high = max([*back.values(), *ended.values(), *last], default=CLOCK_LIMIT)
     entries = timeline(
         inquiry,
         resources=places | hosts | topology.below(places & topology.members.keys()),
         holders=jobs,
-        events=(event for each in family for event in each.all_events),
+        events=(event for each in family if each not in proofs for event in each.all_events),
         low=began,
         high=max(high, *(each.fault.last_clock if each.fault else each.began for each in family)),
     )
-    proofs = [each for each in family if each.finding and each.kind != "shared_domain_failure"]
     entries += [
         Entry(
-            each.events[-1],
+            each.onset or each.events[-1],
             max(each.began, began),
             each.time,
             each.kind,
@@ -253,7 +253,7 @@ def _next_commands(
     commands += [["why", job] for job in jobs[:1]]
     if root.finding:
         commands.append(["findings", "--kind", root.kind])
-    commands.append(["state", "--at", cause.events[0]])
+    commands.append(["state", "--at", root.onset or cause.events[0]])
     return tuple(shlex.join(["fabriclog", *words]) for words in commands)
 
 

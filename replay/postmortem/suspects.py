@@ -8,7 +8,7 @@ from fabriclog.replay.cluster.damage import is_path
 from fabriclog.replay.cluster.fabric import STORES
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.inquiry import Layout
-from fabriclog.replay.cluster.records import Record
+from fabriclog.replay.cluster.records import Record, Records
 from fabriclog.replay.detectors.case import Finding, distinct
 from fabriclog.replay.postmortem.answers import Area, Cause
 
@@ -55,6 +55,7 @@ class Suspect:
     cites: set[str] = field(default_factory=set)
     """The events that its chain of explicit causes reaches."""
 
+    onset: str | None = None
     repeats: int = 1
     absorbed: list[str] = field(default_factory=list)
     """The events of the repeats that were folded into it."""
@@ -144,6 +145,15 @@ def of_event(record: Record, resource: str | None, reason: str) -> Suspect:
     return Suspect(
         record.type, resource, force, summary, reason, (record.id,), *span, record.time, True
     )
+
+
+def date_findings(suspects: list[Suspect], records: Records) -> None:
+    """A finding's first event may only be its baseline."""
+    found = records.fetch(event for each in suspects if each.finding for event in each.events)
+    for each in (suspect for suspect in suspects if suspect.finding):
+        proofs = [found[event] for event in each.events if event in found]
+        if onset := next((proof for proof in proofs if proof.clock >= each.began), None):
+            each.time, each.onset = onset.time, onset.id
 
 
 def area_of(layout: Layout, resource: str | None) -> Area:

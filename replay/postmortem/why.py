@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from fabriclog.replay.cluster.inquiry import Inquiry, Subject
+from fabriclog.replay.cluster.inquiry import Inquiry
 from fabriclog.replay.detectors.case import Case
 from fabriclog.replay.detectors.samples import HEALTH_GAUGES
-from fabriclog.replay.detectors.thresholds import Config, Thresholds, read_thresholds
+from fabriclog.replay.detectors.thresholds import Config, read_thresholds
 from fabriclog.replay.postmortem.answers import Cause, Why
 from fabriclog.replay.postmortem.gathering import Gathering
 from fabriclog.replay.postmortem.ranking import rank
@@ -19,15 +19,12 @@ if TYPE_CHECKING:
 _AREAS = ("gpu", "fabric", "pool")
 
 
-def why(state: "State", name: str, config: Config = None) -> Why:
+def why(state: "State", name: str, config: Config = None, *, deep: bool = False) -> Why:
     inquiry = Inquiry(state)
     subject = inquiry.identify(name, ("job", "allocation", "fault", "event", "resource"))
-    return explain(inquiry, subject, read_thresholds(config))
-
-
-def explain(inquiry: Inquiry, subject: Subject, thresholds: Thresholds) -> Why:
+    thresholds = read_thresholds(config)
     trouble = find_trouble(inquiry, subject)
-    gathering = Gathering(inquiry, trouble, thresholds)
+    gathering = Gathering(inquiry, trouble, thresholds, deep=deep)
     ranked = rank(gathering.suspects, gathering.layout, trouble.high)
     causes = tuple(suspect.to_cause(gathering.layout) for suspect in ranked)
     is_settled = bool(ranked) and ranked[0].force == Force.STOPS
@@ -73,6 +70,8 @@ def _notes(trouble: Trouble, gathering: Gathering, causes: tuple[Cause, ...]) ->
         notes.append("some of its claims name no resource, so faults there cannot be tied to it")
     if gathering.chain.missing:
         notes.append(f"missing causes could say more: {some(sorted(gathering.chain.missing))}")
+    if gathering.has_skipped_reads:
+        notes.append("the log is large, so KV reads and silences were not checked: add --deep")
     if gathering.chain.is_cut_short:
         notes.append("its chain of causes is very long, and was not followed to the end")
     if unsure := sorted({c.resource for c in causes if not c.order_known and c.resource}):

@@ -42,4 +42,11 @@ def parse(file: Input) -> Iterator[Record]:
         raise InvalidInput(f"{file.name}: found no line of dmesg, kmsg, syslog or the journal")
 
 
-FORMAT = Format(NAME, recognises, parse, relate, options=("tz", "host", "boot_time", "observed_at"))
+FORMAT = Format(
+    NAME,
+    recognises,
+    parse,
+    relate,
+    options=("tz", "host", "boot_time", "observed_at"),
+    has_stray_bytes=True,
+)

@@ -75,6 +75,10 @@ class Garbled(NamedTuple):
 Meaning = Symptom | Recovery | GpuSeen | Garbled
 
 
+def xid_severity(code: int) -> str:
+    return _XID_SEVERITIES.get(code, "degraded")
+
+
 def _place(address: str) -> str:
     return pci_address(address) or address.lower()
 
@@ -82,7 +86,7 @@ def _place(address: str) -> str:
 def _xid(found: re.Match[str]) -> Meaning:
     place, code, rest = _place(found[1]), int(found[2]), found[3]
     text = re.sub(r"^pid=[^,]*, (name=[^,]*, )?", "", rest)
-    label, severity = f"xid-{code}", _XID_SEVERITIES.get(code, "degraded")
+    label, severity = f"xid-{code}", xid_severity(code)
     if code == _XID_RECOVERY_ACTION:
         action = text.lower().rpartition(" to ")[2]
         if "(none)" in action:

@@ -1,18 +1,6 @@
 """Follows a kernel log a line at a time, for `import` and `collect` alike.
 
-To drive it over an endless stream, such as `journalctl -f -o json` or /dev/kmsg:
-
-    file = Input("kmsg", iter(()), Options(host=..., boot_time=...))  # the journal needs neither
-    stream = KernelStream(file)
-    for line in lines:
-        emit(stream.feed(line))
-    emit(stream.recount())  # now and then, and before closing
-
-Both give drafts: events with a `fact` and a `time`, whose `follows` are the facts of their causes.
-A fault is raised at its burst's first line. `file` gathers the counts and warnings. A line that
-needs an option that is missing, or has an impossible date, raises `InvalidInput`, and the stream
-can go on. To resume, keep `stream.saved()` with the cursor and pass it to the next stream, so that
-a new boot closes the faults that were open.
+A fault is raised at its burst's first line, and raised again with its count when asked.
 """
 
 from collections.abc import Iterator
@@ -92,6 +80,9 @@ class KernelReader:
         host = self._host(burst.host)
         host.bursts[burst.symptom.place, burst.symptom.label] = burst
         host.places.add(burst.symptom.place)
+
+    def forget(self, host: str) -> None:
+        self._host(host).bursts.clear()
 
     def _bare(self, line: str) -> list[Entry]:
         """A line with no prefix goes on from the one before, or is from `dmesg -t`."""
@@ -249,6 +240,11 @@ class KernelStream:
 
     def feed(self, line: str) -> list[Draft]:
         return [one for record in self._reader.read(line) for one in self._drafts(record)]
+
+    def boot(self, boot: Boot) -> list[Draft]:
+        """For a log that does not tell of its own boot."""
+        self._reader.forget(boot.host)
+        return list(self._drafts(boot))
 
     def recount(self) -> list[Draft]:
         """Raises again, with their counts, the faults whose bursts have grown."""

@@ -1,7 +1,1 @@
-"""What schedulers report."""
-
-from typing import Any
-
-from fabriclog.producers.importers.model import Format
-
-FORMATS: tuple[Format[Any], ...] = ()
+"""What schedulers report: Slurm, Kubernetes, and any table of intervals."""

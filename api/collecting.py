@@ -1,0 +1,84 @@
+"""Follows a live source into a log."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from fabriclog.location import Location, PathLike, locate
+from fabriclog.log.opening import open_log
+from fabriclog.producers.collectors.kernel import Kernel
+from fabriclog.producers.collectors.kubernetes import Kubernetes
+from fabriclog.producers.collectors.kv import KvEvents
+from fabriclog.producers.collectors.prometheus import Prometheus
+from fabriclog.producers.collectors.recording import Collector, Recording
+from fabriclog.producers.collectors.settings import checked_flag, positive_seconds
+from fabriclog.producers.collectors.slurm import Slurm
+
+__all__ = [
+    "CollectReport",
+    "Collector",
+    "Kernel",
+    "Kubernetes",
+    "KvEvents",
+    "Prometheus",
+    "Slurm",
+    "collect",
+]
+
+
+@dataclass(frozen=True)
+class CollectReport:
+    """`added` counts events. The others count the source's records, such as batches or lines.
+
+    `delivered` is False if the log was away at the end. The next run then sends the rest.
+    """
+
+    read: int
+    added: int
+    already_had: int
+    not_understood: int
+    missed: int
+    delivered: bool
+
+
+def collect(
+    collector: Collector,
+    *,
+    home: PathLike | None = None,
+    log: str | None = None,
+    state_dir: PathLike | None = None,
+    source: str | None = None,
+    once: bool = False,
+    duration: float | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> CollectReport:
+    """Run until `should_stop()` or for `duration` seconds. `once` records what is there now."""
+    where = locate(home, log)
+    if state_dir is None:
+        # A failure shows as that of the state folder, just below.
+        with suppress(OSError):
+            where.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    recording = Recording(
+        lambda: open_log(where.home, where.log_url, create=True),
+        checked_flag("--source", "source", source or collector.source),
+        Path(state_dir or _default_state_dir(where)) / collector.kind,
+        once=once,
+        duration=None if duration is None else positive_seconds("--duration", duration),
+        should_stop=should_stop,
+    )
+    try:
+        recording.resume()
+        collector.follow(recording)
+    finally:
+        delivered = recording.close()
+    return CollectReport(**asdict(recording.counts), delivered=delivered)
+
+
+def _default_state_dir(where: Location) -> Path:
+    """Positions hold for one log. A Kafka log is known by its prefix, as its brokers may move."""
+    if where.log_url is None:
+        return where.home / "collectors"
+    prefix = where.log_url.partition("?")[0].partition("://")[2].partition("/")[2].strip("/")
+    return where.home / f"collectors-{hashlib.sha256(prefix.encode()).hexdigest()[:8]}"

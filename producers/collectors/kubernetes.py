@@ -1,0 +1,152 @@
+"""`collect kubernetes`: lists and watches through kubectl, which has the credentials."""
+
+import json
+import time
+from collections.abc import Iterable
+from contextlib import closing, suppress
+
+from fabriclog.producers.collectors.programs import Interrupted, Program, answer_of
+from fabriclog.producers.collectors.recording import Recording, Unreachable, now_micros
+from fabriclog.producers.importers.model import Draft, Input, Options
+from fabriclog.producers.importers.options import read_options
+from fabriclog.producers.importers.schedulers.kube_objects import KINDS
+from fabriclog.producers.importers.schedulers.kube_tracker import Sighting, Tracker
+from fabriclog.producers.importers.schedulers.kubernetes import read_document
+from fabriclog.schemas.errors import InvalidInput
+
+_RETRY_SECONDS = 2
+# Older clusters have no claims or slices at all.
+_OPTIONAL_KINDS, _OPTIONAL_RETRY_SECONDS = ("ResourceClaim", "ResourceSlice"), 300
+# A connection can die without a word.
+_WATCH_SECONDS = 1800
+_COMMIT_SECONDS = 0.2
+
+
+class Kubernetes:
+    kind = source = "kubernetes"
+
+    def __init__(self, *, context: str | None = None, cluster: str | None = None) -> None:
+        self._kubectl = ["kubectl", *([f"--context={context}"] if context else [])]
+        self._cluster = read_options(cluster=cluster).cluster
+
+    def follow(self, recording: Recording) -> None:
+        memory = recording.position(f"the Kubernetes cluster {self._cluster or 'with no name'}")
+        tracker = Tracker(memory, self._cluster)
+        kinds = sorted(KINDS, key=lambda kind: kind not in ("Node", "ResourceSlice"))
+        watches = [_Watch(self._kubectl, kind, tracker, recording) for kind in kinds]
+        try:
+            with suppress(Interrupted):
+                while True:
+                    until = time.monotonic() + _COMMIT_SECONDS
+                    while sum(watch.turn() for watch in watches) and time.monotonic() < until:
+                        pass
+                    recording.commit()
+                    if recording.once or recording.is_over():
+                        break
+                    recording.pause(until - time.monotonic())
+        finally:
+            for watch in watches:
+                watch.close()
+        for watch in watches:
+            if (
+                watch.failure
+                and watch.kind not in _OPTIONAL_KINDS
+                and not watch.has_listed
+                and not recording.is_interrupted()
+            ):
+                raise watch.failure
+
+
+class _Watch:
+    """Each new watch comes with a list, which shows what was deleted while there was none."""
+
+    def __init__(
+        self, kubectl: list[str], kind: str, tracker: Tracker, recording: Recording
+    ) -> None:
+        self.kind, self.has_listed = kind, False
+        self.failure: Unreachable | None = None
+        self._get = [*kubectl, "get", f"{kind.lower()}s", "--all-namespaces", "--output=json"]
+        self._tracker, self._recording = tracker, recording
+        self._program: Program | None = None
+        self._due = 0.0
+
+    def turn(self) -> bool:
+        """Says whether there was something to read."""
+        try:
+            if time.monotonic() >= self._due:
+                self._start()
+            if self._program is None:
+                return False
+            lines = self._program.read(0)
+            for line in filter(str.strip, lines):
+                self._take(self._read(line) or [])
+            if self._program.has_ended:
+                with closing(self._program) as ended:
+                    self._program, self._due = None, time.monotonic() + _RETRY_SECONDS
+                    ended.require_success()
+            return bool(lines)
+        except Unreachable as error:
+            self.close()
+            is_absent = self.kind in _OPTIONAL_KINDS and not self.has_listed
+            self.failure = error
+            self._due = time.monotonic() + (
+                _OPTIONAL_RETRY_SECONDS if is_absent else _RETRY_SECONDS
+            )
+            self._recording.warn(f"{self.kind} objects are not being read: {error}")
+            return False
+
+    def close(self) -> None:
+        if self._program is not None:
+            self._program.close()
+            self._program = None
+
+    def _start(self) -> None:
+        self.close()
+        if not self._recording.once:
+            self._program = Program([*self._get, "--watch", "--output-watch-events"])
+        self._due = time.monotonic() + _WATCH_SECONDS
+        sightings = self._read("".join(answer_of(self._get, self._recording)))
+        if sightings is None:
+            raise Unreachable("kubectl printed no list")
+        present, self.has_listed = self._take(sightings), True
+        self._add(self._tracker.missing(self.kind, present, now_micros()))
+        memory, prefix = self._tracker.standing.memory, f"told:{self.kind}/"
+        for key in [key for key in memory if key.startswith(prefix)]:
+            if key.removeprefix(prefix) not in present:
+                del memory[key]
+
+    def _read(self, text: str) -> list[Sighting] | None:
+        file = Input("kubectl", iter(()), Options())
+        try:
+            return read_document(file, 1, json.loads(text)).sightings
+        except (ValueError, RecursionError, InvalidInput):
+            file.pass_over(1, "it printed something that is no Kubernetes object")
+            return None
+        finally:
+            self._recording.take_in(file)
+
+    def _take(self, sightings: list[Sighting]) -> set[str]:
+        memory, recording, present = self._tracker.standing.memory, self._recording, set()
+        for sighting in sightings:
+            recording.counts.read += 1
+            try:
+                present.add(sighting.identity)
+                drafts = self._tracker.observe(sighting, now_micros())
+            except InvalidInput as error:
+                recording.counts.not_understood += 1
+                recording.warn(str(error))
+                continue
+            # A pod's whole life is told again with every change to it.
+            told = memory.get(key := f"told:{self.kind}/{sighting.identity}", [])
+            fresh = [one for one in drafts if one.fact not in told]
+            recording.counts.already_had += not fresh
+            self._add(fresh)
+            if sighting.is_deleted:
+                memory.pop(key, None)
+            elif fresh:
+                memory[key] = [*told, *(one.fact for one in fresh)][-16:]
+        return present
+
+    def _add(self, drafts: Iterable[Draft]) -> None:
+        for one in drafts:
+            self._recording.add_draft(one)

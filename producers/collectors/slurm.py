@@ -1,0 +1,102 @@
+"""`collect slurm`: asks sacct and sacctmgr for all that was under way since they last answered."""
+
+from collections.abc import Sequence
+from datetime import UTC
+from typing import Any
+
+from fabriclog.producers.collectors.ledger import Position
+from fabriclog.producers.collectors.polling import keep_trying
+from fabriclog.producers.collectors.programs import answer_of
+from fabriclog.producers.collectors.recording import Recording, Unreachable, now_micros
+from fabriclog.producers.collectors.settings import positive_seconds
+from fabriclog.producers.importers.model import Context, File, Format, Input, NoHistory
+from fabriclog.producers.importers.options import Time, read_options
+from fabriclog.producers.importers.schedulers import sacct, sacctmgr
+from fabriclog.producers.importers.stamping import in_order
+from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.times import to_datetime
+
+# slurmdbd hears of things late, and its clock may not be ours.
+_OVERLAP_MICROS = 3600 * 10**6
+_ENVIRONMENT = {"TZ": "UTC", "SLURM_TIME_FORMAT": "standard", "SLURM_BITSTR_LEN": "0"}
+_JOB_COLUMNS = (
+    "Cluster,JobID,User,Account,Partition,State,ExitCode,Submit,Eligible,Start,End,NodeList,"
+    "AllocTRES,ReqTRES,JobName"
+)
+_EVENT_COLUMNS = "Cluster,NodeName,Start,End,State,User,Reason"
+
+
+class Slurm:
+    """`since` is where the first run begins. Later runs go on from the last one."""
+
+    kind = source = "slurm"
+
+    def __init__(
+        self, *, cluster: str | None = None, since: Time | None = None, interval: float = 60
+    ) -> None:
+        self._options = read_options(tz=UTC, cluster=cluster)
+        self._since = read_options(observed_at=since).observed_at
+        self._interval = positive_seconds("--interval", interval)
+
+    def follow(self, recording: Recording) -> None:
+        cluster = self._options.cluster
+        jobs, nodes = (
+            recording.position(f"{cluster or 'Slurm'}'s {each}") for each in ("jobs", "nodes")
+        )
+
+        def poll() -> None:
+            command = ["sacct", "--allusers", "--allocations", "--duplicates", "--parsable2"]
+            command += [
+                "--noconvert",
+                f"--format={_JOB_COLUMNS}",
+                "-E",
+                "now",
+                "-S",
+                self._start(jobs),
+            ]
+            self._ask(
+                recording, jobs, sacct.FORMAT, [*command, *(["-M", cluster] if cluster else [])]
+            )
+            command = [
+                "sacctmgr",
+                "-P",
+                "show",
+                "event",
+                "Event=Node",
+                f"Start={self._start(nodes)}",
+            ]
+            command += [*([f"Clusters={cluster}"] if cluster else []), f"format={_EVENT_COLUMNS}"]
+            try:
+                self._ask(recording, nodes, sacctmgr.FORMAT, command)
+            except InvalidInput as error:
+                recording.warn(f"node events are not recorded: {error}")
+
+        keep_trying(recording, poll, self._interval)
+
+    def _start(self, position: Position) -> str:
+        first = now_micros() - _OVERLAP_MICROS if self._since is None else self._since
+        return f"{to_datetime(position.setdefault('from', first)):%Y-%m-%dT%H:%M:%S}"
+
+    def _ask(
+        self, recording: Recording, position: Position, format: Format[Any], command: Sequence[str]
+    ) -> None:
+        asked_at = now_micros()
+        file = Input(command[0], answer_of(command, recording, _ENVIRONMENT), self._options)
+        context = Context(self._options, NoHistory())
+        try:
+            drafts = in_order(
+                format, format.relate([File(file.name, list(format.parse(file)))], context)
+            )
+        except InvalidInput as error:
+            raise Unreachable(str(error)) from None
+        recording.take_in(file)
+        # What has left the window never comes back into it, so only this answer is remembered.
+        for fact in position.keys() - {"from", *(one.fact for one in drafts)}:
+            del position[fact]
+        for one in drafts:
+            if one.fact in position:
+                recording.counts.already_had += 1
+            else:
+                position[one.fact] = True
+                recording.add_draft(one)
+        position["from"] = max(position["from"], asked_at - _OVERLAP_MICROS)

@@ -1,0 +1,89 @@
+"""Dates and durations, in the spellings that leave no doubt."""
+
+import re
+from datetime import datetime
+from decimal import Decimal
+
+from fabriclog.schemas.errors import InvalidInput
+
+_ADVICE = "write a number, or a date with the year first, as in 2026-03-12T03:14:00Z"
+_LENGTH_MAX = 80
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[A-Z]*\.?"
+_DAY = r"(?P<day>[0-9]{1,2})(?:ST|ND|RD|TH)?"
+_YEAR = r"(?P<year>[0-9]{4})"
+_WEEKDAY = re.compile(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? ")
+_DATES = [
+    re.compile(rf"{date}(?:(?:T|,? (?:AT )?|[:_])(?P<clock>.+))?")
+    for date in (
+        rf"{_YEAR}[-/.](?P<month>[0-9]{{1,2}})[-/.]{_DAY}",
+        rf"{_DAY}\.(?P<month>[0-9]{{1,2}})\.{_YEAR}",
+        rf"{_DAY}\.?[-/ ]{_MONTH},?[-/ ]{_YEAR}",
+        rf"{_MONTH} {_DAY},? {_YEAR}",
+    )
+] + [re.compile(rf"{_MONTH} {_DAY} (?P<clock>.+) {_YEAR}")]
+_EITHER_ORDER = re.compile(r"([0-9]{1,2})[-/]([0-9]{1,2})[-/]([0-9]{4})(?![0-9])(.*)")
+_CLOCK = re.compile(
+    r"([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?) ?([AP]M)? ?"
+    r"(?:(?:UTC|GMT)?([+-][0-9:]{2,5})(?: UTC)?|(Z|UTC|GMT))?"
+)
+_ZONE_NAME = re.compile(r"[0-9M] ([A-Z]{1,3}T)\b")
+
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]+)?"
+_CLOCK_DURATION = re.compile(
+    rf"(?:([0-9]{{1,6}})(?:-| days?,? ))?([0-9]{{1,9}}):([0-5][0-9]):({_NUMBER})"
+)
+_UNIT_DURATION = re.compile(
+    rf"(?:({_NUMBER}) ?d(?:ays?)?,? ?)?(?:({_NUMBER}) ?h(?:rs?|ours?)? ?)?"
+    rf"(?:({_NUMBER}) ?m(?:in(?:ute)?s?)? ?)?(?:({_NUMBER}) ?s(?:ec(?:ond)?s?)?)?"
+)
+
+
+def iso_moment(value: object) -> datetime | None:
+    """A quick way for the usual spelling."""
+    if isinstance(value, str) and len(value) > 10 and value[4] == "-" and value[10] in "T ":
+        try:
+            return datetime.fromisoformat(value)
+        except ValueError:
+            return None
+    return None
+
+
+def read_date(given: str) -> datetime:
+    """The error's message is the advice alone."""
+    text = _WEEKDAY.sub("", " ".join(given[:_LENGTH_MAX].upper().split()))
+    if either := _EITHER_ORDER.fullmatch(text):
+        low, high = sorted((int(either[1]), int(either[2])))
+        if low < high <= len(_MONTHS):
+            raise InvalidInput(f"its day and month could be either way round; {_ADVICE}")
+        text = f"{either[3]}-{low}-{high}{either[4]}"
+    if match := next(filter(None, (date.fullmatch(text) for date in _DATES)), None):
+        month = _MONTHS.index(match["month"]) + 1 if match["month"].isalpha() else match["month"]
+        text = f"{match['year']}-{month:0>2}-{match['day']:0>2}T{_clock(match['clock'] or '0:00')}"
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        if zone := _ZONE_NAME.search(text):
+            raise InvalidInput(
+                f"{zone[1]} names more than one zone or offset; leave it out and give --tz"
+            ) from None
+        raise InvalidInput(_ADVICE) from None
+
+
+def _clock(text: str) -> str:
+    if not (match := _CLOCK.fullmatch(text)) or (match[3] and not 0 < int(match[1]) <= 12):
+        return text
+    hour = int(match[1]) % 12 + 12 * (match[3] == "PM") if match[3] else int(match[1])
+    return f"{hour:02}{match[2]}{match[4] or ('Z' if match[5] else '')}"
+
+
+def read_duration(given: str) -> int:
+    """Microseconds. `1:30` is refused, as it may be hours or minutes."""
+    text = given.strip().lower()
+    match = _CLOCK_DURATION.fullmatch(text) or _UNIT_DURATION.fullmatch(text)
+    if not match or not text:
+        raise InvalidInput(
+            f"{given[:60]!r} is not a duration: write seconds, [DAYS-]HH:MM:SS, or as in 1h30m"
+        )
+    parts = zip(match.groups(), (86_400, 3600, 60, 1), strict=True)
+    return round(sum(Decimal(part or 0) * seconds for part, seconds in parts) * 1_000_000)

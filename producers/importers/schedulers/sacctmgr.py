@@ -1,0 +1,113 @@
+"""The intervals in which Slurm had a node out of service, from `sacctmgr show event`."""
+
+import re
+from collections.abc import Iterator
+
+from fabriclog.producers.importers.fields import Row
+from fabriclog.producers.importers.model import (
+    Draft,
+    Format,
+    Input,
+    as_they_are,
+    draft,
+    natural_key,
+)
+from fabriclog.producers.importers.schedulers.shared import short_names, utc_text
+from fabriclog.producers.importers.schedulers.slurm_tables import (
+    Cells,
+    Table,
+    header_columns,
+    is_time,
+    read_table,
+    refuse_shortened,
+    time_in,
+)
+from fabriclog.producers.naming import host_name
+
+_TIMES = ("timestart", "timeend", "start", "end")
+_TABLE = Table(
+    keys=frozenset(("nodename",)),
+    columns=frozenset(("cluster", "nodename", "state", "user", "reason", *_TIMES)),
+    checks={
+        **dict.fromkeys(_TIMES, is_time),
+        "timestart": re.compile(r"[^=|]*[0-9][^=|]*").fullmatch,
+        "start": re.compile(r"[^=|]*[0-9][^=|]*").fullmatch,
+        "state": re.compile(r"[A-Za-z_+*~#!%$@^-]*").fullmatch,
+        "user": re.compile(r"[^\s|,]*").fullmatch,
+    },
+    marks=frozenset(("timestart", "start")),
+    free_text=frozenset(("reason",)),
+    lists=frozenset(("tres",)),
+    advice="Print one with: sacctmgr -P show event Event=Node Start=START "
+    "format=Cluster,NodeName,Start,End,State,User,Reason",
+)
+# The first of these that a state holds gives its kind and severity. `*` is "not responding".
+_MEANINGS = (
+    ("DOWN|DWN", "down", "fatal"),
+    (r"\*|NO_RESPOND|NOT_RESPONDING", "not_responding", "fatal"),
+    ("FAILG|FAILING", "failing", "degraded"),
+    ("FAIL", "failing", "fatal"),
+    ("DRAIN|DRNG|INVAL", "drain", "degraded"),
+    (r"MAINT|\$", "maintenance", "info"),
+    ("BOOT|@", "reboot", "info"),
+    ("", "out_of_service", "info"),
+)
+
+
+def recognises(head: list[str]) -> bool:
+    columns = header_columns(head, _TABLE)
+    return "timestart" in columns or {"start", "state", "reason"} <= columns
+
+
+def parse(file: Input) -> Iterator[Draft]:
+    return read_table(file, _TABLE, lambda row, cells: _interval(file, row, cells))
+
+
+def _interval(file: Input, row: Row, cells: Cells) -> Iterator[Draft]:
+    values = cells.values
+    # The rows without a node are about the whole cluster's size.
+    if not values["nodename"]:
+        return
+    refuse_shortened(row, cells, "NodeName")
+    start_column, end_column = (
+        name if name.lower() in values else f"Time{name}" for name in ("Start", "End")
+    )
+    start, end = time_in(row, cells, start_column), time_in(row, cells, end_column)
+    if start is None or end_column.lower() not in values:
+        raise row.error(end_column if start else start_column, f"is missing. {_TABLE.advice}")
+    if end is not None and end < start:
+        file.warn("an event ends before it starts, and gets no length", row.line)
+    node, state = host_name(values["nodename"]), values.get("state", "").upper()
+    kind, severity = next(one[1:] for one in _MEANINGS if re.search(one[0], state or "DOWN"))
+    # Slurm keeps one row for each node and start, and a later dump revises its end.
+    key, fault = natural_key("sacctmgr", node, start), f"slurm/{node}@{utc_text(start)}"
+    reason, user = values.get("reason") or None, values.get("user", "").partition("(")[0]
+    attrs = {"cluster": file.options.cluster or values.get("cluster"), "user": user}
+    yield from short_names({node: start})
+    follows = []
+    if user not in ("", "slurm") and kind != "not_responding":
+        follows = [f"{key}/acted"]
+        acted = {"action": kind, "resource": node, "actor": user, "message": reason}
+        yield draft(row.where, "operator.acted", start, follows[0], (), **acted)
+    yield draft(
+        row.where,
+        "fault.raised",
+        start,
+        f"{key}/raised",
+        follows,
+        fault=fault,
+        resource=node,
+        kind=kind,
+        severity=severity,
+        code=state or None,
+        message=reason,
+        attrs={name: value for name, value in attrs.items() if value},
+    )
+    if end is not None:
+        time, follows = max(start, end), [f"{key}/raised"]
+        yield draft(row.where, "fault.cleared", time, f"{key}/cleared", follows, fault=fault)
+
+
+FORMAT = Format(
+    "sacctmgr", recognises, parse, as_they_are, options=("tz", "cluster"), has_stray_bytes=True
+)
