@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fabriclog.producers.producer import Producer
     from fabriclog.recorder import Recorder, open
     from fabriclog.replay.detectors.case import Finding
+    from fabriclog.replay.exports.exporting import Exported
     from fabriclog.replay.postmortem.answers import (
         Cause,
         Entry,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
         JobLoss,
         Why,
     )
+    from fabriclog.replay.reports.reporting import Assumptions, Report
     from fabriclog.replay.state import State
     from fabriclog.replay.steps import EventFilter
     from fabriclog.replay.subscription import Subscription
@@ -47,9 +49,11 @@ if TYPE_CHECKING:
 
 # These load Arrow or DuckDB, which `fabriclog --help` must not wait for.
 _LOADED_ON_USE = {
+    "Assumptions": "fabriclog.replay.reports.reporting",
     "Cause": "fabriclog.replay.postmortem.answers",
     "Entry": "fabriclog.replay.postmortem.answers",
     "EventFilter": "fabriclog.replay.steps",
+    "Exported": "fabriclog.replay.exports.exporting",
     "Finding": "fabriclog.replay.detectors.case",
     "History": "fabriclog.replay.postmortem.answers",
     "Impact": "fabriclog.replay.postmortem.answers",
@@ -58,6 +62,7 @@ _LOADED_ON_USE = {
     "JobLoss": "fabriclog.replay.postmortem.answers",
     "Producer": "fabriclog.producers.producer",
     "Recorder": "fabriclog.recorder",
+    "Report": "fabriclog.replay.reports.reporting",
     "Simulated": "fabriclog.simulating",
     "State": "fabriclog.replay.state",
     "Subscription": "fabriclog.replay.subscription",
@@ -71,11 +76,13 @@ _LOADED_ON_USE = {
 }
 
 __all__ = [
+    "Assumptions",
     "Cause",
     "Entry",
     "Epoch",
     "EventFilter",
     "EventId",
+    "Exported",
     "FabriclogError",
     "Finding",
     "History",
@@ -92,6 +99,7 @@ __all__ = [
     "LogUnavailable",
     "Producer",
     "Recorder",
+    "Report",
     "Simulated",
     "State",
     "StoreError",

@@ -36,7 +36,8 @@ def import_command(
             "--as",
             metavar="FORMAT",
             help="sacct, sacctmgr, slurm-topology, kubernetes, kernel, ibnetdiscover, nvidia-smi, "
-            "flight-recorder, prometheus, kv-events, alibaba, infinitehbd, mooncake or shiviz; or "
+            "flight-recorder, prometheus, kv-events, avro, "
+            "alibaba, infinitehbd, mooncake or shiviz; or "
             "allocations or faults, for any table. Default: told by content.",
         ),
     ] = None,

@@ -19,6 +19,7 @@ from fabriclog.cli import (
     project_command,
     query_commands,
     replay_commands,
+    report_command,
     state_command,
     tail_command,
     write_commands,
@@ -39,7 +40,8 @@ class _Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """`fabriclog --home H state` means `fabriclog state --home H`."""
         shared: list[str] = []
-        rest = list(args)
+        # A query may begin with a comment, and no option has a space after its dashes.
+        rest = [f" {arg}" if arg.startswith("-- ") else arg for arg in args]
         while rest and rest[0].partition("=")[0] in _ALLOWED_BEFORE_THE_COMMAND:
             width = 1 if "=" in rest[0] else 2
             shared, rest = [*shared, *rest[:width]], rest[width:]
@@ -115,6 +117,8 @@ _PANELS: dict[str, dict[str, Any]] = {
         "replay": replay_commands.replay,
         "diff": replay_commands.diff,
         "order": query_commands.order,
+        "report": report_command.report,
+        "export": report_command.export,
         "tail": tail_command.tail,
     },
     "Keep": {

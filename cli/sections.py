@@ -33,7 +33,7 @@ def print_sections(sections: Iterable[Section], indent: int = 13) -> None:
         for line in map(plain, section.lines):
             pieces = [line] if section.is_code else _wrapped(line, width - indent)
             for piece in pieces:
-                typer.echo(label + piece)
+                typer.echo(label + piece.replace("\N{NO-BREAK SPACE}", " "))
                 label = margin
         if section.rows:
             if label != margin:

@@ -28,7 +28,7 @@ def share(part: Number, total: Number | None) -> Figure | None:
 
 
 def moment(time: datetime | None) -> str | None:
-    return None if time is None else f"{time.isoformat(' ', 'seconds')}Z"
+    return None if time is None else f"{time.replace(tzinfo=None).isoformat(' ', 'seconds')}Z"
 
 
 def clipped(text: str, width: int) -> str:

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -21,7 +21,7 @@ STANDARD_INPUT = "-"
 # A whole JSON document may be one line.
 LINE_CHARACTERS_MAX = 256 << 20
 
-ToText = Callable[[str, IO[bytes]], str]
+ToText = Callable[[str, IO[bytes]], Iterable[str]]
 
 _CHUNK_BYTES = 1 << 16
 _MAGIC_BYTES = 4
@@ -139,7 +139,7 @@ def _lines(
                 raise NotText(f"{name} is {what}")
         for magic, to_text in binary.items():
             if re.match(magic, head):
-                yield to_text(name, io.BufferedReader(stream))
+                yield from to_text(name, io.BufferedReader(stream))
                 return
         marked = (wide for magic, wide in _WIDE_ENCODINGS.items() if re.match(magic, head))
         encoding = next(marked, encoding or "utf-8")

@@ -1,5 +1,6 @@
 """The cluster at one cut, and the questions that can be asked of it."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Self
@@ -17,6 +18,7 @@ from fabriclog.replay.detectors.case import Finding
 from fabriclog.replay.detectors.running import find
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.differences import differences
+from fabriclog.replay.exports.exporting import Exported, export
 from fabriclog.replay.lookup import Found, find_event
 from fabriclog.replay.overview import Overview, overview
 from fabriclog.replay.positions import resolve
@@ -25,6 +27,7 @@ from fabriclog.replay.postmortem.history import history
 from fabriclog.replay.postmortem.impact import impact
 from fabriclog.replay.postmortem.incident import incident
 from fabriclog.replay.postmortem.why import why
+from fabriclog.replay.reports.reporting import Assumptions, Report, report
 from fabriclog.replay.steps import EventFilter, Step, replay_steps
 from fabriclog.schemas.errors import InvalidInput
 
@@ -127,6 +130,23 @@ class State:
     ) -> list[Finding]:
         """Run the detectors. `config` overrides thresholds: a TOML file, or a mapping like one."""
         return find(self, kinds, subjects, config, progress)
+
+    def report(
+        self, *topics: str, start: str = "start", assumptions: Assumptions | None = None
+    ) -> Report:
+        """Figures on capacity, reliability and kv, for the window from `start` to this cut."""
+        return report(self, topics, start, assumptions or Assumptions())
+
+    def export(
+        self,
+        kind: str,
+        output: str | os.PathLike[str],
+        *,
+        start: str = "start",
+        around: str | None = None,
+    ) -> Exported:
+        """Write the window from `start` to this cut as html, perfetto, shiviz, parquet or avro."""
+        return export(self, kind, output, start, around)
 
     def at(self, position: str) -> "State":
         """Another cut of the very same events."""

@@ -47,10 +47,10 @@ def _encode_slowly(schema_text: str, table: pa.Table) -> pa.Array:
 
 def decode_bodies(schema_text: str, bodies: pa.Array) -> pa.Table | None:
     """The records, or None if any body is not exactly one valid record."""
-    ended = pc.binary_join_element_wise(bodies, _varint(_SENTINEL), b"")
+    ended = pc.binary_join_element_wise(bodies, varint(_SENTINEL), b"")
     size = pc.sum(pc.binary_length(ended)).as_py()
     # As one Avro array, the batch crosses into Rust without a Python object for each record.
-    array = b"".join((_varint(len(bodies)), memoryview(ended.buffers()[2])[:size], b"\0"))
+    array = b"".join((varint(len(bodies)), memoryview(ended.buffers()[2])[:size], b"\0"))
     try:
         records = pyruhvro.deserialize_array([array], _batch_schema(schema_text))[0].flatten()
         records.validate(full=True)
@@ -75,7 +75,7 @@ def _batch_schema(schema_text: str) -> str:
     return json.dumps({"type": "record", "name": "Batch", "fields": [records]})
 
 
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
     """Avro's encoding of a non-negative long."""
     rest, encoded = number << 1, bytearray()
     while rest > 0x7F:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fabriclog.producers.importers import alibaba, infinitehbd, mooncake, shiviz
+from fabriclog.producers.importers import alibaba, avro_files, infinitehbd, mooncake, shiviz
 from fabriclog.producers.importers.hardware import (
     flight_recorder,
     ibnetdiscover,
@@ -21,6 +21,7 @@ from fabriclog.producers.importers.telemetry import kv_events, prometheus
 from fabriclog.schemas.errors import InvalidInput
 
 _IN_ORDER: tuple[Format[Any], ...] = (
+    avro_files.FORMAT,
     alibaba.FORMAT,
     infinitehbd.FORMAT,
     mooncake.FORMAT,
@@ -38,7 +39,10 @@ _IN_ORDER: tuple[Format[Any], ...] = (
     kernel.FORMAT,
     shiviz.FORMAT,
 )
-BINARY_FORMATS = {flight_recorder.PICKLE_MAGIC: flight_recorder.pickle_as_json}
+BINARY_FORMATS = {
+    flight_recorder.PICKLE_MAGIC: flight_recorder.pickle_as_json,
+    avro_files.MAGIC: avro_files.as_json_lines,
+}
 FORMATS = {one.name: one for one in _IN_ORDER}
 
 

@@ -1,1 +1,1 @@
-"""A window of the log, in other tools' formats."""
+"""A window of the log, as files that other tools read."""

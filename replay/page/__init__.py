@@ -1,1 +1,1 @@
-"""The post-mortem as one HTML file."""
+"""One self-contained page that replays the cluster in a browser."""

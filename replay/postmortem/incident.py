@@ -20,6 +20,7 @@ from fabriclog.replay.postmortem.signs import Sign, signs_by_gravity
 from fabriclog.replay.postmortem.suspects import Force, Suspect, date_findings, of_fault, of_finding
 from fabriclog.replay.postmortem.timeline import timeline
 from fabriclog.replay.postmortem.trouble import Trouble, find_trouble
+from fabriclog.replay.window import clock_at
 from fabriclog.replay.wording import some
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
@@ -43,7 +44,7 @@ def incident(state: "State", around: str | None = None, config: Config = None) -
         signs = next(filter(None, signs_by_gravity(case)), [])
         sign = signs[-1] if signs else None
     else:
-        clock = _clock_of(state, around)
+        clock = clock_at(state, around)
         *graver, endings = signs_by_gravity(case)
         signs = sorted(chain(*graver), key=lambda each: each.clock)
         sign = min([*signs, *endings], key=lambda each: abs(each.clock - clock), default=None)
@@ -261,10 +262,3 @@ def _silences(case: Case) -> list[str]:
     silent = [each.subject for each in detect(case, "silent_source") if each.to_clock is None]
     names = some(sorted(silent), _OTHERS_SHOWN)
     return [f"silent, so nothing is known of them since: {names}"] if silent else []
-
-
-def _clock_of(state: "State", position: str) -> int:
-    with state.at(position) as then:
-        if then.position.clock is not None:
-            return then.position.clock
-        return int(then.snapshot.value("SELECT coalesce(max(last_clock), 0) FROM store.frontier"))

@@ -1,1 +1,1 @@
-"""Analysts' figures, each with its query."""
+"""Figures over a window, each made by a query that can be printed."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
+import fabriclog
 from fabriclog.cli.main import app
 
 COMMAND = [sys.executable, "-m", "fabriclog"]
@@ -46,3 +47,9 @@ class Cli:
 
     def append(self, *events):
         self.ok("append", stdin="".join(json.dumps(event) + "\n" for event in events))
+
+
+def empty_home(folder):
+    with fabriclog.open(folder, create=True) as recorder:
+        recorder.project()
+    return Cli(folder)

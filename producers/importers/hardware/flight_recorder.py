@@ -45,7 +45,7 @@ _VERDICTS = {
 }
 
 
-def pickle_as_json(name: str, stream: IO[bytes]) -> str:
+def pickle_as_json(name: str, stream: IO[bytes]) -> list[str]:
     """Only what is read goes on, as shared references can make a small pickle a huge text."""
     budget = _TEXT_BYTES_MAX
 
@@ -71,7 +71,7 @@ def pickle_as_json(name: str, stream: IO[bytes]) -> str:
             for e in entries
         ]
         fields = {key: top[key] for key in ("version", "pg_status", "pg_config") if key in top}
-        return json.dumps(flat(fields | {"entries": kept}, 4)) + "\n"
+        return [json.dumps(flat(fields | {"entries": kept}, 4)) + "\n"]
     except (NotPlain, ValueError) as error:
         raise NotText(f"{name} is a pickle that {error}") from None
 

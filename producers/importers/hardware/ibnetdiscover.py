@@ -39,6 +39,8 @@ _DETAIL = re.compile(
 )
 _GENERATED = re.compile(r"#\s*Topology file: generated on (.*)", re.I)
 _HOST_AND_DEVICE = re.compile(r"([A-Za-z0-9][\w.-]*) ((?:mlx\d|hfi1|qib|ib|HCA-)\w*)", re.I)
+# What a word processor or a chat makes of a pasted dump.
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\xa0", "''\"\"-- ", "\0")
 _LETTERS = {"CA": "H", "SW": "S", "RT": "R"}
 _LANE_MBPS = {
     **{"SDR": 2500, "DDR": 5000, "QDR": 10_000, "FDR10": 10_000, "FDR": 14_000},
@@ -72,7 +74,7 @@ def recognises(head: list[str]) -> bool:
 def parse(file: Input) -> Iterator[Sighting]:
     time, node = file.options.observed_at, None
     for number, raw in enumerate(file.lines, 1):
-        line, where = raw.strip(), file.where(number)
+        line, where = raw.translate(_AS_TYPED).strip(), file.where(number)
         if (stamp := _GENERATED.match(line)) and file.options.observed_at is None:
             time = Row(file, number, {"time": stamp[1]}).time("time")
         if not line or line.startswith("#") or _DETAIL.match(line):

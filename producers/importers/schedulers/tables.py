@@ -36,6 +36,7 @@ _FOREVER = 1 << 63
 # Other tools' columns of these names hold other words, or text that is better not kept.
 _ONLY_IF_MAPPED = ("severity", "code", "message")
 _OPEN_ENDS = ("unknown", "open", "ongoing", "running")
+_SPREADSHEET_DAY = re.compile(r"4[0-9]{4}[.,][0-9]{4,}")
 _SEVERAL_HOSTS = re.compile(r"(?=.*[,\[])(?:[\w.-]++(?:\[[0-9,-]++\][\w.-]*+)*+,?)++")
 
 
@@ -210,6 +211,12 @@ def _likely_header(head: list[str], needed: Mapping[str, str]) -> list[str]:
 def _start(file: Input, cells: _Cells) -> int | None:
     row, column = cells.row, cells.columns["start"]
     if cells.has("start") and cells.text("start") not in ("Unknown", "unknown"):
+        if _SPREADSHEET_DAY.fullmatch(row.text(column)):
+            file.warn(
+                "a number is read as seconds, and this one looks like a spreadsheet's count of "
+                "days: format the column as dates before saving",
+                row.line,
+            )
         return row.time(column)
     if file.options.empty_start is None:
         raise row.error(

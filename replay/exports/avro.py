@@ -1,0 +1,90 @@
+"""Avro container files, from which `import` gives another home the same events and state."""
+
+import json
+import secrets
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import fastavro
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabriclog.projections.cut import Cut
+from fabriclog.projections.digest import state_digest
+from fabriclog.projections.layout import events_table
+from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.window import Window
+from fabriclog.schemas.fast_avro import encode_bodies, varint
+from fabriclog.schemas.ids import Epoch
+from fabriclog.schemas.model import schema_text
+from fabriclog.schemas.tables import arrow_schema
+
+if TYPE_CHECKING:
+    from fabriclog.replay.state import State
+
+_BEARING = """
+SELECT source, epoch FROM events WHERE clock > $start OR type = 'source.voided'
+UNION SELECT from_source, from_epoch FROM (
+    SELECT COLUMNS('^(from_source|from_epoch|to_clock)$') FROM store.topology_spans
+    UNION ALL SELECT COLUMNS('^(from_source|from_epoch|to_clock)$') FROM store.allocations_spans
+    UNION ALL SELECT COLUMNS('^(from_source|from_epoch|to_clock)$') FROM store.faults_spans
+    UNION ALL SELECT COLUMNS('^(from_source|from_epoch|to_clock)$') FROM store.kv_spans
+)
+WHERE coalesce(to_clock > $start, true)
+"""
+
+
+def needed_cut(state: "State", window: Window) -> Cut:
+    """The epochs that wrote in the window or left something standing, and all that they cite.
+
+    Each goes in from its first event, so the copy has no gaps. If the state would still differ,
+    as when an epoch that is left out released something, the whole cut is needed.
+    """
+    snapshot, whole = state.snapshot, state.position.cut
+    if not window.start:
+        return whole
+    cites = defaultdict(set)
+    for row in snapshot.rows(
+        "SELECT DISTINCT source, epoch, cause_source, cause_epoch FROM causes"
+    ):
+        cites[Epoch(*row[:2])].add(Epoch(*row[2:]))
+    needed = {Epoch(*row) for row in snapshot.rows(_BEARING, {"start": window.start})}
+    while more := {cited for epoch in needed for cited in cites[epoch]} - needed:
+        needed |= more
+    frontier = snapshot.rows("SELECT source, epoch, last_seq FROM store.frontier")
+    if len(vector := {Epoch(*r[:2]): r[2] for r in frontier if r[:2] in needed}) == len(frontier):
+        return whole
+
+    def digest(cut: Cut, clock: int) -> str:
+        with closing(Snapshot(snapshot.generation, replace(cut, clock=clock))) as then:
+            return state_digest(then)
+
+    fewer = replace(whole, vector=vector)
+    return fewer if all(digest(fewer, c) == digest(whole, c) for c in window) else whole
+
+
+def write_avro(snapshot: Snapshot, topics: Sequence[str], path: Path) -> int:
+    """With several topics, the file's schema is the union of theirs."""
+    schemas, events = [json.loads(schema_text(topic)) for topic in topics], 0
+    marker = secrets.token_bytes(16)
+    with path.open("wb") as file:
+        schema = schemas if len(topics) > 1 else schemas[0]
+        fastavro.writer(file, schema, [], codec="deflate", sync_marker=marker)
+        for branch, topic in enumerate(topics):
+            query = f"SELECT * EXCLUDE (row_id) FROM store.{events_table(topic)}"
+            for batch in filter(len, snapshot.batches(query)):
+                table = pa.Table.from_batches([batch]).cast(arrow_schema(topic), safe=False)
+                prefix = varint(branch) if len(topics) > 1 else b""
+                bodies = pc.binary_join_element_wise(
+                    prefix, encode_bodies(schema_text(topic), table), b""
+                )
+                size = pc.sum(pc.binary_length(bodies)).as_py()
+                packed = zlib.compress(memoryview(bodies.buffers()[2])[:size], 1, -zlib.MAX_WBITS)
+                file.write(b"".join((varint(len(bodies)), varint(len(packed)), packed, marker)))
+                events += len(bodies)
+    return events

@@ -1,0 +1,42 @@
+"""Parquet: a window's events in one table, and in a folder the views beside them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fabriclog.projections.digest import STATE_COLUMNS
+from fabriclog.projections.views import EVENT_VIEWS
+from fabriclog.replay.window import Window
+
+if TYPE_CHECKING:
+    from fabriclog.replay.state import State
+
+_HISTORIES = ("resource", "link", "allocation", "queue", "fault", "kv")
+_ROW_GROUP_ROWS = 1 << 17
+
+
+def parquet_queries(window: Window) -> dict[str, str]:
+    """By the name of its file. The events come first."""
+    events = (f"FROM {view} WHERE clock > {window.start}" for view in EVENT_VIEWS.values())
+    touching = f"coalesce(to_clock > {window.start}, true)"
+    return {
+        "events": " UNION ALL BY NAME ".join(events),
+        **{view: f"FROM {view}" for view in (*STATE_COLUMNS, "gaps", "findings")},
+        **{f"{name}_history": f"FROM {name}_history WHERE {touching}" for name in _HISTORIES},
+    }
+
+
+def write_parquet(state: "State", query: str, path: Path) -> int:
+    batches = state.snapshot.batches(query)
+    waiting, rows = [first := next(batches)], first.num_rows
+    with pq.ParquetWriter(path, first.schema, compression="zstd") as writer:
+        for batch in batches:
+            if sum(map(len, waiting)) >= _ROW_GROUP_ROWS:
+                writer.write_table(pa.Table.from_batches(waiting))
+                waiting = []
+            waiting.append(batch)
+            rows += batch.num_rows
+        writer.write_table(pa.Table.from_batches(waiting))
+    return int(rows)

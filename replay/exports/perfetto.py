@@ -1,0 +1,24 @@
+"""Chrome trace JSON, which Perfetto opens. Its time axis is replay order."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fabriclog.projections.database import sql_file
+from fabriclog.replay.exports.lines import keep_lines, window_events
+from fabriclog.replay.window import Window
+
+if TYPE_CHECKING:
+    from fabriclog.replay.state import State
+
+
+def write_perfetto(state: "State", window: Window, path: Path) -> int:
+    events = keep_lines(state.snapshot, window_events(window.start))
+    query = sql_file("perfetto", "fabriclog.replay.exports")
+    with path.open("w", encoding="utf-8") as file:
+        separator = '{"traceEvents":[\n'
+        for batch in state.snapshot.batches(query, {"start": window.start}):
+            if batch.num_rows:
+                file.write(separator + ",\n".join(batch[0].to_pylist()))
+                separator = ",\n"
+        file.write("\n]}\n")
+    return events

@@ -1,0 +1,120 @@
+"""Gathers all that the page shows."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fabriclog.projections.database import sql_file
+from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.detectors.case import Finding
+from fabriclog.replay.exports.lines import keep_lines
+from fabriclog.replay.page.document import render
+from fabriclog.replay.page.packing import Json, pack
+from fabriclog.replay.page.stops import choose_stops
+from fabriclog.replay.postmortem.answers import Incident
+from fabriclog.replay.window import Window
+from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.times import format_time
+
+if TYPE_CHECKING:
+    from fabriclog.replay.state import State
+
+BYTES_MAX = 9_500_000
+# A page that comes out too large is made again with fewer stops, which also hides short spans.
+_STOP_BUDGETS = (12_000, 3000, 600, 100, 10)
+_FINDINGS_OF_A_KIND, _LINES_MAX, _TEXT_MAX = 20, 30, 400
+_HISTORIES = ("claims", "faults", "cut_offs")
+
+
+def write_page(state: "State", window: Window, path: Path, *, around: str | None) -> int:
+    """Returns how many events it lists."""
+    incident = state.incident(around)
+    found = [each for each in state.findings() if each.ended > window.start]
+    findings = _first_of_each_kind(found)
+    evidence = [event for each in findings for event in each.events]
+    evidence += [event for cause in incident.causes[:_LINES_MAX] for event in cause.events]
+    evidence += [entry.event for entry in incident.timeline[:_LINES_MAX]]
+    focus = min(max(_onset(state, incident) or window.end, window.start), window.end)
+    story = {
+        "position": state.position.text,
+        "digest": state.digest,
+        "incident": _incident(incident),
+        "findings": [
+            _brief(each, "kind", "subject", "message", "evidence", "events") for each in findings
+        ],
+        "findings_total": len(found),
+    }
+    for budget in _STOP_BUDGETS:
+        total = choose_stops(state.snapshot, window, focus, budget, evidence)
+        listed = keep_lines(state.snapshot, "page_chosen")
+        page = render(
+            story | _replay(state.snapshot) | {"focus": str(focus), "events_total": total}
+        )
+        if len(page) <= BYTES_MAX:
+            path.write_bytes(page)
+            return listed
+    raise InvalidInput(f"the cluster is too large for a page of {BYTES_MAX:,} bytes")
+
+
+def _onset(state: "State", incident: Incident) -> int | None:
+    """The clock by which the faults that prove the first cause have all been raised."""
+    if (cause := incident.first_cause) is None:
+        return None
+    raised = state.snapshot.value(
+        "SELECT max(clock) FROM fault_events WHERE type = 'fault.raised' AND list_contains(?, id)",
+        [list(cause.events)],
+    )
+    return int(raised or cause.clock)
+
+
+def _replay(snapshot: Snapshot) -> Json:
+    def query(name: str) -> str:
+        return sql_file(name, "fabriclog.replay.page")
+
+    def spans(name: str) -> Json:
+        return pack(snapshot.arrow(query("spans").replace("{history}", query(name))))
+
+    clocks = snapshot.rows("SELECT clock::VARCHAR FROM page_stops ORDER BY stop")
+    return {
+        # Clocks pass 2^53, so they travel as text and the script only ever counts stops.
+        "clocks": [clock for (clock,) in clocks],
+        "events": pack(snapshot.arrow(query("events"))),
+        "resources": spans("resources"),
+        **{name: spans(name) for name in _HISTORIES},
+        "counters": snapshot.arrow(query("counters")).to_pylist(),
+    }
+
+
+def _first_of_each_kind(findings: list[Finding]) -> list[Finding]:
+    kinds: dict[str, list[Finding]] = {}
+    for finding in findings:
+        kinds.setdefault(finding.kind, []).append(finding)
+    kept = (each for its in kinds.values() for each in its[:_FINDINGS_OF_A_KIND])
+    return sorted(kept, key=lambda each: each.clock)
+
+
+def _incident(incident: Incident) -> Json:
+    cause, impact = incident.first_cause, incident.impact
+    return {
+        **_brief(incident, "complete", "coverage", "notes", "gpu_hours_lost", "gpu_hours_basis"),
+        "cause": cause
+        and _brief(cause, "resource", "summary", "evidence", "reason", "events", "time"),
+        "timeline": [
+            _brief(e, "event", "time", "resource", "summary", "repeats")
+            for e in incident.timeline[:_LINES_MAX]
+        ],
+        "impact": impact
+        and _brief(impact, "kinds", "jobs", "kv_blocks_lost", "kv_blocks_surviving"),
+        "losses": [asdict(loss) for loss in incident.losses[:_LINES_MAX]],
+    }
+
+
+def _brief(answer: object, *names: str) -> Json:
+    def plain(value: Any) -> Any:
+        if isinstance(value, str):
+            return (
+                value if len(value) <= _TEXT_MAX else f"{value[:_TEXT_MAX]}\N{HORIZONTAL ELLIPSIS}"
+            )
+        return format_time(value) if hasattr(value, "isoformat") else value
+
+    return {name: plain(getattr(answer, name)) for name in names}

@@ -1,0 +1,1 @@
+SELECT source, from_clock, to_clock FROM cut_offs

@@ -1,0 +1,61 @@
+"""The recorded times at which a report's window begins and ends."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from fabriclog.replay.window import Window
+from fabriclog.schemas.times import to_micros
+
+if TYPE_CHECKING:
+    from fabriclog.replay.state import State
+
+# An inventory with no time is put at time 0, and a checkpoint or a void may be made months later.
+# Neither says how long the cluster was watched.
+_TIMES = """
+SELECT source, min(epoch_us(time)), max(epoch_us(time)), bool_and(inferred) FROM events
+WHERE NOT voided AND clock <= ? AND time IS NOT NULL AND topic <> 'topology'
+    AND NOT (regexp_matches(type, '^(source|round|checkpoint)') AND (inferred OR (source, epoch) IN (
+        SELECT (source, epoch) FROM control_events WHERE type IN ('checkpoint.marked', 'source.voided')
+    )))
+GROUP BY source
+"""
+_ALONE_SHARE, _ALONE_MICROS = 0.05, 60_000_000
+
+
+class Period(NamedTuple):
+    """In microseconds. Both are None if no event has a time."""
+
+    starts: int | None
+    ends: int | None
+    doubts: tuple[str, ...] = ()
+
+
+def period_of(state: "State", start: str, window: Window) -> Period:
+    sources = state.snapshot.rows(_TIMES, [window.end])
+    before = state.snapshot.rows(_TIMES, [window.start])
+    starts, ends = _named(start), _named(state.position.text)
+    edges = {}
+    if starts is None and before:
+        edges["begins", "--from"] = sorted(((-last, name, made) for name, _, last, made in before))
+        starts = max(row[2] for row in before)
+    elif starts is None and sources:
+        edges["begins", "--from"] = sorted((first, name, made) for name, first, _, made in sources)
+        starts = min(row[1] for row in sources)
+    if ends is None and sources:
+        edges["ends", "--to"] = sorted((-last, name, made) for name, _, last, made in sources)
+        ends = max(row[2] for row in sources)
+    if starts is None or ends is None:
+        return Period(None, None)
+    doubts = []
+    for (verb, flag), ((outermost, source, is_imported), *others) in edges.items():
+        alone = others[0][0] - outermost if others and not is_imported else 0
+        if alone > max(_ALONE_MICROS, _ALONE_SHARE * (ends - starts)):
+            doubts.append(
+                f"The window {verb} by the clock of {source}, {alone / 3.6e9:,.2f} h beyond that of "
+                f"any other source. If it is wrong, give {flag} time:T."
+            )
+    return Period(starts, max(starts, ends), tuple(doubts))
+
+
+def _named(position: str) -> int | None:
+    form, _, rest = position.strip().partition(":")
+    return to_micros(rest) if form.lower() == "time" else None

@@ -1,0 +1,308 @@
+-- Every GPU-hour in exactly one state. Changes are summed into levels for each GPU, then for each
+-- host, then for the cluster. At each step, claims that name no finer place take what is idle.
+
+-- A GPU with no declared capacity counts only as one of those that its node declares.
+CREATE TABLE gpu_capacity AS
+SELECT d.resource, h.host, coalesce(d.gpu_milli, 1000) AS gpu_milli, d.starts, d.ends
+FROM declarations AS d
+JOIN hosts AS h ON h.resource = d.resource
+LEFT JOIN (
+    SELECT resource, min(starts) AS starts FROM declarations WHERE gpu_milli > 0 GROUP BY resource
+) AS own ON own.resource = h.host
+WHERE d.starts < d.ends
+    AND (d.gpu_milli > 0 OR (d.gpu_milli IS NULL AND d.kind = 'gpu' AND own.starts < d.ends));
+
+CREATE TABLE units AS
+SELECT resource, host FROM gpu_capacity UNION SELECT host, host FROM gpu_capacity;
+
+-- A claim on a rack, like one with no resource, does not say which GPUs it has.
+CREATE TABLE placed_claims AS
+SELECT
+    c.allocation, c.from_event, c.gpu_milli, c.cpu_milli, c.starts, c.ends,
+    coalesce(u.resource, h.host) AS resource, coalesce(u.host, h.host) AS host,
+    CASE
+        WHEN u.resource IS NOT NULL OR h.host IS NOT NULL THEN 'placed'
+        WHEN c.resource IS NULL OR $assumed_gpus > 0 AND NOT EXISTS (SELECT 1 FROM units)
+            OR c.resource IN (SELECT above FROM bearers SEMI JOIN units USING (resource))
+            THEN 'unplaced'
+        ELSE 'undeclared'
+    END AS placement
+FROM timed_claims AS c
+LEFT JOIN (SELECT resource, min(host) AS host FROM units GROUP BY resource) AS u
+    ON u.resource = c.resource
+LEFT JOIN (SELECT resource, host FROM hosts WHERE host IN (SELECT host FROM units)) AS h
+    ON h.resource = c.resource
+WHERE c.gpu_milli > 0 OR c.cpu_milli > 0;
+
+-- From a cordon or drain to the action that brings the resource back.
+CREATE TABLE cordon_spans AS
+WITH acts AS (
+    SELECT
+        coalesce(a.resource, e.resource) AS resource, e.id, e.clock, e.time,
+        lower(e.action) IN ('cordon', 'drain') AS takes_out
+    FROM control_events AS e
+    LEFT JOIN aliases AS a ON a.alias = e.resource
+        AND a.from_clock <= e.clock AND coalesce(a.to_clock, 9223372036854775807) > e.clock
+    WHERE e.type = 'operator.acted' AND e.effective AND e.resource IS NOT NULL
+        AND lower(e.action) IN ('cordon', 'drain', 'uncordon', 'undrain', 'resume', 'return')
+), spans AS (
+    SELECT
+        resource, takes_out, clock AS from_clock, time AS from_time, id AS from_event,
+        lead(clock) OVER in_order AS to_clock, lead(time) OVER in_order AS to_time,
+        lead(id) OVER in_order AS to_event
+    FROM acts
+    WINDOW in_order AS (PARTITION BY resource ORDER BY clock, id)
+)
+SELECT
+    resource,
+    $clipped,
+    $doubts
+FROM spans
+WHERE takes_out AND $in_window;
+
+-- A host's agent is a source that has its name, or that declared parts of this host alone. It is
+-- silent from a heartbeat to its next sign of life, if that is five usual pauses and a minute later.
+CREATE TABLE silences AS
+WITH beats AS (
+    SELECT source, epoch, seq, type, epoch_us(time) AS moment
+    FROM control_events
+    WHERE type IN ('source.heartbeat', 'source.closed') AND effective AND NOT inferred
+        AND time IS NOT NULL AND clock <= $to_clock
+), pauses AS (
+    SELECT
+        source, type, moment AS starts,
+        lead(moment) OVER (PARTITION BY source ORDER BY moment, epoch, seq) AS next_beat
+    FROM beats
+), usual AS (
+    SELECT source, quantile_disc(next_beat - starts, 0.5) AS pause
+    FROM pauses
+    WHERE type = 'source.heartbeat' AND next_beat > starts
+    GROUP BY source
+    HAVING count(*) >= 2
+), agents AS (
+    SELECT u.source, h.host FROM usual AS u JOIN hosts AS h ON h.resource = u.source
+    UNION
+    SELECT a.alias, h.host
+    FROM aliases_at($to_clock) AS a JOIN hosts AS h ON h.resource = a.resource
+    UNION
+    SELECT regexp_replace(d.from_event, '/[0-9]+#[0-9]+$', '') AS source, min(h.host)
+    FROM declarations AS d JOIN hosts AS h ON h.resource = d.resource
+    WHERE h.is_machine
+    GROUP BY source
+    HAVING min(h.host) = max(h.host)
+)
+SELECT a.host, greatest(p.starts, $starts) AS starts, least(p.next_beat, $ends) AS ends
+FROM pauses AS p
+JOIN usual AS u ON u.source = p.source
+JOIN agents AS a ON a.source = p.source
+WHERE p.type = 'source.heartbeat'
+    AND coalesce(p.next_beat, $ends) - p.starts > greatest(5 * u.pause, 60000000);
+
+CREATE TABLE unit_levels AS
+WITH terms AS (
+    SELECT resource, host, starts, ends, gpu_milli AS capacity, 1 AS names FROM gpu_capacity
+    UNION ALL BY NAME
+    SELECT resource, host, starts, ends, gpu_milli AS held, cpu_milli AS cpu_held
+    FROM placed_claims
+    WHERE placement = 'placed'
+    UNION ALL BY NAME
+    SELECT u.resource, u.host, d.starts, d.ends, d.cpu_milli AS cpu, 1 AS cpu_names
+    FROM units AS u
+    JOIN declarations AS d ON d.resource = u.resource AND u.resource = u.host
+    WHERE d.cpu_milli IS NOT NULL
+    UNION ALL BY NAME
+    SELECT
+        u.resource, u.host, greatest(b.starts, o.starts) AS starts, least(b.ends, o.ends) AS ends,
+        1 AS outages
+    FROM (
+        SELECT resource, starts, ends FROM failure_spans WHERE starts < ends
+        UNION ALL
+        SELECT resource, starts, ends FROM cordon_spans WHERE starts < ends
+    ) AS o
+    JOIN bearers AS b ON b.above = o.resource
+    JOIN units AS u ON u.resource = b.resource
+    UNION ALL BY NAME
+    SELECT u.resource, u.host, s.starts, s.ends, 1 AS silent
+    FROM units AS u JOIN silences AS s ON s.host = u.host
+), changes AS (
+    SELECT
+        resource, host, moment,
+        sum(sign * coalesce(capacity, 0)) AS capacity, sum(sign * coalesce(names, 0)) AS names,
+        sum(sign * coalesce(cpu, 0)) AS cpu, sum(sign * coalesce(cpu_names, 0)) AS cpu_names,
+        sum(sign * coalesce(held, 0)) AS held, sum(sign * coalesce(cpu_held, 0)) AS cpu_held,
+        sum(sign * coalesce(outages, 0)) AS outages, sum(sign * coalesce(silent, 0)) AS silent
+    FROM (
+        SELECT *, unnest([starts, ends]) AS moment, unnest([1, -1]) AS sign
+        FROM terms
+        WHERE starts < ends
+    )
+    GROUP BY resource, host, moment
+)
+-- One thing that is declared under two names has its capacity once.
+SELECT
+    resource, host, moment, lead(moment) OVER so_far AS next_moment,
+    sum(capacity) OVER so_far // greatest(sum(names) OVER so_far, 1) AS capacity,
+    sum(cpu) OVER so_far // nullif(sum(cpu_names) OVER so_far, 0) AS cpu,
+    sum(held) OVER so_far AS held, sum(cpu_held) OVER so_far AS cpu_held,
+    sum(outages) OVER so_far > 0 AS is_out, sum(silent) OVER so_far > 0 AS is_silent
+FROM changes
+WINDOW so_far AS (PARTITION BY resource, host ORDER BY moment ROWS UNBOUNDED PRECEDING);
+
+CREATE TABLE host_levels AS
+WITH terms AS (
+    SELECT
+        host, moment AS starts, next_moment AS ends, cpu_held,
+        CASE WHEN resource = host THEN {
+            own: capacity, counted: held, outages: is_out::INTEGER, silent: is_silent::INTEGER,
+            cpu: cpu, has_cpu: (cpu IS NOT NULL)::INTEGER
+        } END AS whole,
+        CASE WHEN resource <> host THEN {
+            parts: capacity, used: least(held, capacity),
+            -- While a GPU has no capacity on record, a claim on it is one on its host.
+            counted: CASE WHEN capacity = 0 THEN held END,
+            used_out: CASE WHEN is_out THEN least(held, capacity) END,
+            idle_out: CASE WHEN is_out THEN capacity - least(held, capacity) END,
+            idle_silent: CASE WHEN is_silent AND NOT is_out THEN capacity - least(held, capacity) END
+        } END AS part
+    FROM unit_levels
+    WHERE next_moment IS NOT NULL
+), changes AS (
+    SELECT
+        host, moment, sum(sign * cpu_held) AS cpu_held,
+        sum(sign * whole.own) AS own, sum(sign * coalesce(whole.counted, part.counted)) AS counted,
+        sum(sign * whole.outages) AS outages, sum(sign * whole.silent) AS silent,
+        sum(sign * whole.cpu) AS cpu, sum(sign * whole.has_cpu) AS has_cpu,
+        sum(sign * part.parts) AS parts, sum(sign * part.used) AS used,
+        sum(sign * part.used_out) AS used_out, sum(sign * part.idle_out) AS idle_out,
+        sum(sign * part.idle_silent) AS idle_silent
+    FROM (SELECT *, unnest([starts, ends]) AS moment, unnest([1, -1]) AS sign FROM terms)
+    GROUP BY host, moment
+), levels AS (
+    SELECT
+        host, moment, lead(moment) OVER so_far AS next_moment,
+        coalesce(sum(COLUMNS(* EXCLUDE (host, moment))) OVER so_far, 0) AS '\0'
+    FROM changes
+    WINDOW so_far AS (PARTITION BY host ORDER BY moment ROWS UNBOUNDED PRECEDING)
+), joined AS (
+    -- A node's own count and its GPUs describe the same hardware, so the larger stands.
+    SELECT
+        host, moment, next_moment, counted, used, used_out, greatest(own, parts) AS capacity,
+        CASE WHEN has_cpu > 0 THEN cpu - cpu_held END AS idle_cpu,
+        idle_out + CASE WHEN outages > 0 THEN greatest(own - parts, 0) ELSE 0 END AS spare_out,
+        idle_silent + CASE WHEN silent > 0 AND outages = 0 THEN greatest(own - parts, 0) ELSE 0 END
+            AS spare_silent
+    FROM levels
+    WHERE next_moment IS NOT NULL
+), left_over AS (
+    SELECT *, greatest(capacity - used - counted, 0) AS unheld FROM joined
+)
+-- Claims by count take healthy GPUs first, then unknown ones, then those out of service.
+SELECT
+    host, moment, next_moment, capacity, idle_cpu,
+    least(unheld, spare_out) AS out_of_service,
+    least(greatest(unheld - spare_out, 0), spare_silent) AS unknown,
+    greatest(unheld - spare_out - spare_silent, 0) AS idle,
+    used_out + spare_out - least(unheld, spare_out) AS held_out
+FROM left_over;
+
+-- The workload's mix: what one allocation holds on one host, or waits for.
+CREATE TABLE shapes AS
+WITH wanted AS (
+    SELECT allocation, sum(gpu_milli) AS gpu_milli, sum(cpu_milli) AS cpu_milli
+    FROM placed_claims
+    WHERE placement <> 'undeclared'
+    GROUP BY allocation, from_event, host
+    UNION ALL
+    SELECT allocation, coalesce(sum(claim.gpu_milli), 0), coalesce(sum(claim.cpu_milli), 0)
+    FROM (
+        SELECT allocation, from_event, unnest(claims) AS claim
+        FROM queue_history
+        WHERE $in_window AND allocation NOT IN (SELECT allocation FROM placed_claims)
+    ) AS q
+    LEFT JOIN hosts AS h ON h.resource = q.claim.resource
+    GROUP BY allocation, from_event, h.host
+), largest AS (
+    SELECT max(capacity) AS host_milli FROM host_levels
+)
+-- What is larger than any host runs on whole hosts.
+SELECT
+    least(gpu_milli, host_milli)::BIGINT AS milli,
+    (cpu_milli * least(host_milli / greatest(gpu_milli, 1), 1))::BIGINT AS cpu,
+    count(DISTINCT allocation) AS weight
+FROM wanted, largest
+WHERE gpu_milli > 0 OR cpu_milli > 0
+GROUP BY milli, cpu
+ORDER BY weight DESC, milli, cpu
+LIMIT 200;
+
+-- The idle GPU that each shape cannot use, times the shape's weight (Weng et al., ATC 2023).
+CREATE TABLE host_fragments AS
+WITH partly_idle AS (
+    SELECT host, moment, next_moment, (capacity - held) % 1000 AS sliver
+    FROM unit_levels
+    WHERE resource <> host AND NOT is_out AND NOT is_silent AND (capacity - held) % 1000 > 0
+), with_slivers AS (
+    SELECT
+        h.host, h.moment, h.idle::BIGINT AS idle, h.idle_cpu,
+        list_sort(coalesce(list(p.sliver::BIGINT) FILTER (p.sliver > 0), [])) AS known,
+        greatest(h.idle - coalesce(sum(p.sliver), 0), 0)::BIGINT AS packed
+    FROM host_levels AS h
+    LEFT JOIN partly_idle AS p
+        ON p.host = h.host AND p.moment <= h.moment AND h.moment < p.next_moment
+    WHERE h.idle > 0
+    GROUP BY h.host, h.moment, h.idle, h.idle_cpu
+), layouts AS (
+    SELECT
+        idle, idle_cpu, packed // 1000 AS whole_gpus, list_append(known, packed % 1000) AS slivers,
+        list({host: host, moment: moment}) AS places
+    FROM with_slivers
+    GROUP BY idle, idle_cpu, packed, known
+), numbered AS MATERIALIZED (
+    SELECT *, row_number() OVER () AS layout FROM layouts
+), judged AS (
+    SELECT
+        layout,
+        sum(weight * CASE
+            WHEN milli = 0 OR cpu > idle_cpu THEN idle
+            WHEN milli < 1000 THEN least(idle, coalesce(list_sum([x FOR x IN slivers IF x < milli]), 0))
+            WHEN whole_gpus * 1000 < milli THEN idle
+            ELSE idle - whole_gpus * 1000
+        END) AS weighted
+    FROM numbered, shapes
+    GROUP BY layout
+)
+SELECT place.host AS host, place.moment AS moment, weighted
+FROM (SELECT unnest(places) AS place, weighted FROM numbered JOIN judged USING (layout));
+
+CREATE TABLE cluster_levels AS
+WITH terms AS (
+    SELECT
+        moment AS starts, next_moment AS ends, capacity, idle, unknown, out_of_service, held_out,
+        weighted
+    FROM host_levels LEFT JOIN host_fragments USING (host, moment)
+    UNION ALL BY NAME
+    SELECT starts, ends, gpu_milli AS unplaced FROM placed_claims WHERE placement = 'unplaced'
+    UNION ALL BY NAME
+    SELECT $starts AS starts, $ends AS ends, $assumed_gpus * 1000 AS capacity, capacity AS idle
+    WHERE $assumed_gpus > 0 AND NOT EXISTS (SELECT 1 FROM units)
+), changes AS (
+    SELECT moment, sum(sign * COLUMNS(* EXCLUDE (starts, ends, moment, sign))) AS '\0'
+    FROM (SELECT *, unnest([starts, ends]) AS moment, unnest([1, -1]) AS sign FROM terms)
+    GROUP BY moment
+), levels AS (
+    SELECT
+        (lead(moment) OVER so_far - moment)::HUGEINT AS micros,
+        coalesce(sum(COLUMNS(* EXCLUDE (moment))) OVER so_far, 0) AS '\0'
+    FROM changes
+    WINDOW so_far AS (ORDER BY moment ROWS UNBOUNDED PRECEDING)
+), left_over AS (
+    SELECT *, greatest(idle + unknown + out_of_service - unplaced, 0) AS unheld FROM levels
+)
+SELECT
+    micros, capacity, capacity - unheld AS allocated, weighted,
+    least(unheld, out_of_service) AS is_out,
+    least(greatest(unheld - out_of_service, 0), unknown) AS is_unknown,
+    greatest(unheld - out_of_service - unknown, 0) AS is_idle,
+    held_out + out_of_service - least(unheld, out_of_service) AS allocated_out
+FROM left_over
+WHERE micros > 0;
