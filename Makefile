@@ -37,7 +37,7 @@ typecheck: $(VENV)/installed-dev
 	cd build/typing && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy-cache --strict -p fabriclog
 
 bench: $(VENV)/installed-dev
-	$(BIN)/python benchmarks/rebuild.py
+	$(BIN)/python benchmarks/run.py $(BENCH)
 
 clean:
 	rm -rf $(VENV) build *.egg-info

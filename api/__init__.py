@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from fabriclog.replay.state import State
     from fabriclog.replay.steps import EventFilter
     from fabriclog.replay.subscription import Subscription
+    from fabriclog.salvaging import salvage_log
     from fabriclog.simulating import Simulated, simulate
     from fabriclog.subscribing import subscribe
     from fabriclog.writing import producer
@@ -71,6 +72,7 @@ _LOADED_ON_USE = {
     "import_files": "fabriclog.importing",
     "open": "fabriclog.recorder",
     "producer": "fabriclog.writing",
+    "salvage_log": "fabriclog.salvaging",
     "simulate": "fabriclog.simulating",
     "subscribe": "fabriclog.subscribing",
 }
@@ -109,6 +111,7 @@ __all__ = [
     "import_files",
     "open",
     "producer",
+    "salvage_log",
     "simulate",
     "subscribe",
 ]

@@ -1,7 +1,7 @@
 """Copies a log, between the embedded one and Kafka in either direction."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from fabriclog.location import PathLike
 from fabriclog.log.embedded import LOG_FILE
 from fabriclog.log.opening import open_log
 from fabriclog.log.protocol import Batch, Log, Records
+from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import HomeNotFound, InvalidInput, LogDamaged
 from fabriclog.schemas.framing import reframe
 from fabriclog.schemas.model import KEY_FIELDS
@@ -44,7 +45,7 @@ def copy_log(
     An interrupted copy may simply be repeated, as an id counts once.
     `progress` is told how many records are done, of how many.
     """
-    with closing(_open(source, create=False)) as old:
+    with closing(open_place(source, create=False)) as old:
         start, end = old.start(), old.end()
         if any(start.values()) and not skip_lost:
             ranges = (f"{name} offsets 0..{first - 1}" for name, first in start.items() if first)
@@ -53,12 +54,13 @@ def copy_log(
                 "To copy what is left, use --skip-lost"
             )
         withheld = sum(old.withheld().values())
-        with closing(_open(target, create=True)) as new:
+        with closing(open_place(target, create=True)) as new:
             if new.identity() == old.identity():
                 raise InvalidInput(f"{old.location} and {new.location} are the same log")
             read = events = 0
             for records in old.read(start, end):
-                batches = list(_sound_batches(old, new, records))
+                decoded = old.codec.decode(records.topic, records.values)
+                batches = list(sound_batches(old.codec, new, records, *decoded))
                 new.append(batches)
                 read += len(records.values)
                 events += sum(len(batch.values) for batch in batches)
@@ -75,22 +77,32 @@ def copy_log(
     return copied
 
 
-def _open(place: PathLike, *, create: bool) -> Log:
-    if isinstance(place, str) and ("://" in place or place.lower().startswith("kafka:")):
-        return open_log(Path(), place, create=create)
+def is_url(place: PathLike) -> bool:
+    return isinstance(place, str) and ("://" in place or place.lower().startswith("kafka:"))
+
+
+def find_home(place: PathLike, *, create: bool = False) -> Path:
     home = Path(place).expanduser()
     if home.name == LOG_FILE:
         home = home.parent
     if not create and not (home / LOG_FILE).exists():
         raise HomeNotFound(f"{home} has no embedded log: name a home folder or a kafka:// URL")
-    return open_log(home, create=create)
+    return home
 
 
-def _sound_batches(old: Log, new: Log, records: Records) -> Iterator[Batch]:
-    table, rejects = old.codec.decode(records.topic, records.values)
+def open_place(place: PathLike, *, create: bool) -> Log:
+    if is_url(place):
+        return open_log(Path(), str(place), create=create)
+    return open_log(find_home(place, create=create), create=create)
+
+
+def sound_batches(
+    codec: Codec, new: Log, records: Records, table: pa.Table, rejects: Collection[int]
+) -> Iterator[Batch]:
+    """The records that `codec` decoded as `table`, on their way into another log."""
     values = records.values.take(np.delete(np.arange(len(records.values)), list(rejects)))
     # A registry's ids mean nothing elsewhere, so the target is handed the schemas themselves.
-    schemas = old.codec.writer_schemas(values)
+    schemas = codec.writer_schemas(values)
     values = reframe(values, {header: new.codec.learn(text) for header, text in schemas.items()})
     keys = table[KEY_FIELDS[records.topic]].combine_chunks()
     is_announcement = pc.equal(table["type"], "round.announced")

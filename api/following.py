@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from fabriclog.metrics import Metrics
+from fabriclog.projections.engine import Engine
 from fabriclog.projections.home import Home
 from fabriclog.projections.projector import CannotProject, ProjectorBusy, project
 from fabriclog.projections.snapshot import Snapshot
@@ -48,6 +49,7 @@ class Follower:
         publish: bool = False,
         rebuild: bool = False,
         skip_lost: bool = False,
+        engine: Engine | None = None,
     ) -> None:
         if checkpoint_every is not None and checkpoint_every < 1:
             raise InvalidInput(f"--checkpoint-every must be 1 or more, not {checkpoint_every}")
@@ -57,6 +59,7 @@ class Follower:
         self._checkpoint_every = checkpoint_every
         self._publisher = _publisher(recorder) if publish else None
         self._rebuild, self._skip_lost = rebuild, skip_lost
+        self._engine = engine
         self._generation: int | None = None
         self._rejects = 0
         self._checkpointed = 0
@@ -112,6 +115,7 @@ class Follower:
                 skip_lost=self._skip_lost,
                 wait_seconds=_LOCK_WAIT_SECONDS,
                 progress=self._on_progress,
+                engine=self._engine,
             )
             self._rebuild = False
         except ProjectorBusy:

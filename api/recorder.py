@@ -7,17 +7,25 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from fabriclog.engines import open_engine
 from fabriclog.location import Location, PathLike, locate
 from fabriclog.log.embedded import LOG_FILE
 from fabriclog.log.opening import open_log
 from fabriclog.log.protocol import Log
 from fabriclog.producers.appending import Appended, append_lines
+from fabriclog.producers.json_lines import LINE_LENGTH_MAX
 from fabriclog.producers.producer import Producer
 from fabriclog.producers.text import display_name, open_text
 from fabriclog.projections.home import Home
 from fabriclog.projections.layout import TABLES
 from fabriclog.projections.projection_run import Progress
-from fabriclog.projections.projector import CannotProject, Projected, project, replace_table
+from fabriclog.projections.projector import (
+    CannotProject,
+    Projected,
+    project,
+    replace_table,
+    require_intact,
+)
 from fabriclog.replay import checkpoints
 from fabriclog.replay.checkpoints import Checkpoint, CheckpointVerdict
 from fabriclog.replay.coverage import LogStatus
@@ -60,6 +68,7 @@ class Recorder:
     def __init__(
         self, location: Location, *, create: bool = False, progress: Progress | None = None
     ) -> None:
+        self.location = location
         self.home = location.home
         self.log_url = location.log_url
         self._projections = Home(location.home)
@@ -101,7 +110,7 @@ class Recorder:
         on_bytes: Callable[[int], None] | None = None,
     ) -> Appended:
         """Append a file of JSON lines, or standard input for "-": all of it, or nothing."""
-        with open_text(path, on_bytes=on_bytes) as lines:
+        with open_text(path, on_bytes=on_bytes, line_max=2 * LINE_LENGTH_MAX) as lines:
             return self.append_lines(lines, name=display_name(path), source=source)
 
     def append_lines(
@@ -111,15 +120,24 @@ class Recorder:
             lambda: self.log, lines, name=name, source=source, clock_of=self.clocks_of
         )
 
-    def project(self, *, rebuild: bool = False, skip_lost: bool = False) -> Projected:
+    def project(
+        self,
+        *,
+        rebuild: bool = False,
+        skip_lost: bool = False,
+        engine: str = "local",
+        ray_address: str | None = None,
+    ) -> Projected:
         """Bring the projections and `state.duckdb` up to date. Questions do so by themselves."""
-        return project(
-            self._projections,
-            self.log,
-            rebuild=rebuild,
-            skip_lost=skip_lost,
-            progress=self._progress,
-        )
+        with closing(open_engine(engine, self.location, ray_address)) as opened:
+            return project(
+                self._projections,
+                self.log,
+                rebuild=rebuild,
+                skip_lost=skip_lost,
+                progress=self._progress,
+                engine=opened,
+            )
 
     def at(self, position: str = "head") -> State:
         """The cluster at a position. With the log out of reach, from what was projected before."""
@@ -187,9 +205,8 @@ class Recorder:
 
     def verify(self) -> list[Check]:
         """Check the log, the store's files, and the projections against a rebuild."""
-        with closing(self._projections.newest()) as generation:
-            if not (files := check_store(generation)).ok:
-                return [files]
+        if not (files := check_store(self._projections)).ok:
+            return [files]
         self.project()
         with closing(self._projections.newest()) as generation:
             return [files, *verify(generation, self.log, self._progress)]
@@ -221,4 +238,5 @@ class Recorder:
         except (LogUnavailable, CannotProject) as error:
             if not has_projections:
                 raise
+            require_intact(self._projections)
             return LogStatus(stale=str(error))

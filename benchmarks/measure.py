@@ -6,11 +6,13 @@ import platform
 import re
 import resource
 import statistics
+import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -28,6 +30,33 @@ def _with_peak_bytes(function: Callable[..., T], *arguments: Any) -> tuple[T, in
         return result, int(peak_kib.split()[0]) * 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return result, peak if sys.platform == "darwin" else peak * 1024
+
+
+class Ran(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+def run_command(*command: object) -> Ran:
+    """Time a whole process. It starts from a small one, whose peak memory it may inherit."""
+    return in_fresh_process(_run_command, list(map(str, command)))[0]
+
+
+def _run_command(command: list[str]) -> Ran:
+    started = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True)
+    seconds = time.perf_counter() - started
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(command)} failed:\n{done.stdout[-2000:]}{done.stderr}")
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    return Ran(seconds, peak if sys.platform == "darwin" else peak * 1024, done.stdout)
+
+
+def seconds_of(function: Callable[..., object], *arguments: Any) -> float:
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started
 
 
 def spread(values: Sequence[float], digits: int = 0) -> str:

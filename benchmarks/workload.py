@@ -15,7 +15,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabriclog.log.protocol import Log, to_batches
+from fabriclog.log.protocol import Batch, Log, to_batches
 from fabriclog.schemas.model import FIRST_ROUND, ROUND_BITS
 from fabriclog.schemas.tables import arrow_schema, default_column
 
@@ -28,6 +28,15 @@ ROUND_EVENTS = 10_000
 NODES = 512
 GPUS_PER_NODE = 8
 NODES_PER_RACK = 16
+
+# The state that every peer must reach.
+VIEW_COLUMNS = {
+    "resources": "resource, kind, parent, gpu_milli",
+    "links": "resource, from_resource, to_resource, medium",
+    "allocations": "allocation, job, tenant, resource, gpu_milli",
+    "faults": "fault, resource, code",
+    "kv_blocks": "holder, tier, block, copies, version, bytes",
+}
 
 _TOPIC_SHARES = {"kv": 0.9, "allocations": 0.03, "faults": 0.002, "metrics": 0.043, "jobs": 0.025}
 _ALLOCATIONS_HELD = 400
@@ -67,17 +76,31 @@ class Workload:
 
     def append_to(self, log: Log) -> None:
         for tables in self.rounds():
-            log.append(
-                batch
-                for topic, table in tables.items()
-                for batch in to_batches(log.codec, topic, table)
-            )
+            log.append(batches_of(log, tables))
+
+    def in_replay_order(self) -> Iterator[pa.Table]:
+        """Each round as one table, with the columns of all topics."""
+        for tables in self.rounds():
+            yield pa.concat_tables(tables.values(), promote_options="default").sort_by("clock")
+
+    @property
+    def blocks(self) -> float:
+        """About how many the events name."""
+        return self.events * _TOPIC_SHARES["kv"] * self.blocks_per_event
+
+    def __str__(self) -> str:
+        count = f"{self.events / 1e6:g}M" if self.events >= 1e6 else f"{self.events / 1e3:g}k"
+        return f"{count} x {self.blocks_per_event}"
 
     @property
     def last_clock(self) -> int:
         """The cut at this clock in any longer workload is this workload."""
         number, position = divmod(self.events - 1, ROUND_EVENTS)
         return _first_clock(number) + position
+
+
+def batches_of(log: Log, tables: Round) -> list[Batch]:
+    return [each for topic, rows in tables.items() for each in to_batches(log.codec, topic, rows)]
 
 
 class _Generator:

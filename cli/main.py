@@ -24,8 +24,8 @@ from fabriclog.cli import (
     tail_command,
     write_commands,
 )
-from fabriclog.cli.output import warn
-from fabriclog.schemas.errors import FabriclogError
+from fabriclog.cli.output import require_json_version, warn
+from fabriclog.schemas.errors import FabriclogError, StoreError
 
 _ALLOWED_BEFORE_THE_COMMAND = ("--home", "--log", "--format")
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -52,6 +52,7 @@ class _Commands(TyperGroup):
         logger, handler = logging.getLogger("fabriclog"), _Warnings(logging.WARNING)
         logger.addHandler(handler)
         try:
+            require_json_version()
             result = super().invoke(ctx)
             sys.stdout.flush()
         except FabriclogError as error:
@@ -63,6 +64,10 @@ class _Commands(TyperGroup):
             # Python would otherwise complain again when it flushes on its way out.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise typer.Exit(_PIPE_CLOSED) from None
+        except (OSError, MemoryError) as error:
+            # Such as a full disk under standard output or the temporary folder.
+            warn(str(error) or "there is not enough memory", label="error")
+            raise typer.Exit(StoreError.exit_status) from None
         finally:
             logger.removeHandler(handler)
         return result

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,12 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.times import format_time
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 Row = Mapping[str, Any]
+
+JSON_VERSION = 1
 
 # Control characters, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -44,8 +48,18 @@ def warn(text: str, *, label: str = "warning") -> None:
     typer.echo(f"{typer.style(label + ':', fg=colour, bold=True)} {lines}", err=True)
 
 
-def print_json(value: Any) -> None:
-    print(json.dumps(to_json(value), indent=2))
+def require_json_version() -> None:
+    """A script may say which version it was written for. An array has no room for one."""
+    wanted = os.environ.get("FABRICLOG_JSON_VERSION", "").strip()
+    if wanted and wanted not in map(str, range(1, JSON_VERSION + 1)):
+        raise InvalidInput(
+            f"FABRICLOG_JSON_VERSION is {wanted!r}, and this release writes versions up to "
+            f"{JSON_VERSION}: upgrade fabriclog"
+        )
+
+
+def print_json(record: Row) -> None:
+    print(json.dumps(to_json({**record, "json_version": JSON_VERSION}), indent=2))
 
 
 def print_record(record: Row, form: str) -> None:

@@ -1,6 +1,6 @@
 """`project`."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +15,7 @@ from fabriclog.schemas.errors import InvalidInput
 if TYPE_CHECKING:
     from fabriclog import Recorder
     from fabriclog.following import Follower
+    from fabriclog.projections.projector import Projected
 
 _SERVICE = "With --follow"
 
@@ -55,6 +56,17 @@ def project(
             "--skip-lost", help="Go on past records that the log dropped before they were read."
         ),
     ] = False,
+    engine: Annotated[
+        str, typer.Option("--engine", metavar="local|ray", help="Where to read and fold.")
+    ] = "local",
+    ray_address: Annotated[
+        str | None,
+        typer.Option(
+            "--ray-address",
+            metavar="HOST:PORT",
+            help="The Ray cluster. Default: RAY_ADDRESS, or the one that this machine is in.",
+        ),
+    ] = None,
     checkpoint_every: CheckpointEvery = None,
     metrics_address: MetricsAddress = None,
     publish: Publish = False,
@@ -75,22 +87,27 @@ def project(
             raise InvalidInput(f"{option} needs --follow")
     with open_recorder(home, log) as recorder:
         if not follow:
-            _project_once(recorder, rebuild, skip_lost, form)
+            projected = recorder.project(
+                rebuild=rebuild, skip_lost=skip_lost, engine=engine, ray_address=ray_address
+            )
+            _print_projected(recorder, projected, form)
             return
+        from fabriclog.engines import open_engine
         from fabriclog.following import Follower
 
-        follower = Follower(
-            recorder,
-            checkpoint_every=checkpoint_every,
-            publish=publish,
-            rebuild=rebuild,
-            skip_lost=skip_lost,
-        )
-        _serve(recorder, follower, metrics_address)
+        with closing(open_engine(engine, recorder.location, ray_address)) as opened:
+            follower = Follower(
+                recorder,
+                checkpoint_every=checkpoint_every,
+                publish=publish,
+                rebuild=rebuild,
+                skip_lost=skip_lost,
+                engine=opened,
+            )
+            _serve(recorder, follower, metrics_address)
 
 
-def _project_once(recorder: "Recorder", rebuild: bool, skip_lost: bool, form: Format) -> None:
-    projected = recorder.project(rebuild=rebuild, skip_lost=skip_lost)
+def _print_projected(recorder: "Recorder", projected: "Projected", form: Format) -> None:
     catalog = recorder.home / "state.duckdb"
     if projected.rejects:
         warn(f"{count(projected.rejects, 'record')} could not be read: see the `rejects` view")

@@ -1,5 +1,6 @@
 """The default log: one SQLite file in WAL mode, with a row for each batch of Avro records."""
 
+import os
 import sqlite3
 import threading
 import uuid
@@ -12,14 +13,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fabriclog.log.protocol import Batch, Offsets, Records
+from fabriclog.log.protocol import FORMAT_VERSION, Batch, NewerLog, Offsets, Records
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import LogDamaged, LogUnavailable
 from fabriclog.schemas.framing import has_fingerprint
 from fabriclog.schemas.model import TOPICS
 
-FORMAT_VERSION = 1
 LOG_FILE = "log.sqlite"
+PAGE_BYTES = 16384
 
 _ROW_BYTES_MAX = 4 << 20
 _READ_BYTES = 2 << 20
@@ -27,7 +28,7 @@ _BUSY_SECONDS = 120
 _RECENT_ANNOUNCEMENTS = 16
 
 _TABLES = f"""
-PRAGMA page_size = 16384;
+PRAGMA page_size = {PAGE_BYTES};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE identity (id TEXT NOT NULL);
 CREATE TABLE schemas (header BLOB PRIMARY KEY, schema TEXT NOT NULL);
@@ -51,6 +52,7 @@ class EmbeddedLog:
 
     def __init__(self, home: Path, *, create: bool = False) -> None:
         self.path = home.absolute() / LOG_FILE
+        self._wal = self.path.with_name(f"{LOG_FILE}-wal")
         self.location = str(home / LOG_FILE)
         self.codec = Codec(self._find_schemas)
         self._write_lock = threading.Lock()
@@ -61,10 +63,7 @@ class EmbeddedLog:
             with closing(self.connect()) as connection:
                 (version,) = connection.execute("PRAGMA user_version").fetchone()
                 if version > FORMAT_VERSION:
-                    raise LogDamaged(
-                        f"{self.location} has format {version}, and this release reads up to "
-                        f"{FORMAT_VERSION}: upgrade fabriclog"
-                    )
+                    raise NewerLog(self.location, version)
                 connection.execute("SELECT id FROM identity").fetchone()
 
     def identity(self) -> dict[str, str]:
@@ -118,7 +117,7 @@ class EmbeddedLog:
             for topic, first_offset, checksum, lengths, records in rows:
                 if (reader := unfinished.get(topic)) is None:
                     continue
-                if not _is_intact(topic, first_offset, checksum, lengths, records):
+                if not is_intact(topic, first_offset, checksum, lengths, records):
                     raise self._damage(topic, reader.next_offset, "fail their checksum")
                 if first_offset > reader.next_offset:
                     raise self._damage(topic, reader.next_offset, "are missing")
@@ -147,8 +146,10 @@ class EmbeddedLog:
                 self._writer = None
 
     def connect(self) -> sqlite3.Connection:
+        # WAL mode needs a file beside the log even to read. With no such file, nobody is writing.
+        is_frozen = not os.access(self.path.parent, os.W_OK) and not self._wal.exists()
         return sqlite3.connect(
-            f"{self.path.as_uri()}?mode=rw",
+            f"{self.path.as_uri()}?{'mode=ro&immutable=1' if is_frozen else 'mode=rw'}",
             uri=True,
             timeout=_BUSY_SECONDS,
             isolation_level=None,
@@ -163,7 +164,7 @@ class EmbeddedLog:
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
             damage = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
             if isinstance(error, sqlite3.Error) and code in damage:
-                raise LogDamaged(f"the log {self.location} is damaged: {error}") from error
+                raise self._damaged(str(error)) from error
             raise LogUnavailable(f"cannot use the log {self.location}: {error}") from error
 
     def _find_schemas(self, headers: Collection[bytes]) -> dict[bytes, str]:
@@ -171,13 +172,17 @@ class EmbeddedLog:
             kept = dict(connection.execute("SELECT header, schema FROM schemas"))
         found = {header: kept[header] for header in headers if header in kept}
         if not all(has_fingerprint(schema, header) for header, schema in found.items()):
-            raise LogDamaged(f"the log {self.location} is damaged: a writer schema has changed")
+            raise self._damaged("a writer schema has changed")
         return found
 
-    def _damage(self, topic: str, offset: int, what: str) -> LogDamaged:
+    def _damaged(self, how: str) -> LogDamaged:
         return LogDamaged(
-            f"the log {self.location} is damaged: {topic} records from offset {offset} {what}"
+            f"the log {self.location} is damaged: {how}. "
+            "`fabriclog copy --salvage HOME NEW_HOME` saves what is intact"
         )
+
+    def _damage(self, topic: str, offset: int, what: str) -> LogDamaged:
+        return self._damaged(f"{topic} records from offset {offset} {what}")
 
 
 class EmbeddedRounds:
@@ -196,7 +201,7 @@ class EmbeddedRounds:
             ).fetchall()[::-1]
         if rows:
             self._last_row = rows[-1][0]
-        return _to_array([row[1] for row in rows], [row[2] for row in rows])
+        return to_array([row[1] for row in rows], [row[2] for row in rows])
 
     def close(self) -> None:
         if self._connection is not None:
@@ -237,7 +242,7 @@ class _TopicReader:
         self.next_offset = min(next_offset, self.end)
 
     def take(self) -> Records:
-        values = _to_array(self._lengths, self._records)
+        values = to_array(self._lengths, self._records)
         self._lengths, self._records, self.size = [], [], 0
         return Records(
             self.topic,
@@ -306,7 +311,7 @@ def _checksum(topic: str, first_offset: int, lengths: bytes, records: bytes | me
     return zlib.crc32(records, zlib.crc32(lengths, zlib.crc32(f"{topic}@{first_offset}".encode())))
 
 
-def _is_intact(
+def is_intact(
     topic: str, first_offset: int, checksum: int, lengths: object, records: object
 ) -> bool:
     # Damage can also change a value's type, as SQLite keeps that in the row.
@@ -315,7 +320,7 @@ def _is_intact(
     return checksum == _checksum(topic, first_offset, lengths, records)
 
 
-def _to_array(lengths: list[bytes], records: list[bytes]) -> pa.Array:
+def to_array(lengths: list[bytes], records: list[bytes]) -> pa.Array:
     sizes = np.frombuffer(b"".join(lengths), "<i4")
     bounds = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(b"".join(records))]

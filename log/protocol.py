@@ -10,7 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fabriclog.schemas.codec import Codec
+from fabriclog.schemas.errors import LogDamaged
 from fabriclog.schemas.model import KEY_FIELDS
+
+FORMAT_VERSION = 1
 
 Offsets = dict[str, int]
 """The next offset of each partition, by `topic/partition`. A partition left out is at 0."""
@@ -36,6 +39,19 @@ class Records:
     values: pa.Array
     offsets: npt.NDArray[np.int64]
     next_offset: int
+
+
+class NewerLog(LogDamaged):
+    """A later release has changed the log's format. This one must neither read nor write it."""
+
+    def __init__(self, location: str, version: int) -> None:
+        super().__init__(location, version)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} has format {self.args[1]}, and this release reads up to "
+            f"{FORMAT_VERSION}: upgrade fabriclog"
+        )
 
 
 class RoundFeed(Protocol):

@@ -21,6 +21,10 @@ STANDARD_INPUT = "-"
 # A whole JSON document may be one line.
 LINE_CHARACTERS_MAX = 256 << 20
 
+# A packed file may unpack to the larger of these.
+UNPACKED_BYTES_FLOOR = 512 << 20
+UNPACKED_RATIO_MAX = 200
+
 ToText = Callable[[str, IO[bytes]], Iterable[str]]
 
 _CHUNK_BYTES = 1 << 16
@@ -65,6 +69,7 @@ def open_text(
     on_bytes: Callable[[int], None] | None = None,
     binary: Mapping[bytes, ToText] | None = None,
     lenient: bool = False,
+    line_max: int = LINE_CHARACTERS_MAX,
 ) -> Iterator[Iterator[str]]:
     r"""The lines of a file, or of standard input for "-", as soon as each has arrived.
 
@@ -87,7 +92,15 @@ def open_text(
                 raise InvalidInput("standard input is closed")
             else:
                 file = sys.stdin.buffer
-        yield _lines(name, _Peekable(file, on_bytes), encoding, binary or {}, lenient)
+        yield _lines(name, file, on_bytes, encoding, binary or {}, lenient, line_max)
+
+
+def check_unpacked(name: str, packed_bytes: int, unpacked_bytes: int) -> None:
+    if unpacked_bytes > max(UNPACKED_BYTES_FLOOR, UNPACKED_RATIO_MAX * packed_bytes):
+        raise InvalidInput(
+            f"{name} unpacks to more than {UNPACKED_BYTES_FLOOR >> 20} MiB and "
+            f"{UNPACKED_RATIO_MAX} times its size. If that is right, unpack it first"
+        )
 
 
 class _Peekable(io.RawIOBase):
@@ -97,7 +110,7 @@ class _Peekable(io.RawIOBase):
         self._file = file
         self._on_bytes = on_bytes
         self._pending = b""
-        self._bytes_read = 0
+        self.bytes_read = 0
 
     def head(self) -> bytes:
         while len(self._pending) < _MAGIC_BYTES and (piece := self._next_piece()):
@@ -115,24 +128,42 @@ class _Peekable(io.RawIOBase):
 
     def _next_piece(self) -> bytes:
         piece: bytes = self._file.read1(_CHUNK_BYTES)
-        self._bytes_read += len(piece)
+        self.bytes_read += len(piece)
         if self._on_bytes:
-            self._on_bytes(self._bytes_read)
+            self._on_bytes(self.bytes_read)
         return piece
+
+
+def _unpacked(name: str, file: Any, on_bytes: Callable[[int], None] | None) -> _Peekable:
+    start = file.tell() if file.seekable() else None
+    packed = _Peekable(file, on_bytes)
+    unpack = next((how for magic, how in _PACKINGS.items() if re.match(magic, packed.head())), None)
+    if unpack is None:
+        return packed
+    if start is None:
+        inner = unpack(io.BufferedReader(packed))
+        return _Peekable(inner, lambda count: check_unpacked(name, packed.bytes_read, count))
+    # Unpacking alone is many times faster than parsing, so a bomb is refused before it is parsed.
+    size = file.seek(0, os.SEEK_END) - start
+    file.seek(start)
+    with unpack(file) as trial:
+        while trial.read(1 << 20):
+            check_unpacked(name, size, trial.tell())
+    file.seek(start)
+    return _Peekable(unpack(io.BufferedReader(_Peekable(file, on_bytes))))
 
 
 def _lines(
     name: str,
-    stream: _Peekable,
+    file: Any,
+    on_bytes: Callable[[int], None] | None,
     encoding: str | None,
     binary: Mapping[bytes, ToText],
     lenient: bool,
+    line_max: int,
 ) -> Iterator[str]:
     with _naming_errors(name):
-        for magic, unpack in _PACKINGS.items():
-            if re.match(magic, stream.head()):
-                stream = _Peekable(unpack(io.BufferedReader(stream)))
-                break
+        stream = _unpacked(name, file, on_bytes)
         head = stream.head()
         for magic, what in _ARCHIVES.items():
             if re.match(magic, head):
@@ -144,11 +175,9 @@ def _lines(
         marked = (wide for magic, wide in _WIDE_ENCODINGS.items() if re.match(magic, head))
         encoding = next(marked, encoding or "utf-8")
         text = io.TextIOWrapper(io.BufferedReader(stream), encoding, _MARK_UNDECODED)
-        for number, line in enumerate(iter(lambda: text.readline(LINE_CHARACTERS_MAX), ""), 1):
-            if len(line) >= LINE_CHARACTERS_MAX:
-                raise NotText(
-                    f"{name}, line {number}: longer than {LINE_CHARACTERS_MAX:,} characters"
-                )
+        for number, line in enumerate(iter(lambda: text.readline(line_max + 1), ""), 1):
+            if len(line) > line_max:
+                raise NotText(f"{name}, line {number}: longer than {line_max:,} characters")
             if number == 1 and "\0" in line:
                 raise NotText(f"{name} is not a text file")
             if not line.isascii():

@@ -6,7 +6,7 @@ only replaced by a rename, and whoever has the old one open keeps a consistent v
 
 import shutil
 import zlib
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
@@ -21,10 +21,15 @@ from fabriclog.projections.views import STORE_VIEWS, public_views, store_view, v
 
 
 def is_published(home: Home, manifest: Manifest) -> bool:
-    try:
-        return _link(home, manifest).samefile(home.catalog)
-    except FileNotFoundError:
-        return False
+    return _link_to_catalog(home, f"{_link_prefix(home, manifest)}-*") is not None
+
+
+def catalog_damage(home: Home) -> list[str]:
+    """The name of its link has its checksum."""
+    link = _link_to_catalog(home, "*")
+    if link is None or link.stem.endswith(f"-{zlib.crc32(link.read_bytes()):08x}"):
+        return []
+    return [f"{home.catalog} fails its checksum"]
 
 
 def publish(db: Database, home: Home, manifest: Manifest, *, afresh: bool = False) -> None:
@@ -44,10 +49,11 @@ def publish(db: Database, home: Home, manifest: Manifest, *, afresh: bool = Fals
         _run_in(db, work, ["CREATE SCHEMA store", *statements, *_public_statements()])
         write_durably(template, work.read_bytes())
 
-    draft, link = home.generations / "draft-catalog", _link(home, manifest)
+    content, draft = work.read_bytes(), home.generations / "draft-catalog"
+    link = home.generations / f"{_link_prefix(home, manifest)}-{zlib.crc32(content):08x}.duckdb"
     for path in (draft, link):
         path.unlink(missing_ok=True)
-    write_durably(draft, work.read_bytes())
+    write_durably(draft, content)
     link.hardlink_to(draft)
     draft.replace(home.catalog)
 
@@ -70,7 +76,14 @@ def _views_version() -> int:
     return zlib.crc32("".join(_public_statements()).encode())
 
 
-def _link(home: Home, manifest: Manifest) -> Path:
+def _link_prefix(home: Home, manifest: Manifest) -> str:
     # Views hold absolute paths, so a catalog is also stale once the home has moved.
-    origin = zlib.crc32(bytes(home.path), _views_version())
-    return home.generations / f"{manifest.generation:012d}-{origin:08x}.duckdb"
+    return f"{manifest.generation:012d}-{zlib.crc32(bytes(home.path), _views_version()):08x}"
+
+
+def _link_to_catalog(home: Home, pattern: str) -> Path | None:
+    for link in home.generations.glob(f"{pattern}.duckdb"):
+        with suppress(FileNotFoundError):
+            if link.samefile(home.catalog):
+                return link
+    return None

@@ -53,7 +53,7 @@ class Refolder:
 
     def begin(self, topic: str, engine: Engine) -> None:
         """Hand a large fold to the engine, to run while the caller does the others."""
-        shards, steps = self._shards(topic)
+        shards, steps = self._shards(topic, engine.width())
         # Any other change, such as a void, is told by tables that only this database has.
         only_new_rows = self._changed[topic] == [
             self._store.scan(events_table(topic), from_row=self._new_from or 0)
@@ -122,7 +122,7 @@ class Refolder:
                 " SEMI JOIN fact_changes AS f ON f.event_row = e.row_id)"
             )
 
-    def _shards(self, topic: str) -> tuple[list[Shard], int]:
+    def _shards(self, topic: str, width: int = 1) -> tuple[list[Shard], int]:
         """The work of a fold, and how many steps it has."""
         fold, store = FOLDS[topic], self._store
         if not self._changed[topic]:
@@ -136,7 +136,8 @@ class Refolder:
         spans = {table: store.scan(f"{topic}_{table}", from_clock=since) for table in SPANS}
         first_row = store.parts(events_table(topic))[0].first_row
         has_past = self._new_from is None or first_row < self._new_from
-        count = max(1, math.ceil(steps / _STEPS_PER_SHARD))
+        worthwhile = min(width, steps // _STEPS_WORTH_HANDING_OVER)
+        count = max(1, worthwhile, math.ceil(steps / _STEPS_PER_SHARD))
         return [
             Shard(topic, number, count, changed, spans, old, new, has_past)
             for number in range(count)

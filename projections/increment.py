@@ -31,7 +31,8 @@ def fold_in(db: Database, store: Store, intake: Intake, engine: Engine) -> None:
     if changed["control"] and set_voids(db, store, find_voids(db, store)):
         also_changed("void_changes USING (source, epoch)")
     refolder = Refolder(db, store, Cut(), changed, new_from=intake.first_row)
-    refolder.begin("kv", engine)
+    for topic in engine.topics:
+        refolder.begin(topic, engine)
     intake.finish()
     refolder.refold_all()
     store.compact()

@@ -1,13 +1,18 @@
 """Takes decoded events into the store, each id once."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
 from fabriclog.projections.canonical import canonical_event
 from fabriclog.projections.database import Database, sql_file
 from fabriclog.projections.layout import TABLES, events_table
+from fabriclog.projections.manifest import Part
+from fabriclog.projections.parts import read_part
 from fabriclog.projections.runs import ENVELOPE, extend_runs
-from fabriclog.projections.store import Store
+from fabriclog.projections.store import PART_ROWS_MAX, Store
 from fabriclog.schemas.model import TOPICS, topic_fields
 
 
@@ -44,9 +49,25 @@ class Intake:
             if mask.any():
                 repeated[topic], table = table.filter(mask), table.filter(~mask)
             self._store.append(events_table(topic), table)
-        rivals = {topic: self._unlike_stored(topic, table) for topic, table in repeated.items()}
-        if rivals := {topic: table for topic, table in rivals.items() if table.num_rows}:
-            self._settle(rivals)
+        self._weigh(repeated)
+
+    def adopt(self, written: list[tuple[str, Part]]) -> None:
+        """Take in files of events. Their writers could not tell repeats, so those are retracted."""
+        store, repeated = self._store, defaultdict(list)
+        for topic, part in written:
+            store.adopt(events_table(topic), part)
+        for batch in _batches_of(written):
+            envelopes = (read_part(store.folder, part, ENVELOPE) for _, part in batch)
+            repeats = self._extend(pa.concat_tables(envelopes))
+            for topic, part in batch:
+                mask, repeats = repeats[: part.rows], repeats[part.rows :]
+                if mask.any():
+                    (table,) = store.read_parts(events_table(topic), [part])
+                    repeated[topic].append(table.filter(mask))
+        tables = {topic: pa.concat_tables(parts) for topic, parts in repeated.items()}
+        for topic, table in tables.items():
+            store.retract(events_table(topic), table["row_id"])
+        self._weigh({topic: table.drop_columns("row_id") for topic, table in tables.items()})
 
     def finish(self) -> None:
         """Bring the runs, the dangling causes and the clock violations up to date."""
@@ -73,6 +94,11 @@ class Intake:
         self._runs, violations, repeats = extend_runs(self._runs, envelopes)
         self._store.append("violations", violations)
         return repeats
+
+    def _weigh(self, repeated: dict[str, pa.Table]) -> None:
+        rivals = {topic: self._unlike_stored(topic, table) for topic, table in repeated.items()}
+        if rivals := {topic: table for topic, table in rivals.items() if table.num_rows}:
+            self._settle(rivals)
 
     def _unlike_stored(self, topic: str, repeats: pa.Table) -> pa.Table:
         """Drop plain redeliveries, which need no canonical form and only files near their clock."""
@@ -139,3 +165,13 @@ class Intake:
             db.define("possible_causes", f"FROM {causes}")
             with db.joining_as_written():
                 store.append("violations", db.arrow(sql_file("cause_violations")))
+
+
+def _batches_of(written: list[tuple[str, Part]]) -> Iterator[list[tuple[str, Part]]]:
+    """Seqs run across topics, so one file alone would leave a run for almost every event."""
+    start = rows = 0
+    for end, (_, part) in enumerate(written, 1):
+        rows += part.rows
+        if rows >= PART_ROWS_MAX or end == len(written):
+            yield written[start:end]
+            start, rows = end, 0

@@ -90,14 +90,17 @@ def read_manifest(stream: IO[bytes]) -> Manifest:
         body = document["manifest"]
         if document["checksum"] != _checksum(body):
             raise ValueError("it fails its checksum")
+        if body["folds_version"] > FOLDS_VERSION:
+            raise NewerStore(
+                f"{stream.name} has folds version {body['folds_version']}, and this release has "
+                f"{FOLDS_VERSION}: upgrade fabriclog"
+            )
         body["lost"] = [LostRange(**lost) for lost in body["lost"]]
         body["parts"] = {name: [Part(**p) for p in parts] for name, parts in body["parts"].items()}
         body["retractions"] = {name: Part(**part) for name, part in body["retractions"].items()}
         return Manifest(**body)
     except (ValueError, KeyError, TypeError) as error:
-        raise StoreError(
-            f"{stream.name} is damaged ({error}): run `fabriclog project --rebuild`"
-        ) from error
+        raise StoreDamaged(f"{stream.name} is damaged ({error})") from error
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -126,6 +129,15 @@ def sync(path: Path) -> None:
 
 class NewerStore(StoreError):
     """Unlike damage, this must not be mended by a rebuild."""
+
+
+class StoreDamaged(StoreError):
+    def __init__(self, damage: str) -> None:
+        super().__init__(damage)
+        self.damage = damage
+
+    def __str__(self) -> str:
+        return f"{self.damage}: run `fabriclog project --rebuild`"
 
 
 def _checksum(body: Any) -> int:

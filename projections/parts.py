@@ -1,24 +1,34 @@
 """Writing and reading the store's Parquet files."""
 
+import errno
 import uuid
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from fabriclog.projections.manifest import Part, write_durably
+from fabriclog.projections.layout import TABLES
+from fabriclog.projections.manifest import Part, StoreDamaged, write_durably
+from fabriclog.schemas.errors import StoreError
 
 _ROW_GROUP_ROWS = 1 << 17
 _RISING = ("row_id", "seq", "prev", "clock", "time")
 _MOSTLY_UNIQUE = ("block", "blocks", "parent_block", "fact", "request", "value", "record")
 
 
-def write_part(
-    folder: Path, name: str, table: pa.Table, clock_column: str | None, *, durable: bool
-) -> Part:
+def numbered(name: str, rows: pa.Table, first_row: int) -> pa.Table:
+    """The rows in their table's layout, under consecutive ids."""
+    schema = TABLES[name].schema
+    columns = (_as_type(rows[field.name], field.type) for field in schema.remove(0))
+    return pa.table([np.arange(rows.num_rows) + first_row, *columns], names=schema.names)
+
+
+def write_part(folder: Path, name: str, table: pa.Table, *, durable: bool) -> Part:
     """`table` has at least one row, and ascending row ids."""
+    clock_column = TABLES[name].clock_column if name in TABLES else None
     columns = table.column_names
     rising = [column for column in columns if column.endswith(_RISING)]
     repeating = [
@@ -55,14 +65,34 @@ def write_part(
 
 
 def read_part(folder: Path, part: Part, columns: list[str] | None = None) -> pa.Table:
-    with pq.ParquetFile(folder / part.file) as file:
+    """Checked first, or a merge would give damage a sound checksum."""
+    with pq.ParquetFile(pa.BufferReader(_checked_content(folder, part))) as file:
         return file.read(columns)
 
 
 def find_damage(folder: Path, part: Part) -> str | None:
+    try:
+        _checked_content(folder, part)
+    except StoreDamaged as error:
+        return error.damage
+    return None
+
+
+def _checked_content(folder: Path, part: Part) -> bytes:
     path = folder / part.file
     try:
-        intact = zlib.crc32(path.read_bytes()) == part.checksum
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise StoreDamaged(f"{path} is missing") from None
     except OSError as error:
-        return f"{path} cannot be read: {error.strerror}"
-    return None if intact else f"{path} fails its checksum"
+        if error.errno != errno.EIO:
+            raise StoreError(f"{path} cannot be read: {error.strerror}") from error
+        raise StoreDamaged(f"{path} cannot be read: {error.strerror}") from error
+    if zlib.crc32(content) != part.checksum:
+        raise StoreDamaged(f"{path} fails its checksum")
+    return content
+
+
+def _as_type(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    # Parquet keeps repeated texts as a dictionary too, and takes one that is ready made.
+    return column if pa.types.is_dictionary(column.type) else column.cast(kind)

@@ -15,7 +15,7 @@ from fabriclog.projections.intake import Intake
 from fabriclog.projections.layout import TABLES, events_table
 from fabriclog.projections.manifest import LostRange, Manifest
 from fabriclog.projections.parts import find_damage
-from fabriclog.projections.reading import Chunk, read_chunks
+from fabriclog.projections.reading import Chunk
 from fabriclog.projections.store import Store
 from fabriclog.schemas.errors import LogDamaged
 from fabriclog.schemas.model import TOPICS
@@ -85,7 +85,7 @@ class ProjectionRun:
         first = sum(offsets.values())
         total = sum((offsets | end).values()) - first
         intake, size = None, 0
-        for chunk in read_chunks(self._log, dict(offsets), end):
+        for chunk in self._engine.read(self._log, dict(offsets), end, self._store):
             intake = intake or Intake(self._db, self._store)
             self._take(intake, chunk)
             self.read = sum(offsets.values()) - first
@@ -100,6 +100,7 @@ class ProjectionRun:
             yield self._store.manifest
 
     def _take(self, intake: Intake, chunk: Chunk) -> None:
+        intake.adopt(chunk.written)
         intake.add(chunk.tables())
         self._reject(chunk.rejects)
         self._store.advance(chunk.offsets)

@@ -1,9 +1,12 @@
 """Brings a home's projections up to date with its log."""
 
 import errno
+import logging
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import duckdb
 import pyarrow as pa
@@ -11,17 +14,27 @@ from filelock import FileLock, Timeout
 
 from fabriclog.log.protocol import Log
 from fabriclog.projections.catalog import is_published, publish
+from fabriclog.projections.damage import check_quickly, note_checked
 from fabriclog.projections.database import Database
 from fabriclog.projections.engine import Engine
 from fabriclog.projections.home import Generation, Home
 from fabriclog.projections.layout import events_table
-from fabriclog.projections.manifest import FOLDS_VERSION, Manifest, NewerStore
+from fabriclog.projections.manifest import FOLDS_VERSION, Manifest, StoreDamaged
 from fabriclog.projections.projection_run import Progress, ProjectionRun, check_same_log
 from fabriclog.projections.store import Store
 from fabriclog.schemas.errors import StoreError
 from fabriclog.schemas.model import TOPICS
 
-_NO_ROOM_OR_RIGHT = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EPERM, errno.EROFS)
+logger = logging.getLogger("fabriclog")
+
+_NO_ROOM_OR_RIGHT = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EFBIG,
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+)
 
 
 @dataclass(frozen=True)
@@ -49,21 +62,56 @@ def project(
     skip_lost: bool = False,
     wait_seconds: float = -1,
     progress: Progress | None = None,
+    engine: Engine | None = None,
 ) -> Projected:
-    """Read the log up to where it ends now. Whatever interrupts it, the last commit stands."""
-    if not rebuild and (manifest := _if_current(home, log)):
-        return _summary(home, manifest, 0)
+    """Read the log up to where it ends now. Whatever interrupts it, the last commit stands.
+
+    A damaged store is rebuilt, unless it may have events that the log has dropped.
+    """
+    run = partial(_project, home, log, skip_lost, wait_seconds, progress, engine)
+    try:
+        if not rebuild and (manifest := _if_current(home, log)):
+            return _summary(home, manifest, 0)
+        return run(rebuild=rebuild)
+    except StoreDamaged as error:
+        if rebuild or any(log.start().values()):
+            raise
+        logger.warning("%s; rebuilding the projections from the log", error.damage)
+        try:
+            return run(rebuild=True)
+        except CannotProject as hindrance:
+            raise StoreError(f"{error.damage}, and {hindrance}") from hindrance
+
+
+def require_intact(home: Home) -> Manifest:
+    with closing(home.newest()) as generation:
+        if damage := check_quickly(home, generation.manifest):
+            more = f", and {len(damage) - 1} more files are damaged" if damage[1:] else ""
+            raise StoreDamaged(damage[0] + more)
+        return generation.manifest
+
+
+def _project(
+    home: Home,
+    log: Log,
+    skip_lost: bool,
+    wait_seconds: float,
+    progress: Progress | None,
+    engine: Engine | None,
+    *,
+    rebuild: bool,
+) -> Projected:
     with (
         _exclusive(home, wait_seconds),
         closing(_newest(home, even_if_damaged=rebuild)) as old,
         closing(Database(keep_order=False)) as db,
-        closing(Engine()) as engine,
+        closing(Engine()) as local,
     ):
         end = log.end()
         check_same_log(old.manifest, log, end)
         rebuild = rebuild or old.manifest.folds_version != FOLDS_VERSION
         with closing(Store(home.data, Manifest() if rebuild else old.manifest)) as store:
-            run = ProjectionRun(db, store, log, engine, progress)
+            run = ProjectionRun(db, store, log, engine or local, progress)
             if rebuild:
                 run.carry_over(old)
             run.pass_lost(allowed=skip_lost)
@@ -78,6 +126,7 @@ def project(
             home.commit(manifest)
         if not is_published(home, manifest):
             publish(db, home, manifest, afresh=rebuild)
+        note_checked(home)
         old.close()
         home.sweep()
     return _summary(home, manifest, run.read)
@@ -110,8 +159,7 @@ def rebuild_aside(old: Generation, log: Log, scratch: Home, progress: Progress |
 
 def _if_current(home: Home, log: Log) -> Manifest | None:
     """Needs no lock, so that readers of an idle log never wait for each other."""
-    with closing(home.newest()) as generation:
-        manifest = generation.manifest
+    manifest = require_intact(home)
     end = log.end()
     check_same_log(manifest, log, end)
     reaches_end = all(manifest.offsets.get(name, 0) == offset for name, offset in end.items())
@@ -123,8 +171,8 @@ def _if_current(home: Home, log: Log) -> Manifest | None:
 def _newest(home: Home, *, even_if_damaged: bool) -> Generation:
     try:
         return home.newest()
-    except StoreError as error:
-        if isinstance(error, NewerStore) or not even_if_damaged:
+    except StoreDamaged:
+        if not even_if_damaged:
             raise
         return Generation(home.data, Manifest())
 
@@ -139,7 +187,8 @@ def _exclusive(home: Home, wait_seconds: float) -> Iterator[None]:
         raise ProjectorBusy(f"another process is projecting into {home.path}") from None
     except (OSError, pa.ArrowException, duckdb.Error) as error:
         message = f"cannot update the projections in {home.path}: {error}"
-        if getattr(error, "errno", None) in _NO_ROOM_OR_RIGHT:
+        # DuckDB and Arrow give the system's words, and not its number.
+        if any(os.strerror(number) in str(error) for number in _NO_ROOM_OR_RIGHT):
             raise CannotProject(message) from error
         raise StoreError(
             f"{message}. If they are damaged, `fabriclog project --rebuild` makes them anew"

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from fabriclog.log.protocol import Log, Offsets, Records
 from fabriclog.projections.intake import as_stored
+from fabriclog.projections.manifest import Part
 
 _CHUNK_BYTES = 24 << 20
 _CHUNKS_AHEAD = 3
@@ -20,6 +21,8 @@ _REJECT_BYTES_KEPT = 4096
 @dataclass
 class Chunk:
     events: dict[str, list[pa.Table]] = field(default_factory=dict)
+    # Events that are already in files of the store's folder, by topic, in the order of their ids.
+    written: list[tuple[str, Part]] = field(default_factory=list)
     rejects: list[dict[str, object]] = field(default_factory=list)
     offsets: Offsets = field(default_factory=dict)
     size: int = 0
@@ -36,6 +39,13 @@ class Chunk:
             }
             for index, reason in sorted(rejects.items())
         ]
+
+    def extend(self, later: "Chunk") -> None:
+        """For chunks whose events are all written."""
+        self.written += later.written
+        self.rejects += later.rejects
+        self.offsets |= later.offsets
+        self.size += later.size
 
     def tables(self) -> dict[str, pa.Table]:
         return {topic: pa.concat_tables(tables) for topic, tables in self.events.items()}

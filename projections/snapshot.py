@@ -15,6 +15,7 @@ from fabriclog.projections.folds import FOLDS, Refolder
 from fabriclog.projections.home import Generation
 from fabriclog.projections.intake import all_events
 from fabriclog.projections.layout import events_table
+from fabriclog.projections.reading_only import require_reading_only
 from fabriclog.projections.store import Store
 from fabriclog.projections.views import (
     STORE_VIEWS,
@@ -29,7 +30,6 @@ from fabriclog.schemas.errors import InvalidInput, StoreError
 from fabriclog.schemas.model import TOPICS
 
 _LISTS_THE_CATALOG = re.compile(r"\b(show|information_schema|duckdb_\w+|pg_\w+|sqlite_\w+)", re.I)
-_OPENS_A_QUERY = re.compile(r"(\s|\(|--.*\n)*(pivot|select|from|with)\b", re.I)
 
 
 class Snapshot:
@@ -91,19 +91,8 @@ class Snapshot:
     def check_query(self, query: str) -> None:
         """Refuse anything but one statement that only reads."""
         with self._answering(""):
-            statements = self._db.connection.extract_statements(query)
+            require_reading_only(self._db.connection, query)
             self._db.run("SET TimeZone = 'UTC'")
-        kinds = [statement.type for statement in statements]
-        # DuckDB reads a PIVOT as the creation of a type, followed by the query.
-        if [kind.name for kind in kinds] == ["MULTI"] and _OPENS_A_QUERY.match(query):
-            return
-        if len(kinds) != 1:
-            raise InvalidInput(f"give one query, not {len(kinds)}")
-        explained = re.match(r"(?is)\s*explain\s+(?:analy[sz]e\s+)?(.*)", query)
-        if kinds[0] == duckdb.StatementType.EXPLAIN and explained:
-            self.check_query(explained[1])
-        elif kinds[0] != duckdb.StatementType.SELECT:
-            raise InvalidInput(f"only queries are allowed here, not {kinds[0].name} statements")
 
     def close(self) -> None:
         self._store.close()

@@ -19,7 +19,7 @@ from fabriclog.log.protocol import Offsets
 from fabriclog.projections.database import quote
 from fabriclog.projections.layout import TABLES, sql_type
 from fabriclog.projections.manifest import Manifest, Part
-from fabriclog.projections.parts import read_part, write_part
+from fabriclog.projections.parts import numbered, read_part, write_part
 
 RowIds = npt.NDArray[np.int64]
 
@@ -117,16 +117,20 @@ class Store:
 
     def append(self, name: str, rows: pa.Table) -> None:
         """Add rows under new ids. They are written in the background."""
-        schema = TABLES[name].schema
         for start in range(0, rows.num_rows, PART_ROWS_MAX):
-            piece = rows.slice(start, PART_ROWS_MAX)
-            ids = pa.array(np.arange(piece.num_rows) + self._manifest.next_row)
-            self._manifest.next_row += piece.num_rows
-            columns = [ids, *(_as_type(piece[each.name], each.type) for each in schema.remove(0))]
-            table = pa.table(columns, names=schema.names)
+            table = numbered(name, rows.slice(start, PART_ROWS_MAX), self._manifest.next_row)
+            self._manifest.next_row += table.num_rows
             if len(self._writing) >= _WRITES_IN_FLIGHT_MAX:
                 self._await_writes()
             self._writing.append((name, self._writers.submit(self._write, name, table)))
+
+    def adopt(self, name: str, part: Part) -> None:
+        """Add a file that another process wrote, under ids from `next_row` or above."""
+        if part.first_row < self.next_row:
+            raise ValueError(f"the row ids of {part.file} are taken")
+        self._await_writes(name)
+        self._manifest.parts.setdefault(name, []).append(part)
+        self._manifest.next_row = part.last_row + 1
 
     def retract(self, name: str, row_ids: pa.ChunkedArray | RowIds) -> None:
         if len(row_ids):
@@ -169,9 +173,7 @@ class Store:
             self._manifest.parts.setdefault(name, []).append(future.result())
 
     def _write(self, name: str, table: pa.Table) -> Part:
-        clock_column = TABLES[name].clock_column if name in TABLES else None
-        folder = self._scratch or self.folder
-        return write_part(folder, name, table, clock_column, durable=self._scratch is None)
+        return write_part(self._scratch or self.folder, name, table, durable=self._scratch is None)
 
     def _retracted(self, name: str) -> RowIds:
         if (part := self._manifest.retractions.get(name)) is None:
@@ -188,11 +190,6 @@ class Store:
         # A folder may be named like a glob, or like a hive partition.
         paths = ", ".join(quote(glob.escape(str(self.folder / part.file))) for part in parts)
         return f"read_parquet([{paths}], hive_partitioning = false)"
-
-
-def _as_type(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    # Parquet keeps repeated texts as a dictionary too, and takes one that is ready made.
-    return column if pa.types.is_dictionary(column.type) else column.cast(kind)
 
 
 def _within(sorted_ids: RowIds, part: Part) -> RowIds:

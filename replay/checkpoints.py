@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from fabriclog.projections.cut import Cut, SeqRange
-from fabriclog.projections.digest import events_hash, state_digest
+from fabriclog.projections.digest import DIGEST_VERSION, events_hash, state_digest
 from fabriclog.projections.manifest import FOLDS_VERSION
 from fabriclog.projections.snapshot import Snapshot
 from fabriclog.replay.coverage import severed_causes
@@ -98,6 +98,12 @@ def verify_checkpoint(head: Snapshot, checkpoint: Checkpoint) -> CheckpointVerdi
     def verdict(changed: str | None, message: str) -> CheckpointVerdict:
         return CheckpointVerdict(checkpoint.name, changed is None, changed, message)
 
+    version = checkpoint.digest.partition(":")[0]
+    if version.isdecimal() and (len(version) > 9 or int(version) > DIGEST_VERSION):
+        raise InvalidInput(
+            f"checkpoint {checkpoint.name!r} has a digest of version {version}, and this release "
+            f"makes version {DIGEST_VERSION}: upgrade fabriclog"
+        )
     with closing(Snapshot(head.generation, checkpoint.cut, refold=True)) as refolded:
         count = refolded.value("SELECT coalesce(sum(events), 0) FROM store.frontier")
         if count != checkpoint.events:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from fabriclog.log.protocol import Log
 from fabriclog.projections.cut import Cut
+from fabriclog.projections.damage import check_all
 from fabriclog.projections.home import Generation, Home
-from fabriclog.projections.parts import find_damage
+from fabriclog.projections.manifest import StoreDamaged
 from fabriclog.projections.projection_run import Progress
 from fabriclog.projections.projector import rebuild_aside
 from fabriclog.projections.snapshot import Snapshot
@@ -31,10 +32,13 @@ class Check:
     message: str
 
 
-def check_store(generation: Generation) -> Check:
-    parts = generation.manifest.all_parts()
-    damage = [found for part in parts if (found := find_damage(generation.folder, part))]
-    return _check("store", [*damage, _MEND] if damage else [], f"{len(parts):,} files are intact")
+def check_store(home: Home) -> Check:
+    try:
+        with closing(home.newest()) as generation:
+            damage, files = check_all(home, generation.manifest), generation.manifest.all_parts()
+    except StoreDamaged as error:
+        damage, files = [error.damage], []
+    return _check("store", [*damage, _MEND] if damage else [], f"{len(files):,} files are intact")
 
 
 def verify(generation: Generation, log: Log, progress: Progress | None = None) -> list[Check]:

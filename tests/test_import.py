@@ -152,7 +152,7 @@ def test_the_closing_count_is_readable(home):
         ('a {"a":1,"\\ud800":1} x\n', [], "line 1: field 'source': is not valid Unicode"),
         ("", [], "is empty"),
         (NODES, ["--as", "mooncake"], "found no JSON objects"),
-        (NODES, ["--as", "slurp"], "'slurp' is not a format; there are alibaba"),
+        (NODES, ["--as", "slurp"], "'slurp' is not a format; there are avro, alibaba"),
         (NODES, ["--tz", "Mars/Olympus"], "'Mars/Olympus' is not a time zone"),
         (NODES, ["--observed-at", "yesterday"], "--observed-at: 'yesterday' is not a time"),
         (NODES, ["--cache-blocks", "0"], "--cache-blocks must be 1 or more"),

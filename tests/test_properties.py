@@ -156,7 +156,7 @@ def test_order_follows_chains_whatever_the_clocks_say(recorder, seed):
 @pytest.mark.parametrize("seed", seeds(1))
 def test_folding_in_shards_and_reading_in_small_chunks_change_nothing(recorder, seed, monkeypatch):
     monkeypatch.setattr("fabriclog.projections.folds._STEPS_PER_SHARD", 12)
-    monkeypatch.setattr("fabriclog.projections.folds._STEPS_WORTH_HANDING_OVER", 0)
+    monkeypatch.setattr("fabriclog.projections.folds._STEPS_WORTH_HANDING_OVER", 1)
     monkeypatch.setattr("fabriclog.projections.reading._CHUNK_BYTES", 1)
     history = random_history(f"shards {seed}")
     middle = len(history.delivered) // 2

@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.registry import Registry
@@ -96,6 +96,15 @@ def parse_settings(url: str) -> KafkaSettings:
         },
         timeout_seconds=timeout_seconds,
     )
+
+
+def portable_url(url: str) -> str:
+    """The URL with this process's variables written in, for a process that does not have them."""
+    base, _, query = url.strip().partition("?")
+    options = _read_options(query)
+    if "config" in options:
+        options["config"] = str(Path(options["config"]).expanduser().absolute())
+    return f"{base}?{'&'.join(f'{name}={quote(value)}' for name, value in options.items())}"
 
 
 def _with_port(broker: str) -> str:

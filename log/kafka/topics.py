@@ -9,6 +9,7 @@ from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
 
 from fabriclog.log.kafka.cluster import Cluster, Partition
 from fabriclog.log.kafka.settings import EXPIRING_TOPICS
+from fabriclog.log.protocol import FORMAT_VERSION, NewerLog
 from fabriclog.schemas.errors import LogDamaged, LogUnavailable
 from fabriclog.schemas.model import EVENT_BYTES_MAX, TOPICS
 
@@ -18,6 +19,8 @@ ANNOUNCEMENTS: Partition = ("control", 0)
 
 # The control topic has one partition for round announcements, and one for all else.
 _FIXED_PARTITIONS = {"control": 2, SCHEMAS: 1}
+# A release that changes the format first creates an empty topic for each step.
+_NEXT_FORMAT = f"format-{FORMAT_VERSION + 1}"
 _RECORD_BYTES_MAX = EVENT_BYTES_MAX + 100_000
 
 
@@ -29,7 +32,7 @@ class Topic(NamedTuple):
 
 def find(cluster: Cluster, topics: Collection[str]) -> dict[str, Topic]:
     """Those of the topics that exist."""
-    names = {cluster.settings.topic_name(topic): topic for topic in topics}
+    names = {cluster.settings.topic_name(topic): topic for topic in (*topics, _NEXT_FORMAT)}
 
     def request() -> dict[str, Topic]:
         found = {}
@@ -40,14 +43,21 @@ def find(cluster: Cluster, topics: Collection[str]) -> dict[str, Topic]:
             try:
                 topic = cluster.wait(answer)
             except KafkaException as error:
-                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                # Rights that were given topic by topic do not cover the marker.
+                code = error.args[0].code()
+                is_hidden = code == KafkaError.TOPIC_AUTHORIZATION_FAILED
+                if code != KafkaError.UNKNOWN_TOPIC_OR_PART and not (
+                    is_hidden and names[name] == _NEXT_FORMAT
+                ):
                     raise
             else:
                 replicas = min(len(partition.replicas) for partition in topic.partitions)
                 found[names[name]] = Topic(str(topic.topic_id), len(topic.partitions), replicas)
         return found
 
-    return cluster.ask("cannot list its topics", request)
+    if _NEXT_FORMAT in (existing := cluster.ask("cannot list its topics", request)):
+        raise NewerLog(cluster.settings.location, FORMAT_VERSION + 1)
+    return existing
 
 
 def require(cluster: Cluster, topics: Collection[str]) -> dict[str, Topic]:

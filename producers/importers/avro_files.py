@@ -1,6 +1,8 @@
 """The container files that `export avro` writes. Their events keep their ids and clocks."""
 
+import io
 import json
+import zlib
 from collections.abc import Iterator
 from datetime import datetime
 from typing import IO, Any
@@ -8,32 +10,61 @@ from typing import IO, Any
 import fastavro
 
 from fabriclog.producers.importers.model import Context, Draft, File, Format, Input, checked
-from fabriclog.producers.text import NotText
-from fabriclog.schemas.errors import InvalidEvent
+from fabriclog.producers.text import NotText, check_unpacked
+from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import STAMP_FIELDS, TOPICS, schema_text
 from fabriclog.schemas.resolution import body_reader
 
 MAGIC = rb"Obj\x01"
+BLOCK_BYTES_MAX = 64 << 20
 _FIRST_LINE = "\0avro\n"
 
 
 def as_json_lines(name: str, stream: IO[bytes]) -> Iterator[str]:
     topics = {json.loads(schema_text(topic))["name"]: topic for topic in TOPICS}
     try:
-        reader = fastavro.reader(stream)
-        written = json.loads(reader.metadata["avro.schema"])
+        header = _read(stream, fastavro.read.HEADER_SCHEMA)
+        written = json.loads(header["meta"]["avro.schema"])
         for schema in written if isinstance(written, list) else [written]:
             # This refuses a schema by which a few bytes could stand for endless values.
             body_reader(topics[schema["name"].rpartition(".")[2]], json.dumps(schema))
+        parsed = fastavro.parse_schema(written)
     except Exception:  # fastavro has no one error for bad bytes
         raise NotText(f"{name} is an Avro file, but not one of fabriclog's events") from None
     yield _FIRST_LINE
     try:
-        for record in reader:
-            yield json.dumps(record, default=datetime.isoformat) + "\n"
+        for count, block in _blocks(name, stream, header):
+            for _ in range(count):
+                yield json.dumps(_read(block, parsed), default=datetime.isoformat) + "\n"
+    except InvalidInput:
+        raise
     except Exception:
         yield "null\n"
+
+
+def _blocks(name: str, stream: IO[bytes], header: Any) -> Iterator[tuple[int, io.BytesIO]]:
+    """fastavro would unpack a block whatever its size."""
+    if (codec := header["meta"].get("avro.codec", b"null")) not in (b"null", b"deflate"):
+        raise InvalidInput(f"{name} has the Avro codec {codec[:20]!r}; null and deflate are read")
+    packed = unpacked = 0
+    while first := stream.read(1):
+        while first[-1] & 0x80 and len(first) < 10:
+            first += stream.read(1) or b"\0"
+        count, size = _read(io.BytesIO(first), "long"), _read(stream, "long")
+        block = stream.read(min(max(size, 0), BLOCK_BYTES_MAX + 1))
+        if codec == b"deflate":
+            block = zlib.decompressobj(-zlib.MAX_WBITS).decompress(block, BLOCK_BYTES_MAX + 1)
+        if len(block) > BLOCK_BYTES_MAX:
+            raise InvalidInput(f"{name} has a block of more than {BLOCK_BYTES_MAX >> 20} MiB")
+        if stream.read(len(header["sync"])) != header["sync"]:
+            raise ValueError("the block has no end")
+        check_unpacked(name, packed := packed + size, unpacked := unpacked + len(block))
+        yield count, io.BytesIO(block)
+
+
+def _read(stream: IO[bytes], schema: Any) -> Any:
+    return fastavro.schemaless_reader(stream, schema)
 
 
 def parse(file: Input) -> Iterator[Draft]:

@@ -7,12 +7,15 @@ from datetime import tzinfo
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from fabriclog.producers.placement import Placement
-from fabriclog.schemas.errors import InvalidEvent
+from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import NAME_LENGTH_MAX, Event
 from fabriclog.schemas.validation import check_event
 
 Parsed = TypeVar("Parsed")
+
+FILE_HOSTS_MAX = 2_000_000
+HOSTS_PER_RECORD_MAX = 1000
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,16 @@ class Input:
     read: int = 0
     not_understood: int = 0
     warnings: dict[str, str] = field(default_factory=dict)
+    _hosts: int = 0
+
+    def count_hosts(self, count: int) -> None:
+        """A few short lines can hold hostlists that fill any memory."""
+        self._hosts += count
+        if self._hosts > FILE_HOSTS_MAX + HOSTS_PER_RECORD_MAX * self.read:
+            raise InvalidInput(
+                f"{self.name}: its hostlists name more than {FILE_HOSTS_MAX:,} hosts, and more "
+                f"than {HOSTS_PER_RECORD_MAX:,} for each record: split the file"
+            )
 
     def where(self, line: int) -> str:
         return f"{self.name}, line {line}"

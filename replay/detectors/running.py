@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from fabriclog.replay.cluster.inquiry import Inquiry
-from fabriclog.replay.detectors import domains, grants, kv, links, pools, samples, saves, sources
+from fabriclog.replay.detectors import (
+    cycles,
+    domains,
+    grants,
+    kv,
+    links,
+    pools,
+    samples,
+    saves,
+    sources,
+)
 from fabriclog.replay.detectors.case import COLUMNS, Case, Finding
 from fabriclog.replay.detectors.thresholds import Config, read_thresholds
 from fabriclog.schemas.errors import InvalidInput
@@ -30,6 +40,8 @@ DETECTORS: dict[str, Callable[[Case], Iterable[Finding]]] = {
     "granted_while_faulty": grants.grants_while_faulty,
     "clock_skew": sources.clock_skews,
     "silent_source": sources.silent_sources,
+    "cause_cycle": cycles.cause_cycles,
+    "containment_cycle": cycles.containment_cycles,
 }
 _FOLDED_BY = {
     "overcommit": "store.overcommit_findings",

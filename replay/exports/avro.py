@@ -4,16 +4,19 @@ import json
 import secrets
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import fastavro
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fabriclog.producers.importers.avro_files import BLOCK_BYTES_MAX
 from fabriclog.projections.cut import Cut
 from fabriclog.projections.digest import state_digest
 from fabriclog.projections.layout import events_table
@@ -83,8 +86,17 @@ def write_avro(snapshot: Snapshot, topics: Sequence[str], path: Path) -> int:
                 bodies = pc.binary_join_element_wise(
                     prefix, encode_bodies(schema_text(topic), table), b""
                 )
-                size = pc.sum(pc.binary_length(bodies)).as_py()
-                packed = zlib.compress(memoryview(bodies.buffers()[2])[:size], 1, -zlib.MAX_WBITS)
-                file.write(b"".join((varint(len(bodies)), varint(len(packed)), packed, marker)))
+                file.writelines(_blocks(bodies, marker))
                 events += len(bodies)
     return events
+
+
+def _blocks(bodies: pa.Array, marker: bytes) -> Iterator[bytes]:
+    """Each is well below the size that `import` refuses."""
+    ends = np.cumsum(pc.binary_length(bodies), dtype=np.int64)
+    starts = np.concatenate([[0], ends])
+    firsts = np.flatnonzero(np.diff(ends // (BLOCK_BYTES_MAX // 4), prepend=-1)).tolist()
+    for first, stop in pairwise([*firsts, len(bodies)]):
+        content = memoryview(bodies.buffers()[2])[starts[first] : starts[stop]]
+        packed = zlib.compress(content, 1, -zlib.MAX_WBITS)
+        yield b"".join((varint(stop - first), varint(len(packed)), packed, marker))

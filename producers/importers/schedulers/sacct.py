@@ -154,6 +154,7 @@ class _Dump:
             if cells.shortened & {"account", "user", "cluster"}:
                 self._file.warn("names that end in + are cut short: use --parsable2", row.line)
         nodes, held = _nodes(row, cells), self._held(row, cells)
+        row.file.count_hosts(len(nodes))
         # Before Slurm 22.05, a job that was cancelled in the queue started when it ended.
         if start == end and not nodes and ("nodelist" in values or not held):
             submit, start = start if submit is None else submit, None

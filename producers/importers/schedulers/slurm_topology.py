@@ -21,7 +21,6 @@ from fabriclog.producers.naming import host_aliases, host_name
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 
 _NAME = "slurm-topology"
-_MEMBERS_MAX = 2_000_000
 _KINDS = {"switchname": "switch", "blockname": "block", "ringname": "ring"}
 _GROUP = re.compile(r"\s*(switch|block|ring)name\s*=", re.IGNORECASE)
 _SETTING = re.compile(r"\s*(blocksizes?|aggregatedblock)\s*=", re.IGNORECASE)
@@ -54,9 +53,8 @@ def parse(file: Input) -> Iterator[Place]:
                     raise
                 file.pass_over(number, CUT_OFF)
                 continue
-            if (members := members + len(places)) > _MEMBERS_MAX:
-                cause = f"the file names more than {_MEMBERS_MAX:,} members"
-                raise InvalidEvent(None, cause, file.where(number))
+            members += len(places)
+            file.count_hosts(len(places))
             file.read += 1
             yield from places
         elif _SETTING.match(text):

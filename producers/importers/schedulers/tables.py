@@ -256,6 +256,7 @@ def _allocation(cells: _Cells, start: int) -> tuple[str, str, dict[str, Any]]:
         places = expand_hostlist(place) if _SEVERAL_HOSTS.fullmatch(place) else [place]
     except InvalidInput as error:
         raise row.error(cells.columns["resource"], str(error)) from None
+    row.file.count_hosts(len(places))
     gpu_milli = row.amount(cells.columns["gpus"], GPU_MILLI)
     claims = spread({"gpu_milli": gpu_milli}, [_resource(one) for one in places if one])
     job, tenant = cells.text("job"), cells.text("tenant")

@@ -19,16 +19,9 @@ import pydantic_core
 from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate
 from eventsourcing.persistence import Transcoder
+from workload import VIEW_COLUMNS
 
 Row = tuple[Any, ...]
-
-VIEW_COLUMNS = {
-    "resources": "resource, kind, parent, gpu_milli",
-    "links": "resource, from_resource, to_resource, medium",
-    "allocations": "allocation, job, tenant, resource, gpu_milli",
-    "faults": "fault, resource, code",
-    "kv_blocks": "holder, tier, block, copies, version, bytes",
-}
 
 _PAGE_EVENTS = 250
 _ENVELOPE = ("source", "epoch", "seq", "clock", "prev", "causes", "time")
@@ -207,7 +200,7 @@ class Cluster(Application[UUID]):
 
 
 def load(folder: Path, rounds: Iterable[list[dict[str, Any]]], *, tuned: bool) -> list[UUID]:
-    """Store events that come in replay order, and return the ids of their aggregates."""
+    """Store events that come in replay order, a list in each commit. Returns the aggregates' ids."""
     aggregates: dict[tuple[type, str], Aggregate] = {}
     with Cluster(folder, tuned=tuned) as application:
         for events in rounds:

@@ -1,0 +1,153 @@
+"""Questions and small increments on 10M events."""
+
+import statistics
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from bench import FABRICLOG, Bench, Row
+from measure import run_command, seconds_of, spread
+from workload import ROUND_EVENTS, Round, Workload, batches_of
+
+import fabriclog
+from fabriclog.producers.stamping import with_columns
+
+STATE_SECONDS = 2
+INCREMENT_SECONDS = 1
+QUERY_RATIO = 1.5
+
+_NEW_EVENTS, _LATE_EVENTS = 900, 100
+_QUERIES = {
+    "allocations": "SELECT tenant, sum(gpu_milli) FROM allocation_history GROUP BY tenant",
+    "faults": "SELECT code, count(*) FROM fault_history GROUP BY code",
+}
+_BARE_SCAN = """
+import sys, duckdb
+duckdb.execute(
+    "SELECT sum(hash(COLUMNS(*))) FROM read_parquet(?, union_by_name = true) WHERE clock <= ?",
+    [sys.argv[1] + "/store/data/*_events-*.parquet", int(sys.argv[2])],
+).fetchall()
+"""
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    workload = bench.workload(10_000_000)
+    home = bench.home(workload)
+    run_command(*FABRICLOG, "project", "--home", home)
+    yield from _states(bench, workload, home)
+    yield from _beside_kv(bench, workload, home)
+    yield from _increments(bench, workload, home)
+    bench.discard(workload)
+
+
+def _states(bench: Bench, workload: Workload, home: Path) -> Iterator[Row]:
+    def clock(share: float) -> int:
+        return replace(workload, events=int(workload.events * share)).last_clock
+
+    with fabriclog.open(home) as recorder, recorder.at(f"clock:{clock(0.9)}") as state:
+        query = "SELECT arg_max(id, clock), max(time) FROM allocation_events"
+        [(event, time)] = state.snapshot.rows(query)
+    for name, position, share in (
+        *((f"clock: at {share:.0%}", f"clock:{clock(share)}", share) for share in (0.1, 0.5, 0.9)),
+        ("time: at 90%", f"time:{time.isoformat()}Z", 0.9),
+        ("past: at 90%", f"past:{event}", 0.9),
+        ("stable", "stable", 1),
+        ("head", "head", 1),
+    ):
+        state_at = (*FABRICLOG, "state", "--at", position, "--home", home)
+        scan = (sys.executable, "-c", _BARE_SCAN, home, clock(share))
+        ours, bare = (
+            [ran.seconds for ran in bench.repeat(run_command, *each)] for each in (state_at, scan)
+        )
+        yield Row(
+            f"`state --at`, {name}, {workload}",
+            f"{spread(ours, 1)} s",
+            f"bare scan {spread(bare, 1)} s",
+            f"{STATE_SECONDS} s",
+            statistics.median(ours) < STATE_SECONDS,
+        )
+
+
+def _beside_kv(bench: Bench, workload: Workload, home: Path) -> Iterator[Row]:
+    def ask(where: Path, query: str) -> None:
+        with fabriclog.open(where) as recorder, recorder.at() as state:
+            assert state.complete and state.sql(query).num_rows
+
+    # Metrics and progress share their sources with KV, and would leave gaps without it.
+    kept = ("topology", "allocations", "faults")
+    with fabriclog.open(without := bench.folder(), create=True) as recorder:
+        for tables in workload.rounds():
+            rest = {topic: table for topic, table in tables.items() if topic in kept}
+            recorder.log.append(batches_of(recorder.log, rest))
+        recorder.project()
+    for name, query in _QUERIES.items():
+        pairs = [
+            [1000 * seconds_of(ask, where, query) for where in (home, without)]
+            for _ in range(5 * bench.runs)
+        ]
+        ours, alone = zip(*pairs, strict=True)
+        ratio = statistics.median(ours) / statistics.median(alone)
+        yield Row(
+            f"Open and query {name}, {workload}",
+            f"{spread(ours)} ms",
+            f"{ratio:.2f} x its time with no KV",
+            f"{QUERY_RATIO} x",
+            ratio <= QUERY_RATIO,
+        )
+
+
+def _increments(bench: Bench, workload: Workload, home: Path) -> Iterator[Row]:
+    count = workload.events // ROUND_EVENTS
+    rounds = replace(workload, events=10**12).rounds()
+    first = recent = next(rounds)
+    for number, tables in enumerate(islice(rounds, count - 1), 1):
+        # The first round declares the cluster, and has little else at its start.
+        first = tables if number == 1 else first
+        recent = tables if number <= count - 10 else recent
+    stream = (
+        _between(tables, start, start + _NEW_EVENTS)
+        for tables in rounds
+        for start in range(0, ROUND_EVENTS, _NEW_EVENTS)
+    )
+    with fabriclog.open(home) as recorder:
+        for age, old in (("100,000 events", recent), ("the whole log", first)):
+            seconds = []
+            for run in range(bench.runs):
+                late = _between(old, run * _LATE_EVENTS, (run + 1) * _LATE_EVENTS)
+                for tables in (next(stream), _as_source(late, f"{age} {run}")):
+                    recorder.log.append(batches_of(recorder.log, tables))
+                seconds.append(seconds_of(recorder.project))
+            yield Row(
+                f"1,000 new events, 100 of them late by {age}, on {workload}",
+                f"{spread(seconds, 2)} s",
+                "",
+                f"{INCREMENT_SECONDS} s",
+                statistics.median(seconds) < INCREMENT_SECONDS,
+            )
+
+
+def _between(tables: Round, start: int, stop: int) -> Round:
+    """A stretch of a round, in replay order."""
+    first = min(pc.min(table["clock"]).as_py() for table in tables.values() if len(table))
+    inside = (pc.field("clock") >= first + start) & (pc.field("clock") < first + stop)
+    return {topic: table.filter(inside) for topic, table in tables.items()}
+
+
+def _as_source(tables: Round, source: str) -> Round:
+    """The same events again, from a source that was away."""
+    clocks = np.sort(np.concatenate([table["clock"] for table in tables.values()]))
+    return {
+        topic: with_columns(
+            table,
+            source=pa.repeat(source, len(table)),
+            epoch=np.ones(len(table), np.int64),
+            seq=np.searchsorted(clocks, table["clock"]) + 1,
+            prev=pa.nulls(len(table), pa.int64()),
+        )
+        for topic, table in tables.items()
+    }
