@@ -12,7 +12,7 @@ import pyarrow as pa
 from fabriclog.copying import Copied, find_home, is_url, open_place, sound_batches
 from fabriclog.location import PathLike
 from fabriclog.log.embedded import LOG_FILE, EmbeddedLog
-from fabriclog.log.protocol import Log, NewerLog, Offsets, to_batches
+from fabriclog.log.protocol import Batch, Log, NewerLog, Offsets, to_batches
 from fabriclog.log.salvage import intact_records, kept_schemas
 from fabriclog.projections.home import Home
 from fabriclog.projections.layout import TABLES, events_table
@@ -80,7 +80,7 @@ class _Salvage:
     def take_log(self, path: Path) -> Iterator[int]:
         """Yields how many records are done."""
         codec = Codec(lambda _: {h: s for h, s in kept_schemas(path) if has_fingerprint(s, h)})
-        batches, size = [], 0
+        batches, size = list[Batch](), 0
         for records in intact_records(path):
             table, rejects = codec.decode(records.topic, records.values)
             batches += sound_batches(codec, self._new, records, table, rejects)

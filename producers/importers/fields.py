@@ -49,7 +49,7 @@ class Row:
     ) -> None:
         self.line = line
         self.where = file.where(line)
-        self._file = file
+        self.file = file
         self._values = values
         self._decimal_comma = decimal_comma
 
@@ -88,7 +88,7 @@ class Row:
         value = self.value(field)
         if not isinstance(value, dict):
             raise self.error(field, f"must be an object, not {_show(value)}")
-        return object_row(self._file, self.line, value)
+        return object_row(self.file, self.line, value)
 
     def count(self, field: str) -> int:
         value = self.value(field)
@@ -156,11 +156,11 @@ class Row:
             raise self.error(field, str(error)) from None
 
     def _in_zone(self, moment: datetime) -> datetime:
-        zone = self._file.options.tz
+        zone = self.file.options.tz
         if zone is None:
-            self._file.warn("times with no zone are read as UTC; --tz names another", self.line)
+            self.file.warn("times with no zone are read as UTC; --tz names another", self.line)
         elif zone.utcoffset(moment) != zone.utcoffset(moment.replace(fold=1)):
-            self._file.warn(
+            self.file.warn(
                 f"the clocks of {zone} changed at this time; the earlier offset is used", self.line
             )
         return moment.replace(tzinfo=zone or UTC)
