@@ -74,6 +74,6 @@ def _watch(catalog: Path, total: int, follower: subprocess.Popen) -> list[tuple[
             time.sleep(0.01)
             continue
         with duckdb.connect(catalog, read_only=True) as client:
-            (count,) = client.sql("SELECT sum(events) FROM store.frontier").fetchone()
+            [(count,)] = client.sql("SELECT sum(events) FROM store.frontier").fetchall()
         seen.append((time.monotonic(), count))
     return seen

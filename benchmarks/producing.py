@@ -25,7 +25,7 @@ from support.kafka import Topics
 TARGET_SHARE = 0.8
 TARGET_RATE = 200_000
 TARGET_MS = 45
-_CALLS_PER_SECOND = 100
+_EVENTS_IN_A_CALL = 2000
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -46,8 +46,8 @@ def measure(bench: Bench) -> Iterator[Row]:
             f"ours {share:.0%}",
             *(verdict if workload.blocks_per_event == 1 else ()),
         )
-    for offered in (TARGET_RATE, TARGET_RATE // 4):
-        workload = bench.workload(10 * offered)
+    for offered in (TARGET_RATE, TARGET_RATE // 2, TARGET_RATE // 4):
+        workload = bench.workload(8 * offered)
         runs = bench.repeat(in_fresh_process, _on_schedule, url, workload, offered)
         p99s, medians = zip(*(result for result, _ in runs), strict=True)
         verdict = (f"{TARGET_MS} ms", statistics.median(p99s) <= TARGET_MS)
@@ -106,7 +106,7 @@ def _bare_loop(url: str, workload: Workload) -> float:
 def _on_schedule(url: str, workload: Workload, offered: int) -> tuple[float, float]:
     """Milliseconds count from when a call was due, so that falling behind shows."""
     events = pa.concat_tables(unstamped(workload), promote_options="default")
-    size = offered // _CALLS_PER_SECOND
+    size = _EVENTS_IN_A_CALL
     firsts = np.arange(0, len(events), size)
     with (
         closing(_TimedLog(url)) as log,

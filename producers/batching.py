@@ -47,8 +47,8 @@ def check_unstamped(given: Any) -> Parts:
 
 
 def cited_ids(parts: Parts) -> list[str]:
-    causes = (pc.unique(pc.list_flatten(table["causes"])) for table, _ in parts.values())
-    return sorted({cause for ids in causes for cause in ids.to_pylist()})
+    causes = (chunk.flatten() for table, _ in parts.values() for chunk in table["causes"].chunks)
+    return sorted({cause for ids in causes if len(ids) for cause in ids.unique().to_pylist()})
 
 
 def with_first_causes(parts: Parts, ids: list[str]) -> Parts:
@@ -63,8 +63,7 @@ def with_first_causes(parts: Parts, ids: list[str]) -> Parts:
 def check_sizes(parts: Parts, source: str) -> None:
     """Refuse now what the sender could never encode. Most batches are plainly small enough."""
     for topic, (table, rows) in parts.items():
-        widest = sum(_widest(column.combine_chunks()) for column in table.columns)
-        if widest + 4 * NAME_LENGTH_MAX > EVENT_BYTES_MAX:
+        if _may_be_too_large(table):
             high = CLOCK_LIMIT // 2
             stamper = Stamper(source, high, high, high, {topic: high})
             stamped = stamper.stamp_batch({topic: TopicRows(table, rows)}, high)[topic]
@@ -76,8 +75,10 @@ def check_sizes(parts: Parts, source: str) -> None:
 
 def split(parts: Parts) -> list[Parts]:
     """Consecutive pieces, each small enough for one append. Their rows count from 0."""
-    pieces = []
-    for start in range(0, sum(len(rows) for _, rows in parts.values()), PARCEL_EVENTS_MAX):
+    pieces, count = [], sum(len(rows) for _, rows in parts.values())
+    if count <= PARCEL_EVENTS_MAX:
+        return [parts]
+    for start in range(0, count, PARCEL_EVENTS_MAX):
         piece = {}
         for topic, (table, rows) in parts.items():
             low, high = np.searchsorted(rows, [start, start + PARCEL_EVENTS_MAX]).tolist()
@@ -85,6 +86,14 @@ def split(parts: Parts) -> list[Parts]:
                 piece[topic] = TopicRows(table[low:high], rows[low:high] - start)
         pieces.append(piece)
     return pieces
+
+
+def _may_be_too_large(table: pa.Table) -> bool:
+    room = EVENT_BYTES_MAX - 4 * NAME_LENGTH_MAX
+    # No value takes twice as much in Avro as in Arrow, and the stamp's are not there yet.
+    if 2 * table.get_total_buffer_size() + _NUMBER_BYTES_MAX * table.num_columns <= room:
+        return False
+    return sum(_widest(column.combine_chunks()) for column in table.columns) > room
 
 
 def _widest(values: pa.Array) -> int:

@@ -20,7 +20,8 @@ from fabriclog.schemas.errors import InvalidInput, LogError, LogUnavailable
 
 logger = logging.getLogger("fabriclog.producer")
 
-_LINGER_SECONDS = 0.005
+# An append costs a few milliseconds however small it is. A flush or a batch does not linger.
+_LINGER_SECONDS = 0.025
 _POLL_SECONDS_BUSY = 0.01
 _POLL_SECONDS_IDLE = 0.025
 _SPOOL_SECONDS = 0.2

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from fabriclog.producers.rounds import Announcement, Rounds
 from fabriclog.producers.stamping import Stamper
 from fabriclog.producers.table_files import TopicTable
@@ -137,7 +139,7 @@ class Outbox:
                 if not is_kept:
                     self._drop(count)
                     continue
-                weight = max(count, sum(table.nbytes for _, table in tables) >> 9)
+                weight = sum(_weight_of(table) for _, table in tables)
                 self.last_written = stamper.last_id()
                 self._parcels.append(Parcel(*first, self.last_written, weight, [], tables))
                 self._weight = self._sealed_weight = self._weight + weight
@@ -145,6 +147,7 @@ class Outbox:
             # A very large batch runs into later rounds, and the others must hear of that.
             if stamper.clock >> ROUND_BITS > self.rounds.current and not self.is_cut_off():
                 self._announce()
+            self.is_urgent.set()
             self.has_work.set()
             return last
 
@@ -353,3 +356,9 @@ class Outbox:
             weight = self._weight - self._sealed_weight
             self._parcels.append(Parcel(first["seq"], first["clock"], last_id, weight, events))
             self._events, self._sealed_weight = [], self._weight
+
+
+def _weight_of(table: pa.Table) -> int:
+    # The whole buffers' size is far quicker to get, and mostly settles it.
+    is_light = table.get_total_buffer_size() >> 9 <= len(table)
+    return len(table) if is_light else max(len(table), int(table.nbytes) >> 9)

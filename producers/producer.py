@@ -99,13 +99,16 @@ class Producer(EventMethods):
 
     def emit(self, event: Mapping[str, Any]) -> EventId:
         """Record an event given in the JSON form, without its stamp."""
-        if not isinstance(event, Mapping):
+        if type(event) is not dict and not isinstance(event, Mapping):
             raise InvalidEvent(None, f"an event must be a mapping, not {type(event).__name__}")
-        fields = {name: value for name, value in event.items() if value is not None}
-        if fields.get("source") == self.source:
-            del fields["source"]
-        for name in sorted(OWN_FIELDS & fields.keys()):
-            raise own_field_error(name)
+        fields = dict(event)
+        if not OWN_FIELDS.isdisjoint(fields):
+            for name in sorted(OWN_FIELDS & fields.keys()):
+                if (value := fields.pop(name)) is not None and (name, value) != (
+                    "source",
+                    self.source,
+                ):
+                    raise own_field_error(name)
         if isinstance(type_name := fields.get("type"), str) and type_name in BOOKKEEPING_TYPES:
             raise own_type_error(type_name)
         return self._record(fields, {})

@@ -121,10 +121,9 @@ class Stamper:
 
 def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
     """Replace columns, keeping their places and types."""
+    schema, arrays = table.schema, table.columns
     for name, values in columns.items():
-        index = table.schema.get_field_index(name)
-        column = table.schema.field(index)
-        if isinstance(values, np.ndarray):
-            values = pa.array(values, column.type)
-        table = table.set_column(index, column, values)
-    return table
+        index = schema.get_field_index(name)
+        is_numpy = isinstance(values, np.ndarray)
+        arrays[index] = pa.array(values, arrays[index].type) if is_numpy else values
+    return pa.Table.from_arrays(arrays, schema=schema)

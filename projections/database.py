@@ -44,9 +44,9 @@ class Database:
                 "python_enable_replacements": False,
             }
         )
-        self.connection.execute(
-            "SET parquet_metadata_cache = true; SET enable_progress_bar = false"
-        )
+        self.run("SET parquet_metadata_cache = true; SET enable_progress_bar = false")
+        # Where it expects few rows, DuckDB runs an ASOF join in quadratic time. It often errs.
+        self.run("SET asof_loop_join_threshold = 0")
 
     def scratch_folder(self) -> Path:
         """A private folder that is removed on `close`."""

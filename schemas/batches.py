@@ -30,6 +30,8 @@ from fabriclog.schemas.validation import check_field, unknown_field, unknown_typ
 
 Rows = npt.NDArray[np.int64]
 
+_NO_ROWS = np.empty(0, np.int64)
+
 
 class Problem(NamedTuple):
     rows: Rows
@@ -57,67 +59,121 @@ def check_batch(batch: pa.Table) -> dict[str, TopicRows]:
             raise InvalidEvent(name, "is given twice")
     if "type" not in names:
         raise unknown_type(None)
-    columns = {name: _convert_column(name, batch[name].combine_chunks()) for name in names}
-    types = columns["type"]
-    present = pc.unique(types).to_pylist()
-    for type_name in present:
-        rows = pc.is_in(types, pa.array([type_name], pa.string()))
+    columns = {
+        name: _convert_column(name, _whole(column))
+        for name, column in zip(names, batch.columns, strict=True)
+        if name == "type" or column.null_count < len(column)
+    }
+    types = _Types(columns["type"])
+    for code, type_name in enumerate(types.names):
         if type_name not in EVENT_TYPES:
-            raise unknown_type(type_name).at(f"row {_where(rows)[0]}")
+            raise unknown_type(type_name).at(f"row {types.rows_of(code)[0]}")
+    counts = {name: types.count(column) for name, column in columns.items()}
+    for code, type_name in enumerate(types.names):
         own = (*EVENT_TYPES[type_name].fields, *ENVELOPE_FIELDS)
         for name in columns.keys() - own:
-            if len(stray := _where(pc.and_(rows, pc.is_valid(columns[name])))):
+            if counts[name][code]:
+                stray = types.rows_of(code, _validity(columns[name]))
                 raise unknown_field(name, type_name, own).at(f"row {stray[0]}")
+    for problem in _problems(columns, types):
+        raise InvalidEvent(problem.field, problem.cause, f"row {problem.rows[0]}")
 
     checked = {}
-    for topic in TOPICS:
-        if topic_types := [name for name in present if EVENT_TYPES[name].topic == topic]:
-            rows = _where(pc.is_in(types, pa.array(topic_types)))
-            table = _topic_table(topic, columns, rows)
-            for problem in find_problems(topic, table):
-                raise InvalidEvent(problem.field, problem.cause, f"row {rows[problem.rows[0]]}")
-            checked[topic] = TopicRows(table, rows)
+    topics = np.array([TOPICS.index(EVENT_TYPES[name].topic) for name in types.names], int)
+    topic_of_row = topics[types.codes]
+    for number in sorted(set(topics.tolist())):
+        rows = np.flatnonzero(topic_of_row == number)
+        checked[TOPICS[number]] = TopicRows(_topic_table(TOPICS[number], columns, rows), rows)
     return checked
 
 
 def find_problems(topic: str, table: pa.Table) -> Iterator[Problem]:
     """What is malformed in a table that has the topic's layout. An unknown type is no problem."""
-    for name in table.column_names:
-        if table[name].null_count < table.num_rows:
-            for rows, cause in _broken(RULES[name], table[name].combine_chunks()):
-                if len(rows):
-                    yield Problem(rows, name, cause)
-    for type_name in pc.unique(table["type"]).to_pylist():
+    columns = {
+        name: _whole(column)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if name == "type" or column.null_count < len(column)
+    }
+    return _problems(columns, _Types(columns["type"]), topic)
+
+
+class _Types:
+    """A column of event types as small numbers. An Arrow call for each type would cost more."""
+
+    def __init__(self, column: pa.Array) -> None:
+        encoded = column.dictionary_encode(null_encoding="encode")
+        self.names: list[str] = encoded.dictionary.to_pylist()
+        self.codes = np.asarray(encoded.indices, np.intp)
+        self.totals: list[int] = np.bincount(self.codes).tolist()
+
+    def count(self, column: pa.Array) -> list[int]:
+        """For each type, how many of its rows have a value in the column."""
+        if not column.null_count:
+            return self.totals
+        return list(np.bincount(self.codes[_validity(column)], None, len(self.names)).tolist())
+
+    def rows_of(self, code: int, among: npt.NDArray[np.bool_] | bool = True) -> Rows:
+        return np.flatnonzero((self.codes == code) & among)
+
+
+def _problems(
+    columns: dict[str, pa.Array], types: _Types, topic: str | None = None
+) -> Iterator[Problem]:
+    for name, column in columns.items():
+        for rows, cause in _broken(RULES[name], column):
+            if len(rows):
+                yield Problem(rows, name, cause)
+    for code, type_name in enumerate(types.names):
         if (spec := EVENT_TYPES.get(type_name)) is None:
             continue
-        if spec.topic != topic:
-            rows = _where(pc.equal(table["type"], type_name))
-            yield Problem(rows, "type", f"{type_name} belongs on the {spec.topic} topic")
+        if topic not in (None, spec.topic):
+            cause = f"{type_name} belongs on the {spec.topic} topic"
+            yield Problem(types.rows_of(code), "type", cause)
             continue
         for name in spec.required:
-            if table[name].null_count:
-                lacking = pc.and_(pc.equal(table["type"], type_name), pc.is_null(table[name]))
-                if len(rows := _where(lacking)):
-                    yield Problem(rows, name, f"is required in {type_name}")
-    if len(rows := _where(pc.greater_equal(table["prev"], table["seq"]))):
-        yield Problem(rows, "prev", "must be below seq")
+            if name in columns and not columns[name].null_count:
+                continue
+            lacking = ~_validity(columns[name]) if name in columns else True
+            if len(rows := types.rows_of(code, lacking)):
+                yield Problem(rows, name, f"is required in {type_name}")
+    if "prev" in columns and "seq" in columns:
+        rows = _where(pc.greater_equal(columns["prev"], columns["seq"]))
+        if len(rows):
+            yield Problem(rows, "prev", "must be below seq")
 
 
-def _where(mask: pa.Array | pa.ChunkedArray) -> Rows:
-    if len(mask) == 0:
-        return np.empty(0, np.int64)
-    return np.asarray(pc.indices_nonzero(mask), dtype=np.int64)
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _validity(column: pa.Array) -> npt.NDArray[np.bool_]:
+    if not column.null_count:
+        return np.ones(len(column), bool)
+    bits = np.frombuffer(column.buffers()[0], np.uint8, offset=column.offset // 8)
+    skipped = column.offset % 8
+    return np.unpackbits(bits, count=skipped + len(column), bitorder="little")[skipped:].view(bool)
+
+
+def _where(mask: pa.Array) -> Rows:
+    return np.asarray(pc.indices_nonzero(mask), dtype=np.int64) if mask.true_count else _NO_ROWS
 
 
 def _outside(values: pa.Array, low: int, high: int) -> Rows:
-    extremes = pc.min_max(values).as_py()
-    if extremes["min"] is None or low <= extremes["min"] <= extremes["max"] <= high:
-        return np.empty(0, np.int64)
+    if values.null_count == len(values):
+        return _NO_ROWS
+    width = values.type.byte_width
+    raw = np.frombuffer(values.buffers()[1], f"i{width}", len(values), width * values.offset)
+    if values.null_count:
+        raw = raw[_validity(values)]
+    if low <= raw.min() <= raw.max() <= high:
+        return _NO_ROWS
     return _where(pc.or_(pc.less(values, low), pc.greater(values, high)))
 
 
 def _broken(rule: Rule, values: pa.Array) -> Iterator[tuple[Rows, str]]:
     match rule:
+        case _ if values.null_count == len(values) and not isinstance(rule, Record):
+            return
         case Integer():
             yield _outside(values, rule.low, rule.limit - 1), f"must be {rule.describe()}"
         case Kind.NAME:
@@ -137,7 +193,7 @@ def _broken(rule: Rule, values: pa.Array) -> Iterator[tuple[Rows, str]]:
             yield rows, "is outside the years 1 to 9999"
         case ListOf():
             yield from _broken_items(rule.item, values)
-        case MapOf():
+        case MapOf() if len(values.keys):
             entries = _entry_lists(values)
             yield from _broken_items(Record({"value": rule.value}, required=True), entries)
             yield _repeated_keys(entries), "has a key twice"
@@ -154,7 +210,8 @@ def _broken_items(rule: Rule, lists: pa.Array) -> Iterator[tuple[Rows, str]]:
     items = pc.list_flatten(lists)
     if len(items) == 0:
         return
-    for rows, cause in [(_where(pc.is_null(items)), "has a null item"), *_broken(rule, items)]:
+    nulls = _where(pc.is_null(items)) if items.null_count else _NO_ROWS
+    for rows, cause in [(nulls, "has a null item"), *_broken(rule, items)]:
         if len(rows):
             yield _owners(lists)[rows], cause
 
@@ -173,7 +230,7 @@ def _entry_lists(maps: pa.Array) -> pa.Array:
 def _repeated_keys(entries: pa.Array) -> Rows:
     flat = pc.list_flatten(entries)
     if len(flat) < 2:
-        return np.empty(0, np.int64)
+        return _NO_ROWS
     keys = pa.table({"row": _owners(entries), "key": pc.struct_field(flat, "key")})
     counts = keys.group_by(["row", "key"], use_threads=False).aggregate([([], "count_all")])
     return np.asarray(counts.filter(pc.field("count_all") > 1)["row"], dtype=np.int64)
@@ -189,16 +246,18 @@ def _malformed_ids(ids: pa.Array) -> Rows:
 
 
 def _topic_table(topic: str, columns: dict[str, pa.Array], rows: Rows) -> pa.Table:
-    arrays = []
-    for field in arrow_schema(topic):
-        if (column := columns.get(field.name)) is None:
+    schema, arrays = arrow_schema(topic), []
+    given = {name: columns[name] for name in schema.names if name in columns}
+    if len(rows) < len(columns["type"]):
+        taken = pa.record_batch(given).take(pa.array(rows, pa.int64()))
+        given = dict(zip(given, taken.columns, strict=True))
+    for field in schema:
+        if (column := given.get(field.name)) is None:
             column = default_column(field, len(rows))
-        elif len(rows) < len(column):
-            column = column.take(rows)
         if field.name in DEFAULTS and column.null_count:
             column = pc.coalesce(column, default_column(field, len(rows)))
         arrays.append(column)
-    return pa.Table.from_arrays(arrays, schema=arrow_schema(topic))
+    return pa.Table.from_arrays(arrays, schema=schema)
 
 
 def _convert_column(name: str, values: pa.Array) -> pa.Array:

@@ -71,8 +71,7 @@ class Codec:
     def encode(self, topic: str, table: pa.Table) -> pa.Array:
         """One record for each row of a checked, stamped table."""
         bodies = encode_bodies(schema_text(topic), table)
-        too_large = pc.greater(pc.binary_length(bodies), EVENT_BYTES_MAX)
-        if (row := pc.index(too_large, True).as_py()) >= 0:
+        for row in np.flatnonzero(np.asarray(pc.binary_length(bodies)) > EVENT_BYTES_MAX):
             cause = f"the event is larger than the limit of {EVENT_BYTES_MAX:,} bytes"
             raise InvalidEvent(None, cause, f"row {row}")
         return pc.binary_join_element_wise(single_object_header(topic), bodies, b"")

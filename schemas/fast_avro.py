@@ -28,9 +28,16 @@ def encode_bodies(schema_text: str, table: pa.Table) -> pa.Array:
     if _encoder_pid.setdefault("first", os.getpid()) != os.getpid():
         return _encode_slowly(schema_text, table)
     # It reads list children from their start, so a slice must be copied first.
-    columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+    columns = [
+        column.chunk(0) if _is_plain(column) else pa.concat_arrays(column.chunks)
+        for column in table.columns
+    ]
     batch = pa.RecordBatch.from_arrays(columns, names=table.column_names)
     return pa.concat_arrays(pyruhvro.serialize_record_batch(batch, schema_text, 1))
+
+
+def _is_plain(column: pa.ChunkedArray) -> bool:
+    return bool(column.num_chunks == 1 and not column.type.num_fields)
 
 
 def _encode_slowly(schema_text: str, table: pa.Table) -> pa.Array:

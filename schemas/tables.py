@@ -60,15 +60,20 @@ def default_column(field: pa.Field, rows: int) -> pa.Array:
 
 def to_table(topic: str, events: list[Event]) -> pa.Table:
     """Checked events of one topic, as a table."""
-    given = set().union(*events)
+    schema, given = arrow_schema(topic), set().union(*events)
+    # Arrow takes the dicts apart by itself, but would leave a null where a default belongs.
+    plain = [field for field in schema if field.name in given and field.name not in DEFAULTS]
+    taken = pa.table(pa.array(events, pa.struct(plain))) if plain else {}
     columns = []
-    for field in arrow_schema(topic):
-        name, default = field.name, DEFAULTS.get(field.name)
-        if name in given:
+    for field in schema:
+        if (name := field.name) not in given:
+            columns.append(default_column(field, len(events)))
+        elif name in DEFAULTS:
+            default = DEFAULTS[name]
             columns.append(pa.array([event.get(name, default) for event in events], field.type))
         else:
-            columns.append(default_column(field, len(events)))
-    return pa.Table.from_arrays(columns, schema=arrow_schema(topic))
+            columns.append(taken[name])
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def to_tables(events: Iterable[Event]) -> dict[str, pa.Table]:

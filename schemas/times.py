@@ -7,6 +7,7 @@ from decimal import Decimal
 from fabriclog.schemas.errors import InvalidInput
 
 _ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_ORIGIN = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _SECONDS = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 
@@ -45,6 +46,4 @@ def format_time(moment: datetime) -> str:
 
 
 def _since_origin(moment: datetime) -> int:
-    if moment.tzinfo is None:
-        moment = moment.replace(tzinfo=UTC)
-    return (moment - _ORIGIN) // _MICROSECOND
+    return (moment - (_NAIVE_ORIGIN if moment.tzinfo is None else _ORIGIN)) // _MICROSECOND

@@ -48,17 +48,22 @@ def check_event(given: Mapping[str, Any]) -> Event:
     # A character or a number takes at most ten bytes. Weighing only big events keeps this fast.
     may_be_large = False
     for field, value in given.items():
-        if value is None:
-            continue
-        check = checks.get(field)
-        if check is None:
+        if (entry := checks.get(field)) is None:
+            if value is None:
+                continue
             raise unknown_field(field, str(type_name), checks)
-        try:
-            event[field] = value = check(value)
-        except InvalidInput as error:
-            raise _within(field, error) from None
-        if type(value) is not int and field != "type":
-            may_be_large = may_be_large or _may_be_large(field, value)
+        # Most values are short ASCII or integers in range. A call for each would double the cost.
+        plain, low, limit, check = entry
+        if type(value) is plain and (
+            low <= len(value) < limit and value.isascii() if plain is str else low <= value < limit
+        ):
+            event[field] = value
+        elif value is not None:
+            try:
+                event[field] = value = check(value)
+            except InvalidInput as error:
+                raise _within(field, error) from None
+            may_be_large = may_be_large or (type(value) is not int and _may_be_large(field, value))
     for field in EVENT_TYPES[event["type"]].required:
         if field not in event:
             raise InvalidEvent(field, f"is required in {type_name}")
@@ -299,8 +304,22 @@ def _compile(rule: Rule) -> Check:
     return _SCALAR_CHECKS[rule]
 
 
+def _plain_values(rule: Rule) -> tuple[type | None, int, int]:
+    """The type, and the range of length or value, that pass the rule's check unchanged."""
+    if isinstance(rule, Integer):
+        return int, rule.low, rule.limit
+    if rule is Kind.BLOCK:
+        return int, -INT64_LIMIT, INT64_LIMIT
+    if rule is Kind.NAME or rule is Kind.TEXT:
+        return str, 1, NAME_LENGTH_MAX + 1
+    return None, 0, 0
+
+
 _CHECKS = {field: _compile(rule) for field, rule in RULES.items()}
 _CHECKS_BY_TYPE = {
-    name: {field: _CHECKS[field] for field in (*spec.fields, *ENVELOPE_FIELDS)}
+    name: {
+        field: (*_plain_values(RULES[field]), _CHECKS[field])
+        for field in (*spec.fields, *ENVELOPE_FIELDS)
+    }
     for name, spec in EVENT_TYPES.items()
 }

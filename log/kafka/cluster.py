@@ -40,7 +40,7 @@ _CONSUMER_DEFAULTS = {"group.id": "fabriclog", "fetch.queue.backoff.ms": "10"}
 # Any other value of these would lose or hide events, so a properties file cannot change them.
 _FIXED = {"allow.auto.create.topics": "false"}
 _PRODUCER_FIXED = {
-    "delivery.report.only.error": False,
+    "delivery.report.only.error": True,
     "enable.idempotence": "true",
     "acks": "all",
     "partitioner": "murmur2_random",

@@ -2,8 +2,10 @@
 
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message
@@ -32,6 +34,11 @@ class _Range:
     end: int
     size: int = 0
     messages: list[Message] = field(default_factory=list)
+
+    def add(self, run: list[Message]) -> None:
+        first, last = (bisect_left(run, mark, key=_offset) for mark in (self.next_offset, self.end))
+        self.messages += (wanted := run[first:last])
+        self.size += sum(map(len, wanted))
 
     def take(self) -> Fetched:
         messages, self.messages, self.size = self.messages, [], 0
@@ -101,21 +108,19 @@ class Reader:
     def _sort(
         self, messages: list[Message], unfinished: dict[tuple[str | None, int | None], _Range]
     ) -> Iterator[Fetched]:
-        """Give each message to its range, and yield those that fill up."""
-        for message in messages:
-            each = unfinished.get((message.topic(), message.partition()))
-            error, offset = message.error(), message.offset() or 0
+        """Give the messages to their ranges, and yield those that fill up."""
+        for error, run in _runs(messages):
+            each = unfinished.get((run[0].topic(), run[0].partition()))
             if error is not None and error.code() != KafkaError._PARTITION_EOF:
                 self._raise_unless_passing(error, each)
-            elif each is not None and offset >= each.next_offset:
+            elif each is not None:
                 # Markers and aborted records are never delivered. So a range may end with the
                 # notice that its partition does, or with a record that lies beyond it.
-                each.next_offset = offset + 1 if error is None else offset
-                if error is None and offset < each.end:
-                    each.messages.append(message)
-                    each.size += len(message)
-                    if each.size >= _READ_BYTES:
-                        yield each.take()
+                if error is None:
+                    each.add(run)
+                each.next_offset = max(each.next_offset, _offset(run[-1]) + (error is None))
+                if each.size >= _READ_BYTES:
+                    yield each.take()
 
     def _raise_unless_passing(self, error: KafkaError, affected: _Range | None) -> None:
         if error.code() in _DAMAGE and affected is not None:
@@ -126,3 +131,15 @@ class Reader:
             )
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED or error.fatal():
             raise KafkaException(error)
+
+
+def _runs(messages: list[Message]) -> Iterator[tuple[KafkaError | None, list[Message]]]:
+    """Stretches of one partition with one error or none. No Python code runs for each message."""
+    for error, alike in groupby(messages, Message.error):
+        for _, of_topic in groupby(alike, Message.topic):
+            for _, run in groupby(of_topic, Message.partition):
+                yield error, list(run)
+
+
+def _offset(message: Message) -> int:
+    return message.offset() or 0

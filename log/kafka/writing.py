@@ -51,21 +51,25 @@ class Writer:
 
 
 class _Delivery:
+    """A record leaves the producer's queue once its delivery report has been served.
+
+    Only the reports of failures reach Python, as a call for each record would double the cost.
+    """
+
     def __init__(self, cluster: Cluster, producer: Producer) -> None:
         self._cluster = cluster
         self._producer = producer
         self._queued = 0
-        self._acknowledged = 0
         self._error: KafkaError | None = None
         self._progress = (0, time.monotonic())
 
     def queue(self, part: Outgoing) -> None:
-        name = self._cluster.settings.topic_name(part.topic)
+        name, partition = self._cluster.settings.topic_name(part.topic), part.partition
         produce, report = self._producer.produce, self._report
         for key, value in part.records:
             while True:
                 try:
-                    produce(name, value, key, part.partition, report)
+                    produce(name, value, key, partition, report)
                     break
                 except BufferError:
                     self._producer.poll(0.05)
@@ -73,24 +77,25 @@ class _Delivery:
             self._queued += 1
 
     def finish(self) -> None:
-        # An empty queue is no proof: failed records leave it too.
-        while self._acknowledged < self._queued:
+        while len(self._producer):
             self._producer.flush(0.1)
             self._check()
+        self._raise_failure()
 
     def _report(self, error: KafkaError | None, _message: Message) -> None:
-        if error is None:
-            self._acknowledged += 1
-        elif self._error is None:
+        if self._error is None:
             self._error = error
+
+    def _raise_failure(self) -> None:
+        if self._error is not None:
+            raise KafkaException(self._error)
 
     def _check(self) -> None:
         """Sit out a leader election, but not a cluster that is gone."""
-        if self._error is not None:
-            raise KafkaException(self._error)
-        acknowledged, since = self._progress
-        if acknowledged == self._acknowledged:
+        self._raise_failure()
+        (reported, since), now = self._progress, self._queued - len(self._producer)
+        if now <= reported:
             if time.monotonic() - since < _QUIET_SECONDS:
                 return
             self._cluster.ping()
-        self._progress = (self._acknowledged, time.monotonic())
+        self._progress = (now, time.monotonic())
