@@ -5,7 +5,7 @@ PARTS := cli log producers projections replay schemas
 # The oldest DuckDB that must open state.duckdb. It has wheels up to Python 3.12.
 OLD_DUCKDB = $(shell $(PYTHON) -c "import sys; print('1.0.0' if sys.version_info < (3, 13) else '1.4.4')")
 
-.PHONY: install demo test lint typecheck bench clean
+.PHONY: install compiled demo test soak lint typecheck bench clean
 
 install: $(VENV)/installed
 
@@ -22,8 +22,17 @@ $(VENV)/installed-dev: $(VENV)/installed
 demo: $(VENV)/installed
 	$(BIN)/fabriclog demo
 
-test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --quiet
+# As an installed wheel is. Tests and benchmarks start many processes.
+compiled: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q api $(PARTS) tests/support
+
+# One worker more than two cores, as some tests wait for brokers.
+test: compiled
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --quiet
+
+SECONDS ?= 60
+soak: compiled
+	$(BIN)/python tests/soak.py --seconds $(SECONDS) $(if $(SEED),--seed $(SEED))
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -36,7 +45,7 @@ typecheck: $(VENV)/installed-dev
 	ln -s $(foreach path,$(wildcard api/*.py) api/py.typed $(PARTS),../../../$(path)) build/typing/fabriclog/
 	cd build/typing && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy-cache --strict -p fabriclog
 
-bench: $(VENV)/installed-dev
+bench: compiled
 	$(BIN)/python benchmarks/run.py $(BENCH)
 
 clean:

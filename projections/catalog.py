@@ -4,13 +4,10 @@ DuckDB lets a file have one writer or many readers, never both. So the catalog i
 only replaced by a rename, and whoever has the old one open keeps a consistent view.
 """
 
-import shutil
 import zlib
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
-
-import duckdb
 
 from fabriclog.projections.cut import Cut
 from fabriclog.projections.database import Database, quote
@@ -32,22 +29,11 @@ def catalog_damage(home: Home) -> list[str]:
     return [f"{home.catalog} fails its checksum"]
 
 
-def publish(db: Database, home: Home, manifest: Manifest, *, afresh: bool = False) -> None:
+def publish(db: Database, home: Home, manifest: Manifest) -> None:
     """The caller holds the projector's lock."""
-    with closing(Store(home.data, manifest)) as store:
-        statements = [store_view(name, store, Cut()) for name in STORE_VIEWS]
-    # Making the public views is most of the cost, and they never change, so a template keeps them.
-    template = home.generations / f"{_views_version():08x}.template"
     work = db.scratch_folder() / "state.duckdb"
-    try:
-        if afresh:
-            template.unlink()
-        shutil.copyfile(template, work)
-        _run_in(db, work, statements)
-    except (FileNotFoundError, duckdb.Error):
-        work.unlink(missing_ok=True)
-        _run_in(db, work, ["CREATE SCHEMA store", *statements, *_public_statements()])
-        write_durably(template, work.read_bytes())
+    work.write_bytes(_template(home))
+    _run_in(db, work, _store_statements(home.data, manifest))
 
     content, draft = work.read_bytes(), home.generations / "draft-catalog"
     link = home.generations / f"{_link_prefix(home, manifest)}-{zlib.crc32(content):08x}.duckdb"
@@ -56,6 +42,32 @@ def publish(db: Database, home: Home, manifest: Manifest, *, afresh: bool = Fals
     write_durably(draft, content)
     link.hardlink_to(draft)
     draft.replace(home.catalog)
+
+
+def _template(home: Home) -> bytes:
+    """Making the public views is most of the cost, and they never change, so the home keeps them."""
+    path = home.generations / f"{_views_version():08x}.template"
+    with suppress(FileNotFoundError):
+        kept = path.read_bytes()
+        if kept[:4] == zlib.crc32(content := kept[4:]).to_bytes(4) and content:
+            return content
+    content = _empty_catalog()
+    path.write_bytes(zlib.crc32(content).to_bytes(4) + content)
+    return content
+
+
+@cache
+def _empty_catalog() -> bytes:
+    with closing(Database()) as db:
+        path = db.scratch_folder() / "state.duckdb"
+        over_nothing = _store_statements(path.parent, Manifest())
+        _run_in(db, path, ["CREATE SCHEMA store", *over_nothing, *_public_statements()])
+        return path.read_bytes()
+
+
+def _store_statements(folder: Path, manifest: Manifest) -> list[str]:
+    with closing(Store(folder, manifest)) as store:
+        return [store_view(name, store, Cut()) for name in STORE_VIEWS]
 
 
 def _run_in(db: Database, path: Path, statements: list[str]) -> None:

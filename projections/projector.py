@@ -125,7 +125,7 @@ def _project(
         ):
             home.commit(manifest)
         if not is_published(home, manifest):
-            publish(db, home, manifest, afresh=rebuild)
+            publish(db, home, manifest)
         note_checked(home)
         old.close()
         home.sweep()

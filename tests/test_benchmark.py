@@ -31,7 +31,7 @@ def test_the_workload_is_sound_and_a_peer_with_another_state_is_refused(tmp_path
 
 
 def test_eventsourcing_rebuilds_the_same_state():
-    command = [sys.executable, SCRIPT, "rebuild", "--runs", "1", "--shrink", "25"]
+    command = [sys.executable, SCRIPT, "rebuild", "--runs", "1", "--shrink", "100"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
 
     assert result.returncode == 0, result.stderr

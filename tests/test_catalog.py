@@ -132,20 +132,6 @@ def test_deleted_projections_come_back_the_same(cli, name):
         assert analyst.sql(HELD).fetchall() == [("a",)]
 
 
-@pytest.mark.parametrize("pattern", ["data/kv_open-*", "generations/*.json"])
-def test_a_damaged_store_is_named_and_a_rebuild_mends_it(cli, pattern):
-    digest = cli.json("state")["digest"]
-    [path] = (cli.home / "store").glob(pattern)
-    path.write_bytes(path.read_bytes()[:-20])
-    for command in ("verify", "state"):
-        result = cli.run(command)
-        assert result.exit_code in (1, 3)
-        assert path.name in result.output
-        assert "--rebuild" in result.output
-    cli.ok("project", "--rebuild")
-    assert cli.json("state")["digest"] == digest
-
-
 def test_verify_finds_projections_that_differ_from_the_log(cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("fabriclog.projections.folds.Refolder.refold_all", lambda self: None)

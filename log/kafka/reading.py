@@ -5,7 +5,8 @@ import time
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import accumulate, compress, count, groupby, pairwise, repeat
+from operator import is_not
 from typing import NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message
@@ -35,10 +36,17 @@ class _Range:
     size: int = 0
     messages: list[Message] = field(default_factory=list)
 
-    def add(self, run: list[Message]) -> None:
+    def add(self, run: list[Message]) -> Iterator[Fetched]:
+        """Take in those of its messages that are wanted, and yield each piece that fills up."""
         first, last = (bisect_left(run, mark, key=_offset) for mark in (self.next_offset, self.end))
-        self.messages += (wanted := run[first:last])
-        self.size += sum(map(len, wanted))
+        sizes = [0, *accumulate(map(len, run))]
+        while first < last:
+            stop = bisect_left(sizes, sizes[first] + _READ_BYTES - self.size, first + 1, last)
+            self.messages += run[first:stop]
+            self.size += sizes[stop] - sizes[first]
+            self.next_offset, first = _offset(run[stop - 1]) + 1, stop
+            if self.size >= _READ_BYTES:
+                yield self.take()
 
     def take(self) -> Fetched:
         messages, self.messages, self.size = self.messages, [], 0
@@ -117,10 +125,8 @@ class Reader:
                 # Markers and aborted records are never delivered. So a range may end with the
                 # notice that its partition does, or with a record that lies beyond it.
                 if error is None:
-                    each.add(run)
+                    yield from each.add(run)
                 each.next_offset = max(each.next_offset, _offset(run[-1]) + (error is None))
-                if each.size >= _READ_BYTES:
-                    yield each.take()
 
     def _raise_unless_passing(self, error: KafkaError, affected: _Range | None) -> None:
         if error.code() in _DAMAGE and affected is not None:
@@ -134,11 +140,15 @@ class Reader:
 
 
 def _runs(messages: list[Message]) -> Iterator[tuple[KafkaError | None, list[Message]]]:
-    """Stretches of one partition with one error or none. No Python code runs for each message."""
-    for error, alike in groupby(messages, Message.error):
-        for _, of_topic in groupby(alike, Message.topic):
+    """Each error alone, and between them stretches of one partition, with no Python loop."""
+    # The client's errors fail when compared with None, so `groupby` cannot be given them.
+    are_errors = map(is_not, map(Message.error, messages), repeat(None))
+    for before, at in pairwise([-1, *compress(count(), are_errors), len(messages)]):
+        for _, of_topic in groupby(messages[before + 1 : at], Message.topic):
             for _, run in groupby(of_topic, Message.partition):
-                yield error, list(run)
+                yield None, list(run)
+        if at < len(messages):
+            yield messages[at].error(), [messages[at]]
 
 
 def _offset(message: Message) -> int:
