@@ -1,5 +1,6 @@
 """The default log: one SQLite file in WAL mode, with a row for each batch of Avro records."""
 
+import json
 import os
 import sqlite3
 import threading
@@ -9,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +32,11 @@ _RECENT_ANNOUNCEMENTS = 16
 _TABLES = f"""
 PRAGMA page_size = {PAGE_BYTES};
 PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE identity (id TEXT NOT NULL);
+-- One row. SQLite checks neither rows nor indexes, so the log's end is kept under a checksum.
+CREATE TABLE head (
+    content BLOB NOT NULL,      -- JSON: the log's identity, and each topic's next offset
+    checksum INTEGER NOT NULL
+);
 CREATE TABLE schemas (header BLOB PRIMARY KEY, schema TEXT NOT NULL);
 CREATE TABLE batches (
     id INTEGER PRIMARY KEY,
@@ -64,12 +70,11 @@ class EmbeddedLog:
                 (version,) = connection.execute("PRAGMA user_version").fetchone()
                 if version > FORMAT_VERSION:
                     raise NewerLog(self.location, version)
-                connection.execute("SELECT id FROM identity").fetchone()
+                self._head(connection)
 
     def identity(self) -> dict[str, str]:
         with self.translate_errors(), closing(self.connect()) as connection:
-            (identity,) = connection.execute("SELECT id FROM identity").fetchone()
-        return dict.fromkeys(TOPICS, identity)
+            return dict.fromkeys(TOPICS, self._head(connection).identity)
 
     def append(self, batches: Iterable[Batch]) -> None:
         with self._write_lock, self.translate_errors():
@@ -79,19 +84,20 @@ class EmbeddedLog:
                 self._writer.execute(f"PRAGMA journal_size_limit = {64 << 20}")
             with self._writer as connection:
                 connection.execute("BEGIN IMMEDIATE")
+                head = self._head(connection)
                 for batch in batches:
                     schemas = self.codec.writer_schemas(batch.values).items()
                     connection.executemany("INSERT OR IGNORE INTO schemas VALUES (?, ?)", schemas)
-                    _insert(connection, batch)
+                    _insert(connection, batch, head.ends[batch.topic])
+                    head.ends[batch.topic] += len(batch.values)
+                connection.execute("UPDATE head SET content = ?, checksum = ?", head.row())
 
     def start(self) -> Offsets:
         return {_partition(topic): 0 for topic in TOPICS}
 
     def end(self) -> Offsets:
         with self.translate_errors(), closing(self.connect()) as connection:
-            # One snapshot for all topics, so that half of an append is never seen.
-            connection.execute("BEGIN")
-            return {_partition(topic): _next_offset(connection, topic) for topic in TOPICS}
+            return {_partition(topic): end for topic, end in self._head(connection).ends.items()}
 
     def withheld(self) -> dict[str, int]:
         return {}
@@ -167,6 +173,12 @@ class EmbeddedLog:
                 raise self._damaged(str(error)) from error
             raise LogUnavailable(f"cannot use the log {self.location}: {error}") from error
 
+    def _head(self, connection: sqlite3.Connection) -> "_Head":
+        match connection.execute("SELECT content, checksum FROM head").fetchall():
+            case [(bytes(content), checksum)] if zlib.crc32(content) == checksum:
+                return _Head(*json.loads(content))
+        raise self._damaged("the record of where it ends fails its checksum")
+
     def _find_schemas(self, headers: Collection[bytes]) -> dict[bytes, str]:
         with self.translate_errors(), closing(self.connect()) as connection:
             kept = dict(connection.execute("SELECT header, schema FROM schemas"))
@@ -195,18 +207,29 @@ class EmbeddedRounds:
         with self._log.translate_errors():
             self._connection = self._connection or self._log.connect()
             rows = self._connection.execute(
-                "SELECT id, lengths, records FROM batches"
+                "SELECT id, topic, first_offset, checksum, lengths, records FROM batches"
                 " WHERE announces AND id > ? ORDER BY id DESC LIMIT ?",
                 (self._last_row, _RECENT_ANNOUNCEMENTS),
             ).fetchall()[::-1]
         if rows:
             self._last_row = rows[-1][0]
-        return to_array([row[1] for row in rows], [row[2] for row in rows])
+        # A damaged announcement must neither be believed nor keep producers from the later ones.
+        rows = [row for row in rows if is_intact(*row[1:])]
+        return to_array([row[-2] for row in rows], [row[-1] for row in rows])
 
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
             self._connection = None
+
+
+class _Head(NamedTuple):
+    identity: str
+    ends: dict[str, int]
+
+    def row(self) -> tuple[bytes, int]:
+        content = json.dumps(self).encode()
+        return content, zlib.crc32(content)
 
 
 @dataclass
@@ -265,7 +288,8 @@ def _create(path: Path) -> None:
     try:
         with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
             connection.executescript(_TABLES)
-            connection.execute("INSERT INTO identity VALUES (?)", (identity,))
+            head = _Head(identity, dict.fromkeys(TOPICS, 0))
+            connection.execute("INSERT INTO head VALUES (?, ?)", head.row())
             connection.execute("PRAGMA journal_mode = WAL")
         path.hardlink_to(draft)
     except FileExistsError:
@@ -274,18 +298,13 @@ def _create(path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _next_offset(connection: sqlite3.Connection, topic: str) -> int:
-    query = "SELECT max(next_offset) FROM batches WHERE topic = ?"
-    return int(connection.execute(query, (topic,)).fetchone()[0] or 0)
-
-
-def _insert(connection: sqlite3.Connection, batch: Batch) -> None:
+def _insert(connection: sqlite3.Connection, batch: Batch, offset: int) -> None:
     values = batch.values
     if len(values) == 0:
         return
     bounds = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
     data = memoryview(values.buffers()[2] or b"")
-    offset, first = _next_offset(connection, batch.topic), 0
+    first = 0
     while first < len(values):
         fitting = int(np.searchsorted(bounds, int(bounds[first]) + _ROW_BYTES_MAX, "right")) - 1
         last = max(fitting, first + 1)

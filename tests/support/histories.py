@@ -197,14 +197,18 @@ class _Writer:
         return self._rng.choices(list(self._weights), list(self._weights.values()))[0]
 
     def _body(self, type_name):
-        rng = self._rng
-        body = {"type": type_name} | _fields(rng, type_name, self._epochs)
-        is_liveness = type_name in ("source.heartbeat", "source.closed")
-        if not is_liveness and rng.random() < self._rates["fact"]:
-            body["fact"] = f"fact-{rng.randrange(6)}"
-        if rng.random() < 0.1:
-            body["attrs"] = {key: rng.choice(TEXTS) for key in rng.sample([*TEXTS, "time"], 3)}
-        return body
+        return random_body(self._rng, type_name, self._epochs, self._rates["fact"])
+
+
+def random_body(rng, type_name, epochs, fact_rate):
+    """An event without its stamp. A void names one of `epochs`."""
+    body = {"type": type_name} | _fields(rng, type_name, epochs)
+    is_liveness = type_name in ("source.heartbeat", "source.closed")
+    if not is_liveness and rng.random() < fact_rate:
+        body["fact"] = f"fact-{rng.randrange(6)}"
+    if rng.random() < 0.1:
+        body["attrs"] = {key: rng.choice(TEXTS) for key in rng.sample([*TEXTS, "time"], 3)}
+    return body
 
 
 def _topic(event):

@@ -1,0 +1,71 @@
+"""Simulates the whole pipeline under faults, one seed after another. `make soak` runs it."""
+
+import argparse
+import logging
+import os
+import secrets
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from itertools import count
+from pathlib import Path
+from unittest import mock
+
+import fabriclog
+from support.crashes import Crasher
+from support.pipeline import Pipeline
+from support.planted_bugs import BUGS
+
+
+class _Fail(logging.Handler):
+    """The projector mends a damaged store with a warning, which would hide a bad commit."""
+
+    def emit(self, record):
+        raise AssertionError(f"it warned: {record.getMessage()}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60, help="start no seed after this")
+    parser.add_argument("--seed", type=int, help="the first one (default: random)")
+    parser.add_argument("--seeds", type=int, help="run this many, however long they take")
+    parser.add_argument("--plant", choices=BUGS, help="a bug, to see it caught")
+    options = parser.parse_args()
+
+    os.environ.pop("FABRICLOG_LOG", None)
+    os.environ["FABRICLOG_GRACE_SECONDS"] = "0"
+    logging.getLogger("fabriclog").addHandler(_Fail(logging.WARNING))
+    first = secrets.randbelow(10**9) if options.seed is None else options.seed
+    crasher, happened, deadline = Crasher(), Counter(), time.monotonic() + options.seconds
+    for seed in count(first):
+        try:
+            happened += _simulate(seed, crasher, options.plant)
+        except Exception:
+            traceback.print_exc()
+            sys.exit(f"seed {seed} failed. To repeat it: make soak SEED={seed} SECONDS=0")
+        if seed - first + 1 >= options.seeds if options.seeds else time.monotonic() >= deadline:
+            break
+    print(f"seeds {first} to {seed} passed")
+    for what, times in sorted(happened.items()):
+        print(f"{times:8,}  {what}")
+
+
+def _simulate(seed, crasher, bug):
+    with (
+        tempfile.TemporaryDirectory(prefix="fabriclog-soak-") as folder,
+        fabriclog.open(Path(folder).resolve(), create=True) as recorder,
+    ):
+        if bug:
+            BUGS[bug]().start()
+        try:
+            pipeline = Pipeline(seed, recorder, crasher)
+            pipeline.run()
+        finally:
+            mock.patch.stopall()
+    return pipeline.happened
+
+
+if __name__ == "__main__":
+    main()
