@@ -25,10 +25,11 @@ from fabriclog.cli import (
     write_commands,
 )
 from fabriclog.cli.output import require_json_version, warn
+from fabriclog.cli.signals import INTERRUPTED, ctrl_c, watch_for_ctrl_c
 from fabriclog.schemas.errors import FabriclogError, StoreError
 
 _ALLOWED_BEFORE_THE_COMMAND = ("--home", "--log", "--format")
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
+_PIPE_CLOSED = 141
 
 
 class _Warnings(logging.Handler):
@@ -55,22 +56,32 @@ class _Commands(TyperGroup):
             require_json_version()
             result = super().invoke(ctx)
             sys.stdout.flush()
-        except FabriclogError as error:
-            warn(str(error), label="error")
-            raise typer.Exit(error.exit_status) from None
-        except KeyboardInterrupt:
-            raise typer.Exit(_INTERRUPTED) from None
-        except BrokenPipeError:
-            # Python would otherwise complain again when it flushes on its way out.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            raise typer.Exit(_PIPE_CLOSED) from None
-        except (OSError, MemoryError) as error:
-            # Such as a full disk under standard output or the temporary folder.
-            warn(str(error) or "there is not enough memory", label="error")
-            raise typer.Exit(StoreError.exit_status) from None
+        except (Exception, KeyboardInterrupt) as error:
+            raise typer.Exit(_report(error)) from None
         finally:
             logger.removeHandler(handler)
         return result
+
+
+def _report(error: BaseException) -> int:
+    """Say what went wrong, and give the exit status. What is no fault of a user's is raised."""
+    if ctrl_c.is_set() or isinstance(error, KeyboardInterrupt):
+        return INTERRUPTED
+    if isinstance(error, FabriclogError):
+        warn(str(error), label="error")
+        return error.exit_status
+    if not isinstance(error, OSError | MemoryError):
+        raise error
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python would otherwise complain again when it flushes on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if isinstance(error, BrokenPipeError):
+        return _PIPE_CLOSED
+    # Such as a full disk under standard output or the temporary folder.
+    warn(str(error) or "there is not enough memory", label="error")
+    return StoreError.exit_status
 
 
 app = typer.Typer(
@@ -142,4 +153,5 @@ app.add_typer(checkpoint_commands.app, name="checkpoint", rich_help_panel="Keep"
 def run() -> None:
     # A name that the terminal's encoding lacks must not end the output.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    watch_for_ctrl_c()
     app(prog_name="fabriclog")

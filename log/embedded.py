@@ -251,7 +251,8 @@ class _TopicReader:
             " ORDER BY next_offset LIMIT 1",
             (self.topic, self.next_offset),
         ).fetchone()
-        return int(row[0]) if row else 0
+        # The index only saves time. If it is damaged, the rows' own checks find what it skips.
+        return row[0] if row and isinstance(row[0], int) else 0
 
     def add(self, first_offset: int, lengths: bytes, records: bytes) -> None:
         next_offset = first_offset + len(lengths) // 4

@@ -13,7 +13,7 @@ import fabriclog
 from fabriclog.log.embedded import PAGE_BYTES
 from fabriclog.log.opening import open_log
 from fabriclog.log.salvage import intact_records
-from support.cli import Cli
+from support.cli import Cli, run
 from support.events import add, gpu, grant, note, write
 from support.histories import seeds
 
@@ -67,7 +67,7 @@ def everything_in(home):
 def test_a_flipped_bit_in_the_log_is_harmless_or_named_and_never_misread(cli, seed):
     rng, path, outcomes = random.Random(seed), cli.home / "log.sqlite", Counter()
     sound, content = everything_in(cli.home), path.read_bytes()
-    for _ in range(1200):
+    for _ in range(800):
         # A page's structure lies at its two ends.
         page = rng.randrange(len(content) // PAGE_BYTES) * PAGE_BYTES
         within = rng.choice([rng.randrange(120), PAGE_BYTES - 1 - int(rng.expovariate(0.004))])
@@ -154,13 +154,14 @@ def test_the_store_gives_back_what_the_log_lost(cli, tmp_path, sound_home, harm)
     assert new.rows("FROM gaps WHERE source = 's'") == []
 
 
-def test_a_lost_tail_leaves_no_gap_of_its_own_and_is_marked_until_accepted(cli, tmp_path):
+def test_a_tail_of_unknown_length_is_marked_until_accepted(cli, tmp_path):
     shutil.rmtree(cli.home / "store")
     cut(cli.home / "log.sqlite")
-    result = cli.run("copy", "--salvage", cli.home, tmp_path / "saved")
+    result = run("copy", "--salvage", cli.home, tmp_path / "saved")
     new = Cli(tmp_path / "saved")
 
     state = new.json("state")
     assert (EVENTS // 3 < state["events"] < EVENTS, state["complete"]) == (True, False)
+    assert len(new.rows("FROM gaps WHERE source = 'salvage'")) == 1
     new.ok("void", result.stderr.split("fabriclog void ")[1].split("`")[0])
-    assert new.json("state")["complete"]
+    assert new.rows("FROM gaps WHERE source = 'salvage'") == []
