@@ -30,7 +30,7 @@ compiled: $(VENV)/installed-dev
 test: compiled
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --quiet
 
-SECONDS ?= 60
+SECONDS = 600
 soak: compiled
 	$(BIN)/python tests/soak.py --seconds $(SECONDS) $(if $(SEED),--seed $(SEED))
 

@@ -144,11 +144,10 @@ def _unpacked(name: str, file: Any, on_bytes: Callable[[int], None] | None) -> _
         inner = unpack(io.BufferedReader(packed))
         return _Peekable(inner, lambda count: check_unpacked(name, packed.bytes_read, count))
     # Unpacking alone is many times faster than parsing, so a bomb is refused before it is parsed.
-    size = file.seek(0, os.SEEK_END) - start
     file.seek(start)
     with unpack(file) as trial:
         while trial.read(1 << 20):
-            check_unpacked(name, size, trial.tell())
+            check_unpacked(name, file.tell() - start, trial.tell())
     file.seek(start)
     return _Peekable(unpack(io.BufferedReader(_Peekable(file, on_bytes))))
 

@@ -4,8 +4,9 @@ import os
 import shutil
 import tempfile
 import uuid
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -33,10 +34,14 @@ class Database:
 
     def __init__(self, *, keep_order: bool = True) -> None:
         self._scratch = Path(tempfile.gettempdir()) / f"fabriclog-{uuid.uuid4().hex}"
+        # Made now, as DuckDB would make a folder that anyone can read. Most queries need none.
+        with suppress(OSError):
+            self.scratch_folder()
+        self._remove_scratch = weakref.finalize(self, _remove, self._scratch, os.getpid())
         self.connection = duckdb.connect(
             config={
                 "memory_limit": os.environ.get("FABRICLOG_MEMORY_LIMIT", _DEFAULT_MEMORY_LIMIT),
-                "temp_directory": f"{self._scratch}-spill",
+                "temp_directory": str(self._scratch / "spill"),
                 "preserve_insertion_order": keep_order,
                 "autoinstall_known_extensions": False,
                 # The operating system caches the files already.
@@ -86,4 +91,10 @@ class Database:
 
     def close(self) -> None:
         self.connection.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._remove_scratch()
+
+
+def _remove(folder: Path, owner: int) -> None:
+    """A forked child leaves its parent's folder alone."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)

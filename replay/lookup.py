@@ -10,7 +10,7 @@ from fabriclog.projections.snapshot import Snapshot
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import Epoch, EventId, split_id
 
-_TYPED_ID = re.compile(r"(?s)(.+)#([0-9]{1,18})")
+_TYPED_ID = re.compile(r"(?s)(.+)#([0-9]{1,19})")
 _SHORT_EPOCH_DIGITS = 4
 _CHOICES_SHOWN = 5
 

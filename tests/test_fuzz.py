@@ -149,9 +149,9 @@ def test_a_real_file_recognised_by_its_content(tmp_path, path):
 
 
 def test_an_avro_file(tmp_path):
-    with fabriclog.open(tmp_path, create=True) as recorder:
+    with fabriclog.open(tmp_path / "home", create=True) as recorder:
         append(recorder, random_history("avro", loss=0).whole[:8])
-    Cli(tmp_path).ok("export", "avro", "--output", tmp_path / "window.avro")
+    Cli(tmp_path / "home").ok("export", "avro", "--output", tmp_path / "window.avro")
     assert assert_survives((tmp_path / "window.avro").read_bytes(), importing(tmp_path), 60)
 
 
@@ -202,7 +202,7 @@ def test_tokens_urls_and_thresholds(tmp_path):
 @pytest.mark.parametrize("seed", seeds(1))
 def test_every_question_has_an_answer_on_a_senseless_history(tmp_path, seed):
     """Its clocks, causes and parents contradict each other, and its numbers are extreme."""
-    rng, cli = random.Random(seed), Cli(tmp_path)
+    rng, cli = random.Random(seed), Cli(tmp_path / "home")
     cli.append(*random_history(f"questions {seed}", void=0).delivered)
     ids = [each for (each,) in cli.rows("SELECT id FROM events ORDER BY id")]
     at = ["--at", rng.choice(["head", "stable", rng.choice(ids), f"past:{rng.choice(ids)}"])]

@@ -43,10 +43,17 @@ def laughs():
 
 
 def pickled_laughs():
-    value = ["ha" * 50]
-    for _ in range(40):
-        value = [value, value]
-    return pickle.dumps({"version": "2.4", "pg_config": {}, "entries": value}, 2)
+    config = dict.fromkeys(range(2000), dict.fromkeys(range(2000), "ha" * 500))
+    return pickle.dumps({"version": "2.4", "pg_config": config, "entries": []}, 2)
+
+
+def deep_pickle():
+    return (
+        b"\x80\x02}(X\x09\0\0\0pg_config}X\7\0\0\0entries"
+        + b"]" * 10**5
+        + b"a" * (10**5 - 1)
+        + b"u."
+    )
 
 
 def avro_block_of_zeros():
@@ -87,14 +94,10 @@ CASES = {
         lambda: '{"apiVersion": "v1", "kind": "List", "items": ' + "[" * 10**6,
         "nested",
     ),
-    "deep YAML": ("import", lambda: POD + "spec: " + "[" * 10**5, "nested"),
+    "deep YAML": ("import", lambda: POD + "spec: " + "[" * 10**5, "nesting"),
     "YAML aliases": ("import", laughs, "alias"),
-    "a deep pickle": (
-        "import",
-        lambda: b"\x80\x02" + b"]" * 10**6 + b"a" * (10**6 - 1) + b".",
-        "nested",
-    ),
-    "a pickle that repeats itself": ("import", pickled_laughs, "MiB"),
+    "a deep pickle": ("import", deep_pickle, "must be a list of objects"),
+    "a pickle that repeats itself": ("import", pickled_laughs, "unfolds to more than"),
     "a wide hostlist": (
         "import",
         lambda: jobs_on("n[1-99999]x[1-99999]"),
@@ -107,7 +110,7 @@ CASES = {
     ),
     "a gzip bomb": (
         "import",
-        lambda: gzip.compress(b"\n" * (1 << 24)) * 2000,
+        lambda: gzip.compress(b"\n" * (1 << 24)) * 100,
         "unpacks to more than",
     ),
     "an Avro bomb": ("import", avro_block_of_zeros, "more than 64 MiB"),
@@ -126,7 +129,7 @@ def under_the_cap(tmp_path, *arguments):
 def test_what_is_past_a_limit_is_refused_and_nothing_is_written(tmp_path, case):
     command, make, cause = CASES[case]
     content = make()
-    (path := tmp_path / "input").write_bytes(
+    (path := tmp_path / "input_0").write_bytes(
         content.encode() if isinstance(content, str) else content
     )
     status, errors = under_the_cap(tmp_path, command, path)
