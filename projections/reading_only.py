@@ -15,14 +15,25 @@ ACTING_FUNCTIONS = re.compile(
     r"|(python_)?arrow_scan\w*|pandas_scan|python_map_function"
 )
 
+# DuckDB reports a SELECT, even where its WITH clause holds another kind of statement.
+_WRITING = "copy|insert|update|delete|merge|truncate"
+_OTHERS = "alter|attach|call|create|detach|drop|execute|export|import|install|load|pragma|set"
+_NESTED_STATEMENT = re.compile(
+    rf"(?:[()] ({_WRITING})|\b(?:as|materialized)(?: \()+ ({_OTHERS})) [\w(]"
+)
 _OPENS_A_QUERY = re.compile(r"(\s|\(|--.*\n)*(pivot|select|from|with)\b", re.I)
 
 
 def require_reading_only(connection: duckdb.DuckDBPyConnection, query: str) -> None:
     kinds = [statement.type for statement in connection.extract_statements(query)]
-    for name in _called_names(query):
+    tokens = _tokens(query)
+    for name in (name.strip("\"'") for name, after in pairwise(tokens) if after.startswith("(")):
         if ACTING_FUNCTIONS.fullmatch(name):
             raise InvalidInput(f"only queries are allowed here, and {name}() does more than read")
+    outline = " ".join("text" if "'" in each or each[0] in '"$' else each for each in tokens)
+    if nested := _NESTED_STATEMENT.search(outline):
+        word = (nested[1] or nested[2]).upper()
+        raise InvalidInput(f"only queries are allowed here, not {word}. If it is a name, quote it")
     # DuckDB reads a PIVOT as the creation of a type, followed by the query.
     if [kind.name for kind in kinds] == ["MULTI"] and _OPENS_A_QUERY.match(query):
         return
@@ -35,14 +46,19 @@ def require_reading_only(connection: duckdb.DuckDBPyConnection, query: str) -> N
         raise InvalidInput(f"only queries are allowed here, not {kinds[0].name} statements")
 
 
-def _called_names(query: str) -> list[str]:
+def _tokens(query: str) -> list[str]:
+    """In lower case, without comments, and with each parenthesis on its own."""
     # DuckDB reads Unicode's other spaces as spaces, and counts places in bytes.
-    text = re.sub(r"[^\x00-\x7f]", " ", query)
+    text = re.sub(
+        r"[^\x00-\x7f]", "x", re.sub(r"[^\S\x00-\x7f]|[\u200b-\u200f\u2060\ufeff]", " ", query)
+    )
     places = duckdb.tokenize(text)
     ends = [place for place, _ in places[1:]] + [len(text)]
-    tokens = [
-        text[place:end].strip()
-        for (place, kind), end in zip(places, ends, strict=False)
-        if kind != duckdb.token_type.comment
-    ]
-    return [name.strip("\"'").lower() for name, after in pairwise(tokens) if after.startswith("(")]
+    tokens: list[str] = []
+    for (place, kind), end in zip(places, ends, strict=False):
+        token = text[place:end].strip().lower()
+        if kind == duckdb.token_type.operator:
+            tokens += token
+        elif token and kind != duckdb.token_type.comment:
+            tokens.append(token)
+    return tokens

@@ -66,6 +66,10 @@ def test_sql_changes_no_file(tmp_path):
         f"EXPLAIN (ANALYZE) {copy}",
         f"PIVOT resources ON kind; {copy}",
         f"WITH done AS ({copy}) SELECT 1",
+        f"FROM (WITH done AS MATERIALIZED (\u00a0/* */ {copy}) PIVOT resources ON kind)",
+        f"WITH a AS (SELECT $é$'$é$), b AS (WITH c AS (SELECT 1) {copy}) SELECT 1",
+        f"WITH done AS (COPY \"events\" TO '{log}') SELECT 1",
+        "WITH done AS (DELETE FROM store.topology_events) SELECT 1",
         f"FROM query($${copy}$$)",
         f"ATTACH '{catalog}'",
         f"EXPORT DATABASE '{tmp_path}/store/data'",
@@ -79,37 +83,22 @@ def test_sql_changes_no_file(tmp_path):
     ):
         assert cli.run("sql", query).exit_code == 2, query
         assert files() == before, query
+    named_so = "WITH t AS (SELECT 1 AS copy, '(copy x' AS load) SELECT max(copy), min(load) FROM t"
+    assert cli.rows(named_so) == [(1, "(copy x")]
 
 
 def test_duckdb_has_no_new_table_function_that_may_act():
     """If this fails after an upgrade, see whether the function writes, then list it or refuse it."""
-    only_read = [
-        "duckdb_",
-        "pragma_",
-        "parquet_",
-        "read_",
-        "json_each",
-        "json_tree",
-        "test_",
-        "generate_series",
-        "range",
-        "repeat",
-        "glob",
-        "unnest",
-        "sniff_csv",
-        "summary",
-        "seq_scan",
-        "query_table",
-        "sql_auto_complete",
-        "icu_",
-        "pg_",
-        "which_secret",
-    ]
+    only_read = (
+        *("duckdb_", "pragma_", "parquet_", "read_", "json_each", "json_tree", "test_", "icu_"),
+        *("generate_series", "range", "repeat", "glob", "unnest", "sniff_csv", "summary", "pg_"),
+        *("seq_scan", "query_table", "sql_auto_complete", "which_secret"),
+    )
     query = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE function_type = 'table'"
     with duckdb.connect() as connection:
         names = [name for (name,) in connection.sql(query).fetchall()]
     assert [
         name
         for name in names
-        if not ACTING_FUNCTIONS.fullmatch(name) and not name.startswith(tuple(only_read))
+        if not ACTING_FUNCTIONS.fullmatch(name) and not name.startswith(only_read)
     ] == []

@@ -63,7 +63,7 @@ def test_a_producer_records_and_cannot_read_the_events(url_of, kafka_url, tmp_pa
     assert caplog.text == ""
     everything = Cli(tmp_path / "operator", kafka_url)
     assert everything.rows("SELECT id FROM allocation_events") == [(granted,)]
-    assert everything.rows("FROM cut_off") == []
+    assert everything.rows("FROM cut_offs") == []
 
     refused = Cli(tmp_path / "nosy", url).run("state")
     assert (refused.exit_code, "uthoriz" in refused.stderr) == (3, True)

@@ -14,7 +14,10 @@ from fabriclog.projections.home import Home
 from fabriclog.projections.manifest import FORMAT_VERSION as STORE_FORMAT
 
 HERE = Path(__file__).resolve().parent
-QUERY = "SELECT kind, subject FROM findings UNION ALL SELECT type, count(*)::TEXT FROM events GROUP BY type ORDER BY ALL"
+QUERY = (
+    "SELECT kind, subject FROM findings "
+    "UNION ALL SELECT type, count(*)::TEXT FROM events GROUP BY type ORDER BY ALL"
+)
 
 
 def fill(home):
