@@ -24,6 +24,8 @@ logger = logging.getLogger("fabriclog")
 
 # The projector's lock is free during the pause, which is when other commands get their turn.
 _PAUSE_SECONDS = 0.2
+# Under load a pass takes longer than that, and a long pause would only add to the lag.
+_BUSY_RECORDS, _BUSY_PAUSE_SECONDS = 2000, 0.03
 _RETRY_SECONDS = 1.0
 _LOCK_WAIT_SECONDS = 1.0
 _CHECKPOINT_PREFIX = "auto-"
@@ -61,7 +63,7 @@ class Follower:
         self._rebuild, self._skip_lost = rebuild, skip_lost
         self._engine = engine
         self._generation: int | None = None
-        self._rejects = 0
+        self._read = self._rejects = 0
         self._checkpointed = 0
         self._is_stopped = False
 
@@ -79,7 +81,8 @@ class Follower:
                     if self.metrics.problem is not None:
                         logger.warning("following %s again", self._recorder.log.location)
                     self.metrics.problem = None
-                self._pause(_PAUSE_SECONDS if self.metrics.problem is None else _RETRY_SECONDS)
+                pause = _BUSY_PAUSE_SECONDS if self._read >= _BUSY_RECORDS else _PAUSE_SECONDS
+                self._pause(pause if self.metrics.problem is None else _RETRY_SECONDS)
 
     def stop(self) -> None:
         """May be called from another thread, or from a signal handler."""
@@ -107,8 +110,9 @@ class Follower:
         self.metrics.last_pass.set_to_current_time()
 
     def _project(self) -> None:
+        self._read = 0
         try:
-            project(
+            self._read = project(
                 self._home,
                 self._recorder.log,
                 rebuild=self._rebuild,
@@ -116,7 +120,7 @@ class Follower:
                 wait_seconds=_LOCK_WAIT_SECONDS,
                 progress=self._on_progress,
                 engine=self._engine,
-            )
+            ).read
             self._rebuild = False
         except ProjectorBusy:
             # Another command is doing this very work.
@@ -163,7 +167,7 @@ class Follower:
         # Not a threading.Event: setting one from a signal handler can deadlock.
         deadline = time.monotonic() + seconds
         while not self._is_stopped and time.monotonic() < deadline:
-            time.sleep(0.05)
+            time.sleep(min(seconds, 0.05))
 
 
 def _publisher(recorder: Recorder) -> "Publisher":

@@ -144,7 +144,11 @@ class Snapshot:
                     self._refolder = self._refolder or self._start_refolding()
                     if fold:
                         self._refolder.refold(fold)
-                self._db.run(store_view(name, self._store, self._bounded_cut))
+                statement = store_view(name, self._store, self._bounded_cut)
+                # It is small and often used, and at any cut but the head it reads every event.
+                if name == "store.frontier":
+                    statement = statement.replace("VIEW", "TABLE", 1)
+                self._db.run(statement)
             else:
                 definition = public_views()[name]
                 self._make(definition.needs)

@@ -54,8 +54,9 @@ def check_event(given: Mapping[str, Any]) -> Event:
             raise unknown_field(field, str(type_name), checks)
         # Most values are short ASCII or integers in range. A call for each would double the cost.
         plain, low, limit, check = entry
-        if type(value) is plain and (
-            low <= len(value) < limit and value.isascii() if plain is str else low <= value < limit
+        kind: type = type(value)
+        if kind is plain and (
+            low <= len(value) < limit and value.isascii() if kind is str else low <= value < limit
         ):
             event[field] = value
         elif value is not None:

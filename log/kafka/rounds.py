@@ -77,6 +77,9 @@ class KafkaRounds:
         for message in consumer.consume(10_000, seconds):
             if (error := message.error()) is None:
                 values.append(message.value() or b"")
+            elif error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+                # The client looks up its group, which it never joins.
+                continue
             elif error.code() != KafkaError._PARTITION_EOF:
                 raise self._deaf(error.str())
             self._next_offset = (message.offset() or 0) + (error is None)
