@@ -193,7 +193,8 @@ def test_a_copy_says_what_it_leaves_behind(cli, topics, url, tmp_path):
     assert not (tmp_path / "copy").exists()
 
     result = run("copy", url, tmp_path / "copy", "--skip-lost", "--format", "json")
-    assert json.loads(result.stdout) == {"events": 3, "rejects": 1, "lost": 1, "withheld": 0}
+    counts = {"events": 3, "rejects": 1, "lost": 1, "withheld": 0}
+    assert json.loads(result.stdout) == counts | {"json_version": 1}
     assert "malformed" in result.stderr
     assert summary(Cli(tmp_path / "copy")) == (3, False)
 

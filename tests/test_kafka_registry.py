@@ -120,8 +120,9 @@ def test_nothing_is_written_while_the_registry_is_away(opener):
 
 def test_an_incompatible_schema_is_refused_by_the_registry(opener, registry):
     append(log := opener(registry), faults(1, 1))
+    header = log.codec.learn(schema_with("faults", {"name": "new", "type": "long"}))
     with pytest.raises(LogUnavailable, match="status 409"):
-        log.header_for("faults", schema_with("faults", {"name": "new", "type": "long"}))
+        append_raw(log, "faults", [header + b"body"])
 
 
 def test_a_registry_with_other_ids_than_the_logs_is_refused(opener, registry, topics):

@@ -14,10 +14,10 @@ def soak(*options):
     return subprocess.run([*command, *options], capture_output=True, text=True)
 
 
-def test_a_seed_passes_under_every_kind_of_trouble():
+def test_a_seed_passes_under_trouble():
     done = soak()
     assert done.returncode == 0, done.stderr
-    for trouble in ("crashes before", "restarts", "late", "doubled", "checkpoints"):
+    for trouble in ("crashes before", "restarts", "lost", "doubled", "checkpoints"):
         assert trouble in done.stdout
 
 

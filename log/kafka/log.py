@@ -95,12 +95,6 @@ class KafkaLog:
     def check(self) -> list[str]:
         return kafka_topics.unsafe_settings(self._cluster, self._all_topics())
 
-    def header_for(self, name: str, schema: str) -> bytes:
-        """What goes before Avro bodies of this schema on the topic `PREFIX.name`."""
-        with self._write_lock:
-            self._prepare_writing()
-            return self._schemas.keep(name, schema)
-
     def write_compacted(self, name: str, records: Iterable[tuple[bytes, bytes | None]]) -> None:
         """Write keys and values to the compacted topic `PREFIX.name`, creating it if need be.
 
