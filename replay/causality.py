@@ -4,12 +4,13 @@ Vectors for every event would grow with the cluster. A search needs only the eve
 others, and only those between the two clocks in question.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from fabriclog.projections.snapshot import Snapshot
-from fabriclog.replay.cause_graph import CauseGraph
+from fabriclog.replay.cause_graph import CauseGraph, TooManyEdges
 from fabriclog.replay.lookup import Found
 from fabriclog.schemas.ids import CLOCK_LIMIT, Epoch
 
@@ -68,8 +69,9 @@ class Causality:
         if a == b:
             return verdict("same", True, "they are one event")
         low, high = self._bounds(min(a.clock, b.clock), max(a.clock, b.clock))
-        count = "SELECT count(*) FROM events WHERE len(causes) > 0 AND clock BETWEEN ? AND ?"
-        if not self._has_graph(low, high) and self._head.value(count, [low, high]) > _EDGE_BUDGET:
+        try:
+            self._graph_over(low, high, _EDGE_BUDGET)
+        except TooManyEdges:
             return verdict("unknown", False, "too many causes lie between them to search")
 
         candidates: list[tuple[Relation, Found, Found]] = [("before", a, b), ("after", b, a)]
@@ -124,13 +126,19 @@ class Causality:
     def _has_graph(self, low: int, high: int) -> bool:
         return self._graph is not None and self._graph.low <= low and high <= self._graph.high
 
-    def _graph_over(self, low: int, high: int) -> CauseGraph:
+    def _graph_over(self, low: int, high: int, budget: int | None = None) -> CauseGraph:
         low, high = self._bounds(low, high)
         if self._graph is None or not self._has_graph(low, high):
             # Someone with a second question tends to have a third.
-            low, high = (low, high) if self._graph is None else (0, CLOCK_LIMIT)
-            self._graph = CauseGraph(self._head, low, high, clocks_hold=self._clocks_hold)
+            if self._graph is not None:
+                with suppress(TooManyEdges):
+                    self._graph = self._new_graph(0, CLOCK_LIMIT, budget)
+                    return self._graph
+            self._graph = self._new_graph(low, high, budget)
         return self._graph
+
+    def _new_graph(self, low: int, high: int, budget: int | None) -> CauseGraph:
+        return CauseGraph(self._head, low, high, clocks_hold=self._clocks_hold, budget=budget)
 
     def _gap_that_could_link(self, earlier: Found, later: Found, past: Vector) -> str | None:
         suspects = []

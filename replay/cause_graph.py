@@ -19,22 +19,30 @@ FROM events WHERE len(causes) > 0 AND clock BETWEEN ? AND ?
 """
 
 
+class TooManyEdges(Exception):
+    pass
+
+
 class CauseGraph:
     """An edge for each cause of the events between two clocks, sorted by citing epoch and seq.
 
     `clocks_hold` says that no clock breaks its rule, so that a search can stop at a clock.
     """
 
-    def __init__(self, head: Snapshot, low: int, high: int, *, clocks_hold: bool) -> None:
+    def __init__(
+        self, head: Snapshot, low: int, high: int, *, clocks_hold: bool, budget: int | None
+    ) -> None:
         self.low, self.high, self._clocks_hold = low, high, clocks_hold
-        edges = head.arrow(_EDGES, [low, high])
+        edges = head.arrow(_EDGES + ("" if budget is None else f"LIMIT {budget + 1}"), [low, high])
+        if budget is not None and edges.num_rows > budget:
+            raise TooManyEdges
         halves = pc.split_pattern(edges["cause"], "#", max_splits=1, reverse=True)
         named = [*edges["citing"].chunks, *pc.list_element(halves, 0).chunks]
         coded = pa.chunked_array(named, pa.string()).combine_chunks().dictionary_encode()
         self._epochs = [Epoch.parse(name) for name in coded.dictionary.to_pylist()]
         self._codes = {epoch: code for code, epoch in enumerate(self._epochs)}
         citing, cited = np.split(np.asarray(coded.indices, np.int64), 2)
-        order = np.lexsort((np.asarray(edges["seq"]), citing))
+        order = _by_epoch_and_seq(citing, np.asarray(edges["seq"]))
         self._citing, self._cited = citing[order], cited[order]
         self._seq: Numbers = np.asarray(edges["seq"])[order]
         self._clock: Numbers = np.asarray(edges["clock"])[order]
@@ -108,3 +116,10 @@ class CauseGraph:
         if self._clocks_hold and low > self.low:
             first += int(self._clock[start + first : start + last].searchsorted(low))
         return slice(start + first, start + last)
+
+
+def _by_epoch_and_seq(epochs: Numbers, seqs: Numbers) -> Numbers:
+    """An epoch's events mostly come in order, and then a quick sort of small numbers is enough."""
+    order = np.argsort(epochs.astype(np.min_scalar_type(epochs.max(initial=0))), kind="stable")
+    is_backwards = (np.diff(seqs[order]) < 0) & (np.diff(epochs[order]) == 0)
+    return np.lexsort((seqs, epochs)) if is_backwards.any() else order

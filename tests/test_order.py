@@ -80,3 +80,12 @@ def test_real_programs_have_the_pairs_that_their_vector_clocks_give(
             before, after = pasts[b].get(a.epoch, 0) >= a.seq, pasts[a].get(b.epoch, 0) >= b.seq
             expected = "before" if before else "after" if after else "concurrent"
             assert state.causality.order(a, b).relation == expected
+
+
+def test_more_causes_than_can_be_searched_give_unknown(tmp_path, monkeypatch):
+    monkeypatch.setattr("fabriclog.replay.causality._EDGE_BUDGET", 1)
+    with fabriclog.open(tmp_path, create=True) as recorder:
+        add(recorder, note("a#1@1"), note("b#1@2", "a/1#1"), note("c#1@3", "b/1#1"))
+        with recorder.at() as state:
+            assert state.order("a/1#1", "b/1#1").relation == "before"
+            assert state.order("a/1#1", "c/1#1").relation == "unknown"

@@ -37,6 +37,7 @@ class Fabric:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self._units: dict[str, str] = {}
+        self._paths: dict[frozenset[str], frozenset[str]] = {}
         self.ports: dict[str, list[Port]] = {}
         for link in topology.links.values():
             start, end = self.unit(link.start), self.unit(link.end)
@@ -90,11 +91,15 @@ class Fabric:
         }
         return closure(ends - down, self._downlinks)
 
-    def paths_from(self, unit: str) -> set[str]:
+    def paths_from(self, unit: str) -> frozenset[str]:
         """The switches and links between the unit's own switches and the core."""
-        first = {port.peer for port in self.ports.get(unit, ())} & self.switches
-        switches = closure(first, lambda switch: (port.peer for port in self._uplinks(switch)))
-        return switches | {port.link.name for each in switches for port in self._uplinks(each)}
+        first = frozenset({port.peer for port in self.ports.get(unit, ())} & self.switches)
+        # All the hosts under a leaf have the same paths.
+        if first not in self._paths:
+            switches = closure(first, lambda switch: (port.peer for port in self._uplinks(switch)))
+            links = {port.link.name for each in switches for port in self._uplinks(each)}
+            self._paths[first] = frozenset(switches | links)
+        return self._paths[first]
 
     def piece_counter(self, down: Set[str]) -> Callable[[Set[str]], int]:
         """Counts the groups into which some hosts fall, each able to talk within itself."""
