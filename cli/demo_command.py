@@ -15,6 +15,7 @@ from fabriclog.cli.output import heading, print_record, print_table, say
 from fabriclog.cli.progress import progress_bar
 from fabriclog.cli.sections import print_sections
 from fabriclog.replay.wording import count
+from fabriclog.schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
     from fabriclog import Incident, State
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _DEMO_HOME = Path(".fabriclog-demo")
 _SCENARIOS = (
     "healthy, broadcast, leak, nvlink, torn-save, pdu, pause-storm, gpu-death, stale-read, "
-    "pool-dump, two-leaders or outage."
+    "pool-dump, two-leaders, outage or night."
 )
 
 Seed = Annotated[int, typer.Option(help="The same seed gives the same events.")]
@@ -92,10 +93,20 @@ def simulate(
     scenario: Annotated[str, typer.Argument(help=_SCENARIOS)],
     seed: Seed = 1,
     nodes: Annotated[
-        int | None, typer.Option(help="Of four GPUs each, from 8 to 4,096. Default: as it needs.")
+        int | None,
+        typer.Option(
+            help="From 8 to 4,096, of four GPUs each. A night's have eight, and are 64 or more. "
+            "Default: as it needs."
+        ),
     ] = None,
     events: Annotated[
         int | None, typer.Option(help="About how many. KV traffic fills them up. Default: 20,000.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="For a night: write its files here, and record nothing."
+        ),
     ] = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
@@ -103,10 +114,19 @@ def simulate(
 ) -> None:
     """Record twenty minutes of a simulated cluster, in a log that has no other events.
 
+    The scenario night is twelve hours of a Slurm cluster, made as its files and then imported.
+
     Example: fabriclog simulate pdu --seed 7 --home /tmp/pdu
     """
     from fabriclog import simulate
 
+    if output is not None:
+        if scenario.lower() != "night":
+            raise InvalidInput("--output is for the scenario night: the others have no files")
+        if events is not None:
+            raise InvalidInput("--events does not apply to a night, whose size is its --nodes")
+        _write_night(output, seed, nodes, form)
+        return
     with open_recorder(home, log, create=True) as recorder, progress_bar("Simulating") as progress:
         done = simulate(
             recorder, scenario, seed=seed, nodes=nodes, events=events, progress=progress
@@ -116,6 +136,27 @@ def simulate(
         return
     say(f"Recorded {count(done.events, 'event')} of {done.gpus:,} GPUs in {recorder.home}.")
     if planted := done.planted:
-        say(f"The trouble began at {planted.cause}. To find that from the log alone, try:")
-        say("  fabriclog incident")
+        is_night = done.scenario == "night"
+        trouble = "costliest trouble" if is_night else "trouble"
+        say(f"The {trouble} began at {planted.cause}. To find that from the log alone, try:")
+        say("  fabriclog incidents" if is_night else "  fabriclog incident")
         say(f"  fabriclog why {planted.victim}")
+
+
+def _write_night(folder: Path, seed: int, nodes: int | None, form: Format) -> None:
+    from fabriclog.simulating import write_night
+
+    night = write_night(folder, seed=seed, nodes=nodes)
+    logs = list(map(str, night.logs))
+    command = shlex.join(["fabriclog", "import", *logs, "--tz", "UTC"])
+    if form is not Format.TABLE:
+        size = {"scenario": "night", "seed": seed, "nodes": night.truth.nodes, "gpus": night.gpus}
+        print_record(
+            size | {"files": logs, "truth": str(night.truth_file), "import": command}, form
+        )
+        return
+    say(
+        f"Wrote a night of {night.gpus:,} GPUs to {folder}. What happened is in {night.truth_file}."
+    )
+    say("To find that from the other files alone, begin with:")
+    say(f"  {command}")

@@ -6,11 +6,29 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from fabriclog.producers.simulator.hardware import NODES_MAX, NODES_PER_RACK
+from fabriclog.producers.simulator.night.running import HOSTS_MAX, HOSTS_MIN, Night, run_night
+from fabriclog.producers.simulator.night.site import HOSTS_DEFAULT
 from fabriclog.producers.simulator.scenarios import SCENARIOS, Planted
 from fabriclog.producers.simulator.world import TICKS, World
 from fabriclog.schemas.errors import InvalidInput
 
+NIGHT = "night"
+"""The scenario that is written as a cluster's files, and not as events."""
+
 _EVENTS_DEFAULT, _EVENTS_MAX = 20_000, 200_000_000
+_SEED_MAX = 2**63 - 1
+
+
+def simulate_night(*, seed: int = 1, nodes: int | None = None) -> Night:
+    nodes = HOSTS_DEFAULT if nodes is None else nodes
+    _check_range("--nodes", nodes, HOSTS_MIN, HOSTS_MAX)
+    _check_range("--seed", seed, 0, _SEED_MAX)
+    return run_night(seed, nodes)
+
+
+def _check_range(flag: str, value: int, low: int, high: int) -> None:
+    if not low <= value <= high:
+        raise InvalidInput(f"{flag} must be from {low:,} to {high:,}, not {value:,}")
 
 
 class Simulation:
@@ -19,17 +37,13 @@ class Simulation:
     ) -> None:
         self.scenario = scenario.lower().replace("_", "-")
         if self.scenario not in SCENARIOS:
-            raise InvalidInput(f"{scenario!r} is not a scenario: {', '.join(SCENARIOS)}")
+            raise InvalidInput(f"{scenario!r} is not a scenario: {', '.join(SCENARIOS)}, {NIGHT}")
         chosen = SCENARIOS[self.scenario]
         self.nodes = chosen.nodes if nodes is None else nodes
         events = _EVENTS_DEFAULT if events is None else events
-        for flag, value, low, high in (
-            ("--nodes", self.nodes, NODES_PER_RACK, NODES_MAX),
-            ("--events", events, 1, _EVENTS_MAX),
-            ("--seed", seed, 0, 2**63 - 1),
-        ):
-            if not low <= value <= high:
-                raise InvalidInput(f"{flag} must be from {low:,} to {high:,}, not {value:,}")
+        _check_range("--nodes", self.nodes, NODES_PER_RACK, NODES_MAX)
+        _check_range("--events", events, 1, _EVENTS_MAX)
+        _check_range("--seed", seed, 0, _SEED_MAX)
         self.epoch = zlib.crc32(f"{self.scenario} {seed} {self.nodes} {events}".encode())
         has_room = chosen.trains_on_most and self.nodes >= 2 * NODES_PER_RACK
         trainers = self.nodes - NODES_PER_RACK if has_room else None
