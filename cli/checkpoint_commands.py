@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fabriclog.cli.options import At, Format, Home, LogUrl, OutputFormat, open_recorder
+from fabriclog.cli.options import (
+    At,
+    Format,
+    Home,
+    LogUrl,
+    OutputFormat,
+    Zone,
+    open_recorder,
+    report_times,
+)
 from fabriclog.cli.output import print_record, print_rows, say, warn
 from fabriclog.replay.wording import count
 
@@ -29,6 +38,7 @@ def create(
     allow_gaps: Annotated[
         bool, typer.Option("--allow-gaps", help="Record missing events as left out.")
     ] = False,
+    tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,
@@ -38,6 +48,7 @@ def create(
     Example: fabriclog checkpoint create outage-0312 --at time:2026-03-12T03:14Z
     """
     with open_recorder(home, log) as recorder:
+        report_times(recorder, at)
         checkpoint = recorder.create_checkpoint(name, at, allow_gaps=allow_gaps)
     if left_out := checkpoint.cut.left_out:
         warn(f"{count(len(left_out), 'missing range')} left out, from {left_out[0]} on")
@@ -48,7 +59,9 @@ def create(
 
 
 @app.command("list")
-def list_(form: OutputFormat = Format.TABLE, home: Home = None, log: LogUrl = None) -> None:
+def list_(
+    tz: Zone = None, form: OutputFormat = Format.TABLE, home: Home = None, log: LogUrl = None
+) -> None:
     """List the checkpoints, oldest first.
 
     Example: fabriclog checkpoint list --format json

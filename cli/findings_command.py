@@ -14,8 +14,10 @@ from fabriclog.cli.options import (
     Home,
     LogUrl,
     OutputFormat,
+    Zone,
     open_recorder,
     report_caveats,
+    report_time,
 )
 from fabriclog.cli.output import heading, print_rows, say, warn
 from fabriclog.cli.progress import progress_bar
@@ -48,6 +50,7 @@ def findings(
         int, typer.Option(min=0, help="The most of each kind that a table lists; 0 lists all.")
     ] = 5,
     at: At = "head",
+    tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,
@@ -63,6 +66,7 @@ def findings(
         return
     chosen = [kind.strip() for given in kinds for kind in given.split(",")] if kinds else None
     with open_recorder(home, log) as recorder, recorder.at(at) as state:
+        report_time(state.position)
         with progress_bar("Detecting") as progress:
             found = state.findings(
                 kinds=chosen, subjects=subjects, config=config, progress=progress

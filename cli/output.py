@@ -7,7 +7,8 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import date, datetime
+from contextvars import ContextVar
+from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from fabriclog.schemas.errors import InvalidInput
-from fabriclog.schemas.times import format_time
+from fabriclog.schemas.times import format_time, in_zone
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 Row = Mapping[str, Any]
 
 JSON_VERSION = 1
+
+shown_zone: ContextVar[tzinfo] = ContextVar("shown_zone", default=UTC)
+"""The zone in which tables show times, as `--tz` chose. JSON and CSV are always in UTC."""
 
 # Control characters, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -169,7 +173,19 @@ def to_json(value: Any) -> Any:
     return str(value)
 
 
+def time_text(time: datetime, separator: str = "T", timespec: str = "auto") -> str:
+    """Spell a time in the shown zone. It ends with its offset, so no hour is ambiguous."""
+    local = in_zone(time, shown_zone.get())
+    text = local.isoformat(separator, timespec)
+    return text.replace("+00:00", "Z") if local.tzinfo is UTC else text
+
+
 def cell_text(value: Any) -> str:
+    """Spell a value for a table."""
+    return time_text(value) if isinstance(value, datetime) else _data_text(value)
+
+
+def _data_text(value: Any) -> str:
     value = value if isinstance(value, Decimal) else to_json(value)
     if isinstance(value, list | dict | bool):
         return json.dumps(value, ensure_ascii=False)
@@ -181,7 +197,7 @@ def _cell(value: Any) -> str:
 
 
 def _csv_cell(value: Any) -> str:
-    text = cell_text(value)
+    text = _data_text(value)
     if isinstance(value, str) and text.lstrip(" ").startswith(_FORMULA_STARTS):
         # A spreadsheet would run it.
         text = "'" + text

@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from fabriclog.cli.options import At, Format, Home, LogUrl, OutputFormat, open_state, report_caveats
+from fabriclog.cli.options import (
+    At,
+    Format,
+    Home,
+    LogUrl,
+    OutputFormat,
+    Zone,
+    open_state,
+    report_caveats,
+)
 from fabriclog.cli.output import print_arrow, print_record, say
 
 _RELATIONS = {
@@ -21,6 +30,7 @@ _RELATIONS = {
 def sql(
     query: Annotated[str, typer.Argument(help="A DuckDB query, or - for standard input.")],
     at: At = "head",
+    tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,
@@ -39,6 +49,7 @@ def order(
     a: Annotated[str, typer.Argument(help="An event id.")],
     b: Annotated[str, typer.Argument(help="Another.")],
     at: At = "head",
+    tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,

@@ -6,9 +6,36 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fabriclog.cli.describing import describe_row, describe_step
-from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_state, report_caveats
-from fabriclog.cli.output import arrow_rows, heading, print_json, print_rows, print_table, say, warn
+from fabriclog.cli.options import (
+    Format,
+    From,
+    Home,
+    LogUrl,
+    OutputFormat,
+    Since,
+    To,
+    Zone,
+    open_state,
+    position_option,
+    report_caveats,
+    report_time,
+    report_times,
+    start_position,
+    zoned,
+)
+from fabriclog.cli.output import (
+    arrow_rows,
+    heading,
+    print_json,
+    print_rows,
+    print_table,
+    say,
+    shown_zone,
+    time_text,
+    warn,
+)
 from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.times import from_iso
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -23,12 +50,9 @@ Limit = Annotated[int | None, typer.Option(min=0, help="The most rows to print; 
 
 
 def replay(
-    start: Annotated[
-        str, typer.Option("--from", metavar="POSITION", help="Begin just after this cut.")
-    ] = "start",
-    end: Annotated[
-        str, typer.Option("--to", "--at", metavar="POSITION", help="End with this cut.")
-    ] = "head",
+    start: From = None,
+    since: Since = None,
+    end: To = "head",
     types: Annotated[
         list[str] | None,
         typer.Option("--type", help="A type or its first word, such as fault. May be repeated."),
@@ -42,6 +66,7 @@ def replay(
         bool, typer.Option("--all", help="Also show rounds, heartbeats and closes.")
     ] = False,
     limit: Limit = None,
+    tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,
@@ -56,10 +81,9 @@ def replay(
         limit = _REPLAY_TABLE_ROWS
     only = EventFilter(types or (), sources or (), about, everything)
     only.chosen_types()
+    start = start_position(start, since)
     with open_state(home, log, end) as state:
-        if start.lower().startswith("time:"):
-            with state.at(start) as before:
-                warn(f"{start} is clock:{before.position.clock}", label="note")
+        report_times(state, start)
         report_caveats(state)
         steps = _up_to(state.replay(start, only, limit + 1 if limit else None), limit)
         if form is Format.TABLE:
@@ -75,23 +99,31 @@ def print_steps(state: "State", steps: Iterable["Step"]) -> None:
     rows = (
         [
             step.event["clock"],
-            step.event.get("time", "")[:23].rstrip("Z").replace("T", " "),
+            _step_time(step),
             shorten(step.id),
             step.event["type"],
             describe_step(step),
         ]
         for step in steps
     )
-    print_table(["CLOCK", "ITS TIME (UTC)", "EVENT", "TYPE", "CHANGE"], rows)
+    print_table(["CLOCK", f"ITS TIME ({shown_zone.get()})", "EVENT", "TYPE", "CHANGE"], rows)
+
+
+def _step_time(step: "Step") -> str:
+    if "time" not in step.event:
+        return ""
+    time = from_iso(step.event["time"])
+    return time_text(time, " ", "milliseconds" if time.microsecond else "seconds").rstrip("Z")
 
 
 def diff(
-    earlier: Annotated[str, typer.Argument(metavar="P", help="A position.")],
+    earlier: Annotated[str, typer.Argument(metavar="P", help="A position.", callback=zoned)],
     later: Annotated[
-        str | None, typer.Argument(metavar="Q", help="Another. Default: head.")
+        str | None, typer.Argument(metavar="Q", help="Another. Default: head.", callback=zoned)
     ] = None,
-    at: Annotated[str | None, typer.Option("--at", help="Another way to give Q.")] = None,
+    at: Annotated[str | None, position_option("--at", help="Another way to give Q.")] = None,
     limit: Limit = None,
+    tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,
@@ -105,6 +137,7 @@ def diff(
     if limit is None and form is Format.TABLE:
         limit = _DIFF_TABLE_ROWS
     with open_state(home, log, earlier) as before, before.at(later or at or "head") as after:
+        report_time(after.position)
         report_caveats(before)
         report_caveats(after, already=before.coverage.notes)
         tables = before.diff(after)

@@ -7,7 +7,21 @@ import typer
 
 import fabriclog
 from fabriclog.cli import units
-from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_state, report_caveats
+from fabriclog.cli.options import (
+    Format,
+    From,
+    Home,
+    LogUrl,
+    OutputFormat,
+    Since,
+    To,
+    Zone,
+    open_state,
+    position_option,
+    report_caveats,
+    report_times,
+    start_position,
+)
 from fabriclog.cli.output import (
     arrow_rows,
     print_arrow,
@@ -23,11 +37,6 @@ if TYPE_CHECKING:
     from fabriclog import Report
     from fabriclog.replay.reports.reporting import Figures
 
-Start = Annotated[
-    str, typer.Option("--from", metavar="POSITION", help="Begin just after this cut.")
-]
-End = Annotated[str, typer.Option("--to", "--at", metavar="POSITION", help="End with this cut.")]
-
 
 def _assumed(help_text: str) -> Any:
     return typer.Option(metavar="N", help=help_text, rich_help_panel="Assumptions")
@@ -40,8 +49,9 @@ def report(
             help="capacity, reliability or kv, or a part such as kv.hits. Default: all."
         ),
     ] = None,
-    start: Start = "start",
-    end: End = "head",
+    start: From = None,
+    since: Since = None,
+    end: To = "head",
     sql: Annotated[bool, typer.Option("--sql", help="Print the query behind each part.")] = False,
     limit: Annotated[int, typer.Option(min=0, help="The most rows of a table; 0 shows all.")] = 8,
     assume_gpus: Annotated[int, _assumed("The cluster's GPUs, if none is declared.")] = 0,
@@ -53,6 +63,7 @@ def report(
     cache_blocks: Annotated[
         list[int] | None, _assumed("A cache size to try. May be repeated.")
     ] = None,
+    tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,
@@ -70,7 +81,9 @@ def report(
         block_tokens=assume_block_tokens,
         cache_blocks=cache_blocks or (),
     )
+    start = start_position(start, since)
     with open_state(home, log, end) as state:
+        report_times(state, start)
         made = state.report(*topics or (), start=start, assumptions=assumptions)
         report_caveats(state)
     parts = {
@@ -127,12 +140,13 @@ def export(
             help="A file. For parquet and avro a folder, unless it ends in .parquet or .avro.",
         ),
     ],
-    start: Start = "start",
-    end: End = "head",
+    start: From = None,
+    since: Since = None,
+    end: To = "head",
     around: Annotated[
-        str | None,
-        typer.Option(metavar="POSITION", help="html: tell the incident nearest to this."),
+        str | None, position_option("--around", help="html: tell the incident nearest to this.")
     ] = None,
+    tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,
@@ -141,7 +155,9 @@ def export(
 
     Example: fabriclog export html --output incident.html
     """
+    start = start_position(start, since)
     with open_state(home, log, end) as state:
+        report_times(state, start, around)
         done = state.export(kind.lower(), output, start=start, around=around)
         report_caveats(state)
     if form is Format.TABLE:

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fabriclog.cli.options import At, Format, Home, LogUrl, OutputFormat, open_state, report_caveats
+from fabriclog.cli.options import (
+    At,
+    Format,
+    Home,
+    LogUrl,
+    OutputFormat,
+    Zone,
+    open_state,
+    report_caveats,
+)
 from fabriclog.cli.output import arrow_rows, print_json, print_record, print_rows, warn
 from fabriclog.cli.state_screen import print_state
 
@@ -29,6 +38,7 @@ def state(
     limit: Annotated[
         int | None, typer.Option(min=0, help="Rows in each section; 0 shows all.")
     ] = None,
+    tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,

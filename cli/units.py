@@ -3,7 +3,7 @@
 from datetime import datetime
 from decimal import Decimal
 
-from fabriclog.cli.output import Figure
+from fabriclog.cli.output import Figure, time_text
 from fabriclog.replay import wording
 
 Number = int | Decimal
@@ -28,7 +28,8 @@ def share(part: Number, total: Number | None) -> Figure | None:
 
 
 def moment(time: datetime | None) -> str | None:
-    return None if time is None else f"{time.replace(tzinfo=None).isoformat(' ', 'seconds')}Z"
+    """Spell a time to the second, in the zone that `--tz` chose."""
+    return None if time is None else time_text(time, " ", "seconds")
 
 
 def clipped(text: str, width: int) -> str:

@@ -3,6 +3,10 @@
 Before the first round a clock is the time in microseconds plus one. Between two rounds it is
 interpolated. After the last round it runs at one tick a microsecond, and the import announces a
 far round, which keeps that stretch free and lifts later live events above it.
+
+The map is built from rounds alone, as it must find free clocks for times at which nothing was
+recorded. A `time:` position must part single events, also where there are no rounds, and so has a
+vote of its own.
 """
 
 from bisect import bisect_right
@@ -27,6 +31,8 @@ _TIE_TICKS = 1 << (ROUND_BITS - 4)
 _RESERVED_ROUNDS = 1 << 16
 _SKEW_TOLERATED_US = 250_000
 _READINGS_COMPARED = 32
+# An append announces two rounds, so this is ten appends by one source.
+_FEW_ROUNDS = 20
 
 
 class _Readings(NamedTuple):
@@ -97,6 +103,28 @@ def _by_source(readings: pa.Table) -> list[_Readings]:
 
 def _agreed(sources: list[_Readings]) -> _Readings:
     """When each round began. A source has one vote, however many rounds it announced."""
+    voters, latecomers = _without_latecomers(sources)
+    agreed = _voted(voters)
+    # However many they are, latecomers cannot say that rounds before theirs began at other times.
+    too_early = agreed.times[-1] - _SKEW_TOLERATED_US
+    behind = [one for one in latecomers if one.times[0] < too_early]
+    if fitting := [one for one in latecomers if one.times[0] >= too_early]:
+        agreed = _voted([*voters, *fitting])
+    return _rising(_earliest([agreed, *(_corrected(one, agreed) for one in behind)]))
+
+
+def _without_latecomers(sources: list[_Readings]) -> tuple[list[_Readings], list[_Readings]]:
+    """Part off the sources that were heard briefly, after all those with more to say had ended."""
+    many = min(_FEW_ROUNDS + 1, max(len(one.rounds) for one in sources))
+    end = max(one.rounds[-1] for one in sources if len(one.rounds) >= many)
+    return (
+        [one for one in sources if one.rounds[0] <= end],
+        [one for one in sources if one.rounds[0] > end],
+    )
+
+
+def _voted(sources: list[_Readings]) -> _Readings:
+    """The readings that agree, with those of the outvoted sources shifted to fit them."""
     doubted = _doubted(sources)
     trusted = _rising(_earliest([one for i, one in enumerate(sources) if i not in doubted]))
     corrected = [_corrected(sources[i], trusted) for i in doubted]

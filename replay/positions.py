@@ -2,20 +2,23 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 
 from fabriclog.projections.cut import Cut
 from fabriclog.projections.snapshot import Snapshot
 from fabriclog.replay.causality import Causality, Vector
 from fabriclog.replay.checkpoints import find_checkpoint
 from fabriclog.replay.lookup import find_event
-from fabriclog.replay.wall_time import cut_at_time
+from fabriclog.replay.time_cut import cut_at_time
+from fabriclog.replay.wall_time import last_recorded_time
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT, Epoch
-from fabriclog.schemas.times import to_micros
+from fabriclog.schemas.times import to_naive_utc
+from fabriclog.schemas.typed_times import read_typed_time, time_of_position
 
 _FORMS = (
     "head, stable, start, clock:N, an event id such as sched/1#7, past:ID, "
-    "time:2026-03-12T03:14Z, time:SECONDS or checkpoint:NAME"
+    "time:2026-03-12T03:14Z, time:03:14, time:-12h, time:SECONDS or checkpoint:NAME"
 )
 
 
@@ -23,6 +26,8 @@ _FORMS = (
 class Position:
     text: str
     cut: Cut
+    time: datetime | None = None
+    """What a `time:` resolved to, in UTC with no zone, as the views hold times."""
 
     @property
     def clock(self) -> int | None:
@@ -36,7 +41,20 @@ class Position:
 
 
 def resolve(head: Snapshot, causality: Causality, text: str) -> Position:
+    """Find the cut that a position stands for, among the events of `head`."""
+    if (typed := time_of_position(text)) is not None:
+        micros = read_typed_time(typed, lambda: _end_of_log(head, text))
+        return Position(text, cut_at_time(head, micros), to_naive_utc(micros))
     return Position(text, _cut(head, causality, text.strip()))
+
+
+def _end_of_log(head: Snapshot, text: str) -> datetime:
+    if (end := last_recorded_time(head)) is None:
+        raise InvalidInput(
+            f"{text!r} counts back from the log's last recorded time, and this log has none: "
+            "give a clock or an event id instead"
+        )
+    return end
 
 
 def _cut(head: Snapshot, causality: Causality, text: str) -> Cut:
@@ -58,10 +76,10 @@ def _cut(head: Snapshot, causality: Causality, text: str) -> Cut:
             if not re.fullmatch("[0-9]{1,30}", rest):
                 raise InvalidInput(f"{text!r}: a clock is a whole number, as in clock:41")
             return Cut(min(int(rest), CLOCK_LIMIT))
-        case "time:":
-            return cut_at_time(head, to_micros(rest))
     if text.isdigit():
         raise InvalidInput(f"{text!r} is ambiguous: write clock:{text} or time:{text}")
+    if re.match(r"[0-9]{1,2}:[0-9]{2}|[0-9]{4}-[0-9]{2}", text):
+        raise InvalidInput(f"{text!r} is not a position: for a time, write time:{text}")
     raise InvalidInput(f"{text!r} is not a position. Give {_FORMS}")
 
 

@@ -1,59 +1,107 @@
-"""Turns a `time:` position into a cut. This is the one place where recorded times pick a clock."""
+"""Where a log ends in recorded time."""
 
-from bisect import bisect_left, bisect_right
+from collections.abc import Collection
+from datetime import datetime
 
-from fabriclog.projections.cut import Cut
 from fabriclog.projections.snapshot import Snapshot
-from fabriclog.schemas.errors import InvalidInput
-from fabriclog.schemas.ids import CLOCK_LIMIT, Epoch
+from fabriclog.replay.epoch_times import FEW_EVENTS, EpochTimes, epoch_times, latecomers
+from fabriclog.schemas.times import to_naive_utc
+
+# More than sound clocks differ by, a collector lags, or a command takes to append.
+_SLACK_MICROS = 10 * 60 * 1_000_000
+_STRAY_MICROS = 7 * 86_400 * 1_000_000
+
+_Ends = dict[EpochTimes, int]
 
 
-def cut_at_time(head: Snapshot, micros: int) -> Cut:
-    rows = head.rows(
-        """
-        SELECT
-            source, epoch, inferred,
-            max(clock) FILTER (time <= make_timestamp($time)),
-            min(clock) FILTER (time > make_timestamp($time)),
-            min(seq) FILTER (time > make_timestamp($time))
-        FROM events
-        WHERE time IS NOT NULL AND NOT voided
-        GROUP BY ALL
-        """,
-        {"time": micros},
-    )
-    if not rows and head.value(
-        "SELECT count(*) FROM store.runs ANTI JOIN store.voided USING (source, epoch)"
-    ):
-        raise InvalidInput("no event in this log has a time: give a clock or an event id instead")
-    brackets: dict[str, tuple[int, int]] = {}
-    for source, _, inferred, last, following, _ in rows:
-        if not inferred:
-            low, high = brackets.get(source, (0, CLOCK_LIMIT))
-            brackets[source] = max(low, last or 0), min(high, (following or CLOCK_LIMIT) - 1)
-    imported = [row for row in rows if row[2]]
-    clock = max([_median_clock(list(brackets.values())), *(row[3] or 0 for row in imported)])
+def last_recorded_time(snapshot: Snapshot) -> datetime | None:
+    """The last time at which the cluster was watched, in UTC with no zone. None if there is none.
 
-    # Ties raise an import's clocks, so one file's later events can lie under another's earlier.
-    too_late = {Epoch(*row[:2]): row[5] - 1 for row in imported if row[4] and row[4] <= clock}
-    if not too_late:
-        return Cut(clock)
-    frontier = head.rows("SELECT source, epoch, last_seq FROM store.frontier")
-    return Cut(clock, {Epoch(*row[:2]): row[2] for row in frontier} | too_late)
-
-
-def _median_clock(brackets: list[tuple[int, int]]) -> int:
-    """Each source allows the clocks from its last event by that time to just before its next.
-
-    The median of all the brackets' ends is a range. Within it, the clock that most sources allow
-    wins, so that a quiet source drags nothing back and one wrong clock is outvoted.
+    Notes, checkpoints, voids and inventories that were added afterwards do not count, and nor does
+    a live source whose clock runs far ahead of the others.
     """
-    if not brackets:
-        return 0
-    # A wall clock that stepped back gives its bracket the wrong way round.
-    brackets = [(min(bracket), max(bracket)) for bracket in brackets]
-    lows, highs = (sorted(side) for side in zip(*brackets, strict=True))
-    ends = sorted(lows + highs)
-    middle = ends[len(brackets) - 1 : len(brackets) + 1]
-    best = max(middle, key=lambda clock: bisect_right(lows, clock) - bisect_left(highs, clock))
-    return int(max(low for low, high in brackets if low <= best <= high))
+    epochs = epoch_times(snapshot)
+    ends = {one: end for one in epochs if (end := _watched_until(one)) is not None}
+    if not ends:
+        # They are all that this log has. An inventory with no time is imported at time 0.
+        notes = {one: one.last_note for one in epochs if one.last_note is not None}
+        ends = notes or {one: one.last_declaration for one in epochs if one.last_declaration}
+    while ends:
+        leaders = _leaders(ends)
+        others = {one: end for one, end in ends.items() if one not in leaders}
+        if not _are_doubted(snapshot, leaders, others):
+            return to_naive_utc(max(leaders.values()))
+        ends = others
+    return None
+
+
+def _watched_until(epoch: EpochTimes) -> int | None:
+    """The time of its last news, or of its last sign of life if it wrote as things happened."""
+    if _is_watcher(epoch) or (epoch.last_news is not None and not _is_backdated(epoch)):
+        times = (epoch.last_news, epoch.last_note, epoch.last_reading)
+        return max(time for time in times if time is not None)
+    return epoch.last_news
+
+
+def _is_watcher(epoch: EpochTimes) -> bool:
+    """Whether it stayed running, as a collector does and a command that appends does not."""
+    return (epoch.last_reading or 0) - (epoch.first_reading or 0) > _SLACK_MICROS
+
+
+def _is_backdated(epoch: EpochTimes) -> bool:
+    """Whether all its news was old when it began to write."""
+    if epoch.began is None or epoch.last_news is None:
+        return False
+    return epoch.last_news < epoch.began - _SLACK_MICROS
+
+
+def _leaders(ends: _Ends) -> _Ends:
+    """The epochs that end last, down to the first wide gap."""
+    leaders: _Ends = {}
+    earliest = max(ends.values())
+    for epoch, end in sorted(ends.items(), key=lambda item: -item[1]):
+        if end < earliest - _SLACK_MICROS:
+            break
+        leaders[epoch] = earliest = end
+    return leaders
+
+
+def _are_doubted(snapshot: Snapshot, leaders: _Ends, others: _Ends) -> bool:
+    if not others or any(one.inferred for one in leaders):
+        return False
+    return _is_stray(leaders, others) or _are_outvoted(snapshot, leaders, others)
+
+
+def _is_stray(leaders: _Ends, others: _Ends) -> bool:
+    """Whether they are a few events of one source, far beyond a log that has more to say."""
+    sources, events = _weight(leaders)
+    if sources > 1 or events > FEW_EVENTS or events >= _weight(others)[1]:
+        return False
+    end = max(others.values())
+    start = min((one.first_news for one in others if one.first_news is not None), default=end)
+    is_far = min(leaders.values()) - end > max(_STRAY_MICROS, end - start)
+    return is_far and not any(map(_is_watcher, leaders))
+
+
+def _are_outvoted(snapshot: Snapshot, leaders: _Ends, others: _Ends) -> bool:
+    """Whether more sources wrote on, with earlier times, after the leaders had passed those."""
+    late = latecomers([*leaders, *others])
+    voters = [
+        one
+        for one in others
+        if not one.inferred and one not in late and (_is_watcher(one) or not _is_backdated(one))
+    ]
+    if _weight(voters) <= _weight(leaders):
+        return False
+    names = {(one.source, one.epoch) for one in leaders}
+    passed = min(
+        one.clock_after
+        for one in epoch_times(snapshot, max(others.values()) + _SLACK_MICROS)
+        if (one.source, one.epoch) in names and one.clock_after is not None
+    )
+    return _weight([one for one in voters if one.last_clock > passed]) > _weight(leaders)
+
+
+def _weight(epochs: Collection[EpochTimes]) -> tuple[int, int]:
+    """A source has one vote. In a tie, those with more to say are believed."""
+    return len({one.source for one in epochs}), sum(one.events for one in epochs)

@@ -88,3 +88,27 @@ def test_a_time_after_the_last_round_keeps_its_clock_when_live_events_follow(age
     resumed = placement(("a", 0, 0), ("a", next_round, age + pause))
     assert resumed.clock_at(START + age) == clock
     assert round_at(resumed, age + pause - 1) < next_round
+
+
+@pytest.mark.parametrize("written", [DAY, 5 * SECOND, -400 * DAY])
+def test_sources_that_append_afterwards_do_not_bend_the_map(written):
+    live = [("a", number, number * SECOND) for number in range(10)]
+    appends = [
+        (source, 10 + 2 * turn + step, written + turn)
+        for turn, source in enumerate(["cli", "oncall", "pager"])
+        for step in (0, 1)
+    ]
+    times = range(START - SECOND, START + 9 * SECOND, SECOND // 2)
+
+    before = [placement(*live).clock_at(time) for time in times]
+    after = [placement(*live, *appends).clock_at(time) for time in times]
+
+    assert after == before
+
+
+def test_a_source_that_appends_afterwards_still_says_when_its_rounds_began():
+    live = [("a", number, number * SECOND) for number in range(10)]
+    placed = placement(*live, ("cli", 10, DAY), ("cli", 11, DAY))
+
+    assert round_at(placed, DAY - HOUR) == 9
+    assert round_at(placed, DAY + HOUR) >= 11

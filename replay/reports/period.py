@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fabriclog.replay.window import Window
 from fabriclog.schemas.times import to_micros
+from fabriclog.schemas.typed_times import time_of_position
 
 if TYPE_CHECKING:
     from fabriclog.replay.state import State
@@ -32,7 +33,7 @@ class Period(NamedTuple):
 def period_of(state: "State", start: str, window: Window) -> Period:
     sources = state.snapshot.rows(_TIMES, [window.end])
     before = state.snapshot.rows(_TIMES, [window.start])
-    starts, ends = _named(start), _named(state.position.text)
+    starts, ends = _named(state, start), _named(state, state.position.text)
     edges = {}
     if starts is None and before:
         edges["begins", "--from"] = sorted(((-last, name, made) for name, _, last, made in before))
@@ -56,6 +57,9 @@ def period_of(state: "State", start: str, window: Window) -> Period:
     return Period(starts, max(starts, ends), tuple(doubts))
 
 
-def _named(position: str) -> int | None:
-    form, _, rest = position.strip().partition(":")
-    return to_micros(rest) if form.lower() == "time" else None
+def _named(state: "State", position: str) -> int | None:
+    """The time that a `time:` position resolves to, or None for one of another form."""
+    if time_of_position(position) is None:
+        return None
+    with state.at(position) as then:
+        return to_micros(then.position.time)
