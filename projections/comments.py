@@ -231,6 +231,48 @@ _VIEWS = {
         "fault_history with each alias resolved as it stood when the fault was raised.",
         _FAULT | _ATTRS | _SPAN | _WRITTEN,
     ),
+    "resolved_resource_history": _View(
+        "resource_history with aliases resolved. All that is declared of one thing is one row.",
+        {name: text for name, text in _RESOURCE.items() if name != "aliases"}
+        | _LINK
+        | {"resource": "The resource's own name."}
+        | _ATTRS
+        | _SPAN,
+    ),
+    "resource_hosts": _View(
+        "A row is a resource, declared or only mentioned, and the machine that it was last in.",
+        {
+            "resource": "The resource's own name.",
+            "kind": "What it is. Null if it was never declared.",
+            "host": "The node that it is or lies in. Null for a switch, a PDU or a rack.",
+            "slot": "Its name by host and slot, such as n1/gpu3, if its own name is a serial one.",
+        },
+    ),
+    "fails_with": _View(
+        "A row is a span in which a resource failed with another, by its parents and domains.",
+        {
+            "resource": "The resource that depends.",
+            "above": "What contains it or is its domain, at any distance.",
+            "from_clock": "The clock from which it did. 0 for the first place that it had.",
+            "to_clock": "The clock at which it was moved or retired. Null if it was not.",
+            "from_time": "The recorded time at from_clock. Null where that is 0.",
+            "to_time": "The recorded time at to_clock.",
+        },
+    ),
+    "fault_episodes": _View(
+        "A row is a stretch in which a fault had one severity, however often it was raised again."
+        " Aliases are resolved.",
+        _FAILURE | _SPAN | {"severity": _FAULT["severity"], "raises": "How often it was raised."},
+    ),
+    "cordons": _View(
+        "A row is a span in which a scheduler or an operator kept work off a resource.",
+        {
+            "resource": "The host, or another resource.",
+            "state": "The kind of the fault or the operator's action, such as drain or down.",
+            "reason": "The reason that was given.",
+            **_SPAN,
+        },
+    ),
     "failures": _View(
         "A row is a stretch in which a fault was fatal, however often it was raised again."
         " Aliases are resolved.",
@@ -248,6 +290,19 @@ _VIEWS = {
             **_REASON,
             "job": "The job, or the allocation where no job is named.",
             "attempt": "Which of the job's attempts it is, counted from 1.",
+            "outcome": "running, succeeded, failed, out_of_memory, node_failed, preempted,"
+            " time_limit, cancelled, requeued, or ended where the reason does not say.",
+            "gpu_milli": "The most that it held at once; 1000 is one GPU.",
+        },
+    ),
+    "job_runs": _View(
+        "A row is a job, and the run that it belongs to.",
+        {
+            "job": "The job, or the allocation where no job is named.",
+            "name": "The name that its user gave it, from the grant's attr name.",
+            "user": "Who submitted it, from the grant's attr user.",
+            "tenant": _JOB["tenant"],
+            "run": "The first of the jobs that its user resubmitted under this name.",
         },
     ),
     "gaps": _View(

@@ -31,6 +31,12 @@ from fabriclog.schemas.model import TOPICS
 
 _LISTS_THE_CATALOG = re.compile(r"\b(show|information_schema|duckdb_\w+|pg_\w+|sqlite_\w+)", re.I)
 
+# Many views are built on these, which are small beside the work of making them.
+_KEPT_AS_TABLES = (
+    *("store.frontier", "store.alias_spans", "store.resource_spans", "store.placements"),
+    *("store.fault_raises", "store.holdings"),
+)
+
 
 class Snapshot:
     """Views are made, and folds are run, only once a query names them.
@@ -145,14 +151,13 @@ class Snapshot:
                     if fold:
                         self._refolder.refold(fold)
                 statement = store_view(name, self._store, self._bounded_cut)
-                # It is small and often used, and at any cut but the head it reads every event.
-                if name == "store.frontier":
-                    statement = statement.replace("VIEW", "TABLE", 1)
-                self._db.run(statement)
             else:
                 definition = public_views()[name]
                 self._make(definition.needs)
-                self._db.run(definition.statement)
+                statement = definition.statement
+            if name in _KEPT_AS_TABLES:
+                statement = statement.replace("VIEW", "TABLE", 1)
+            self._db.run(statement)
             self._made.add(name)
 
     def _start_refolding(self) -> Refolder:

@@ -25,7 +25,10 @@ EVENT_VIEWS = {
     "metrics": "metric_events",
     "control": "control_events",
 }
-_VIEW_FILES = ("state", "identity", "record", "findings", "analysis")
+_VIEW_FILES = (
+    *("terms", "state", "identity", "topology", "faults", "jobs"),
+    *("record", "findings"),
+)
 _ENVELOPE = "source, epoch, seq, clock, type, causes, time, inferred, fact, prev, attrs"
 _STATEMENT = re.compile(r"^CREATE (?:VIEW|MACRO) ([\w.]+).*?;$", re.MULTILINE | re.DOTALL)
 _NAME = re.compile(r"(?:store\.)?\w+")
@@ -75,6 +78,7 @@ def public_views() -> dict[str, Definition]:
     for match in _STATEMENT.finditer("\n".join(texts)):
         body = re.sub(r"--.*", "", match[0])
         mentioned = set(re.findall(r"(?:FROM|JOIN) (?:main\.)?([\w.]+)", body))
+        mentioned.update(re.findall(r"(store\.\w+)\(", body))
         needs = tuple(name for name in (*STORE_VIEWS, *definitions) if name in mentioned)
         definitions[match[1]] = Definition(match[0], needs)
     return definitions

@@ -21,6 +21,10 @@ Evidence = Literal["causal", "inferred"]
 _EDGE_BUDGET = 5_000_000
 
 
+def causal_if(condition: bool) -> Evidence:
+    return "causal" if condition else "inferred"
+
+
 @dataclass(frozen=True)
 class Order:
     """How event `a` relates to event `b`."""

@@ -1,11 +1,9 @@
 """The stretch between two positions, by clocks."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from fabriclog.replay.context import Context
 from fabriclog.schemas.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from fabriclog.replay.state import State
 
 
 class Window(NamedTuple):
@@ -15,20 +13,20 @@ class Window(NamedTuple):
     end: int
 
 
-def last_clock(state: "State") -> int:
+def last_clock(context: Context) -> int:
     """The clock that a position stands for, or else the highest in its cut."""
-    if state.position.clock is not None:
-        return state.position.clock
-    return int(state.snapshot.value("SELECT coalesce(max(last_clock), 0) FROM store.frontier"))
+    if context.position.clock is not None:
+        return context.position.clock
+    return int(context.snapshot.value("SELECT coalesce(max(last_clock), 0) FROM store.frontier"))
 
 
-def clock_at(state: "State", position: str) -> int:
-    with state.at(position) as then:
+def clock_at(context: Context, position: str) -> int:
+    with context.at(position) as then:
         return last_clock(then)
 
 
-def window_of(state: "State", start: str) -> Window:
-    window = Window(clock_at(state, start), last_clock(state))
+def window_of(context: Context, start: str) -> Window:
+    window = Window(clock_at(context, start), last_clock(context))
     if window.start > window.end:
-        raise InvalidInput(f"{start} comes after {state.position}")
+        raise InvalidInput(f"{start} comes after {context.position}")
     return window

@@ -1,6 +1,9 @@
 """Counts, lists, sizes and durations inside a sentence."""
 
+import re
 from collections.abc import Iterable
+
+_NUMBERED = re.compile(r"(?s)(.*?)([0-9]{1,18})([^0-9]*)")
 
 
 def count(number: int, noun: str) -> str:
@@ -11,6 +14,40 @@ def some(names: Iterable[str], shown: int = 3) -> str:
     listed = list(names)
     more = f" and {len(listed) - shown:,} more" if len(listed) > shown else ""
     return ", ".join(listed[:shown]) + more
+
+
+def distinct(names: Iterable[str | None]) -> tuple[str, ...]:
+    """Each name once, in its first place."""
+    return tuple(dict.fromkeys(name for name in names if name))
+
+
+def hostlist(names: Iterable[str]) -> str:
+    """Names folded as Slurm writes and reads them: gpu[001-116,118],login2."""
+    numbers: dict[tuple[str, str], set[str]] = {}
+    for name in names:
+        match = _NUMBERED.fullmatch(name)
+        before, digits, after = match.groups() if match else (name, "", "")
+        numbers.setdefault((before, after), set()).add(digits)
+    lists = []
+    for (before, after), found in sorted(numbers.items()):
+        lists += [before] * ("" in found)
+        ordered = sorted(found - {""}, key=lambda digits: (len(digits), digits))
+        if len(ordered) > 1:
+            lists.append(f"{before}[{','.join(_ranges(ordered))}]{after}")
+        else:
+            lists += [before + digits + after for digits in ordered]
+    return ",".join(lists)
+
+
+def _ranges(numbers: list[str]) -> list[str]:
+    """Runs of consecutive numbers. A run has one padding, so 9-10 is one and 9,010 is two."""
+    runs: list[list[str]] = []
+    for digits in numbers:
+        if runs and digits == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):
+            runs[-1].append(digits)
+        else:
+            runs.append([digits])
+    return [run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
 
 
 def size(amount: float) -> str:

@@ -12,6 +12,12 @@ _NAIVE_ORIGIN = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _SECONDS = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 
+# Lengths of time, in the microseconds in which events record it.
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
 TIME_MIN = (datetime.min.replace(tzinfo=UTC) - _ORIGIN) // _MICROSECOND
 TIME_MAX = (datetime.max.replace(tzinfo=UTC) - _ORIGIN) // _MICROSECOND
 

@@ -22,7 +22,7 @@ WINDOW turns AS (PARTITION BY alias ORDER BY clock, source, epoch, seq);
 
 -- A resource may be an alias of another in turn, as a slot is of the GPU in it. Two steps are
 -- followed, which also ends a cycle.
-CREATE VIEW aliases AS
+CREATE VIEW store.alias_spans AS
 SELECT * FROM (
     SELECT
         near.alias, coalesce(far.resource, near.resource) AS resource,
@@ -38,37 +38,119 @@ SELECT * FROM (
 )
 WHERE alias <> resource AND (to_clock IS NULL OR from_clock < to_clock);
 
+CREATE VIEW aliases AS
+FROM store.alias_spans;
+
 CREATE MACRO aliases_at(at_clock) AS TABLE
 SELECT alias, resource FROM aliases
 WHERE from_clock <= at_clock AND (to_clock IS NULL OR to_clock > at_clock);
 
--- Declarations under several names of one thing become one row.
-CREATE MACRO resolved_resources_at(at_clock) AS TABLE
-WITH names AS MATERIALIZED (FROM aliases_at(at_clock)),
-declared AS MATERIALIZED (
+-- Each declaration with all its names resolved. It is split where one of those names moved.
+CREATE VIEW store.declarations AS
+WITH names AS MATERIALIZED (
+    SELECT alias, resource, from_clock, coalesce(to_clock, store.never()) AS to_clock, from_time
+    FROM aliases
+), written AS MATERIALIZED (
     SELECT
-        r.* EXCLUDE (resource, parent), r.resource AS written,
-        coalesce(own.resource, r.resource) AS resource,
-        coalesce(up.resource, r.parent) AS parent
-    FROM resources_at(at_clock) AS r
-    LEFT JOIN names AS own ON own.alias = r.resource
-    LEFT JOIN names AS up ON up.alias = r.parent
+        *, store.event_id(from_source, from_epoch, from_seq) AS from_event,
+        store.event_id(to_source, to_epoch, to_seq) AS to_event
+    FROM store.topology_spans
+), starts AS (
+    SELECT from_event, from_clock AS clock, from_time AS time FROM written
+    UNION ALL
+    SELECT w.from_event, a.from_clock, min(a.from_time)
+    FROM (
+        SELECT
+            from_event, from_clock, coalesce(to_clock, store.never()) AS to_clock,
+            unnest(list_concat([resource, parent, from_resource, to_resource], coalesce(domains, [])))
+                AS name
+        FROM written
+    ) AS w
+    JOIN names AS a ON a.alias = w.name AND a.from_clock > w.from_clock AND a.from_clock < w.to_clock
+    GROUP BY w.from_event, a.from_clock
+), pieces AS MATERIALIZED (
+    SELECT w.* REPLACE (
+        s.clock AS from_clock, s.time AS from_time, coalesce(s.next_clock, w.to_clock) AS to_clock,
+        CASE WHEN s.next_clock IS NULL THEN w.to_time ELSE s.next_time END AS to_time
+    )
+    FROM written AS w
+    JOIN (
+        SELECT *, lead(clock) OVER in_order AS next_clock, lead(time) OVER in_order AS next_time
+        FROM starts
+        WINDOW in_order AS (PARTITION BY from_event ORDER BY clock)
+    ) AS s USING (from_event)
 ), shared AS (
-    SELECT d.resource, list_sort(list(DISTINCT coalesce(names.resource, d.domain))) AS domains
-    FROM (SELECT resource, unnest(domains) AS domain FROM declared) AS d
-    LEFT JOIN names ON names.alias = d.domain
-    GROUP BY d.resource
-), merged AS (
-    SELECT
-        resource, first(kind ORDER BY written <> resource, from_clock DESC, written) AS kind,
-        first(parent ORDER BY parent IS NULL, written <> resource, from_clock DESC, written) AS parent,
-        max(gpu_milli) AS gpu_milli, max(cpu_milli) AS cpu_milli, max(bytes) AS bytes,
-        max(bandwidth_mbps) AS bandwidth_mbps,
-        first(attrs ORDER BY written <> resource, from_clock DESC, written) AS attrs
-    FROM declared GROUP BY resource
+    SELECT d.from_event, d.from_clock, list(coalesce(a.resource, d.domain)) AS domains
+    FROM (SELECT from_event, from_clock, unnest(domains) AS domain FROM pieces) AS d
+    LEFT JOIN names AS a
+        ON a.alias = d.domain AND a.from_clock <= d.from_clock AND d.from_clock < a.to_clock
+    GROUP BY d.from_event, d.from_clock
 )
-SELECT merged.*, coalesce(shared.domains, []) AS domains
-FROM merged LEFT JOIN shared ON shared.resource = merged.resource;
+SELECT
+    coalesce(own.resource, p.resource) AS resource, p.resource AS written, p.kind,
+    coalesce(up.resource, p.parent) AS parent, coalesce(shared.domains, []) AS domains,
+    p.gpu_milli, p.cpu_milli, p.bytes, p.bandwidth_mbps, p.attrs,
+    coalesce(near.resource, p.from_resource) AS from_resource,
+    coalesce(far.resource, p.to_resource) AS to_resource, p.medium, p.one_way,
+    p.from_clock, p.to_clock, p.from_time, p.to_time, p.from_event, p.to_event
+FROM pieces AS p
+LEFT JOIN shared USING (from_event, from_clock)
+LEFT JOIN names AS own
+    ON own.alias = p.resource AND own.from_clock <= p.from_clock AND p.from_clock < own.to_clock
+LEFT JOIN names AS up
+    ON up.alias = p.parent AND up.from_clock <= p.from_clock AND p.from_clock < up.to_clock
+LEFT JOIN names AS near
+    ON near.alias = p.from_resource AND near.from_clock <= p.from_clock AND p.from_clock < near.to_clock
+LEFT JOIN names AS far
+    ON far.alias = p.to_resource AND far.from_clock <= p.from_clock AND p.from_clock < far.to_clock
+WHERE p.from_clock < coalesce(p.to_clock, store.never());
+
+-- Declarations under several names of one thing become one row. What is said under its own name
+-- overrides what is said under an alias, and the later overrides the earlier.
+CREATE VIEW store.resource_spans AS
+WITH declared AS MATERIALIZED (
+    SELECT *, row_number() OVER (ORDER BY written <> resource, from_clock DESC, written) AS precedence
+    FROM store.declarations
+), changes AS (
+    SELECT resource, clock, max(time) AS time, max(event) AS event
+    FROM (
+        SELECT
+            resource, unnest([from_clock, to_clock]) AS clock, unnest([from_time, to_time]) AS time,
+            unnest([from_event, to_event]) AS event
+        FROM declared
+    )
+    WHERE clock IS NOT NULL
+    GROUP BY resource, clock
+), spans AS (
+    SELECT
+        resource, clock AS from_clock, lead(clock) OVER in_order AS to_clock,
+        time AS from_time, lead(time) OVER in_order AS to_time,
+        event AS from_event, lead(event) OVER in_order AS to_event
+    FROM changes
+    WINDOW in_order AS (PARTITION BY resource ORDER BY clock)
+)
+SELECT
+    s.resource, arg_min(kind, precedence) AS kind,
+    arg_min(nullif(parent, s.resource), precedence) AS parent,
+    list_sort(list_distinct(flatten(list(domains)))) AS domains,
+    max(gpu_milli) AS gpu_milli, max(cpu_milli) AS cpu_milli, max(bytes) AS bytes,
+    max(bandwidth_mbps) AS bandwidth_mbps, arg_min(attrs, precedence) AS attrs,
+    arg_min(from_resource, precedence) AS from_resource,
+    arg_min(to_resource, precedence) AS to_resource, arg_min(medium, precedence) AS medium,
+    coalesce(arg_min(one_way, precedence), false) AS one_way,
+    s.from_clock, s.to_clock, s.from_time, s.to_time, s.from_event, s.to_event
+FROM spans AS s
+JOIN declared AS d ON d.resource = s.resource
+    AND d.from_clock <= s.from_clock AND s.from_clock < coalesce(d.to_clock, store.never())
+GROUP BY s.resource, s.from_clock, s.to_clock, s.from_time, s.to_time, s.from_event, s.to_event;
+
+CREATE VIEW resolved_resource_history AS
+FROM store.resource_spans;
+
+CREATE MACRO resolved_resources_at(at_clock) AS TABLE
+SELECT resource, kind, parent, gpu_milli, cpu_milli, bytes, bandwidth_mbps, attrs, domains
+FROM resolved_resource_history
+WHERE from_clock <= at_clock AND (to_clock IS NULL OR to_clock > at_clock);
 
 CREATE MACRO resolved_links_at(at_clock) AS TABLE
 WITH names AS MATERIALIZED (FROM aliases_at(at_clock))
@@ -97,11 +179,11 @@ SELECT
     h.resource AS written
 FROM allocation_history AS h
 LEFT JOIN aliases AS a ON a.alias = h.resource
-    AND coalesce(a.to_clock, 9223372036854775807) > h.from_clock
-    AND a.from_clock < greatest(coalesce(h.to_clock, 9223372036854775807), h.from_clock + 1);
+    AND coalesce(a.to_clock, store.never()) > h.from_clock
+    AND a.from_clock < greatest(coalesce(h.to_clock, store.never()), h.from_clock + 1);
 
 CREATE VIEW resolved_fault_history AS
 SELECT h.* REPLACE (coalesce(a.resource, h.resource) AS resource), h.resource AS written
 FROM fault_history AS h
 LEFT JOIN aliases AS a ON a.alias = h.resource
-    AND a.from_clock <= h.from_clock AND coalesce(a.to_clock, 9223372036854775807) > h.from_clock;
+    AND a.from_clock <= h.from_clock AND coalesce(a.to_clock, store.never()) > h.from_clock;

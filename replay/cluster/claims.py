@@ -1,25 +1,25 @@
 """Who held what, and for which clocks."""
 
-from collections.abc import Iterable
-from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from fabriclog.projections.snapshot import Snapshot
-from fabriclog.replay.cluster.damage import PATH_KINDS
-from fabriclog.replay.cluster.fabric import STORES
-from fabriclog.replay.cluster.topology import Topology
-from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.replay.cluster.rows import Intervals, RowsByKey
+from fabriclog.replay.cluster.topology import PATH_KINDS, STORES, Topology
 
-_COLUMNS = f"""
+_CLAIMS = """
+SELECT
     allocation, job, tenant, resource, gpu_milli,
     gpu_milli = 0 AND cpu_milli = 0 AND bytes = 0 AND bandwidth_mbps = 0 AS is_bare,
-    from_clock, coalesce(to_clock, {CLOCK_LIMIT}) AS to_clock, from_event, to_event
+    from_clock, coalesce(to_clock, store.never()) AS to_clock, from_event
+FROM resolved_allocation_history ORDER BY from_clock, from_event, resource
 """
+_SMALLEST_USUAL_HOST = 4000
 
 
 class Claim(NamedTuple):
+    """One grant's hold on one resource."""
+
     allocation: str
     job: str | None
     tenant: str | None
@@ -31,97 +31,87 @@ class Claim(NamedTuple):
     from_clock: int
     to_clock: int
     from_event: str
-    to_event: str | None
+
+    @property
+    def owner(self) -> str:
+        """Its job, or its allocation where it names none."""
+        return self.job or self.allocation
 
 
-class Span(NamedTuple):
-    """A stretch in which an allocation held one set of claims."""
+class Grant(NamedTuple):
+    """All that one event granted."""
 
-    allocation: str
-    job: str | None
+    resources: frozenset[str]
     gpu_milli: int
-    from_clock: int
-    from_time: datetime | None
-    from_event: str
-    to_clock: int
-    to_time: datetime | None
-    to_event: str | None
-    reason: str | None
-    is_released: bool
+    hosts: frozenset[str]
+    named_within: frozenset[str]
+    """The wholes of which it names parts. A claim on one of those takes no other part."""
 
 
-def names_table(names: Iterable[str]) -> pa.Table:
-    return pa.table({"name": pa.array(list(names), pa.string())})
+class Claims:
+    """All the claims of a cut, with aliases resolved."""
 
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._table = snapshot.arrow(_CLAIMS)
+        self._spans_on: dict[str, Intervals[Claim]] = {}
+        self._grants: dict[str, Grant] = {}
 
-def claims_touching(
-    snapshot: Snapshot, resources: Iterable[str], low: int, high: int
-) -> list[Claim]:
-    """All the claims of each grant that held one of the resources between the clocks."""
-    # The history's own columns bound the scan; those that aliases adjust bound the claim.
-    table = snapshot.arrow(
-        f"""
-        WITH held AS MATERIALIZED (
-            SELECT {_COLUMNS} FROM resolved_allocation_history
-            WHERE from_event IN (
-                SELECT from_source || '/' || from_epoch || '#' || from_seq
-                FROM store.allocations_spans
-                WHERE from_clock <= $high AND (to_clock IS NULL OR to_clock >= $low)
+    def of(self, allocation: str) -> list[Claim]:
+        return self._by_allocation[allocation]
+
+    def on(self, resource: str, low: int, high: int) -> list[Claim]:
+        """The claims that name this very resource at some clock from `low` to `high`."""
+        if resource not in self._by_resource:
+            return []
+        if resource not in self._spans_on:
+            claims = self._by_resource[resource]
+            self._spans_on[resource] = Intervals(claims, lambda c: (c.from_clock, c.to_clock))
+        return list(self._spans_on[resource].overlapping(low, high))
+
+    def grant(self, claim: Claim, topology: Topology) -> Grant:
+        """The grant that a claim is a part of."""
+        if claim.from_event not in self._grants:
+            # A claim on a slot is split where its GPU was swapped, and counts once.
+            claims = [each for each in self.of(claim.allocation) if each.from_event == claim.from_event]
+            first = [each for each in claims if each.from_clock == claims[0].from_clock]
+            names = frozenset(each.resource for each in claims if each.resource)
+            self._grants[claim.from_event] = Grant(
+                names,
+                sum(each.gpu_milli for each in first),
+                frozenset(filter(None, map(topology.host, names))),
+                frozenset(whole for name in names for whole in topology.ancestors(name)),
             )
+        return self._grants[claim.from_event]
+
+    def may_use(self, claim: Claim, part: str, topology: Topology) -> bool:
+        """Whether a claim that names only a whole may be using this part of it."""
+        kind = topology.kind(part)
+        if topology.shards(claim.resource or "") or kind in PATH_KINDS or kind in STORES:
+            return False
+        if kind in ("gpu", "node", None) and not (claim.gpu_milli or claim.is_bare):
+            return False
+        return kind != "gpu" or not any(
+            other.allocation != claim.allocation and other.gpu_milli >= 1000
+            for other in self.on(part, claim.from_clock + 1, claim.to_clock - 1)
         )
-        FROM held WHERE from_clock <= $high AND to_clock >= $low AND from_event IN (
-            SELECT from_event FROM held
-            WHERE resource IN (FROM wanted) AND from_clock <= $high AND to_clock >= $low
-        )
-        """,
-        {"low": low, "high": high},
-        wanted=names_table(resources),
-    )
-    return _claims(table)
 
+    def takes_all(self, claim: Claim) -> bool:
+        """Whether a claim by count leaves none of its host's GPUs to others."""
+        size, is_declared = self._host_sizes.get(claim.resource or "", (0, False))
+        # Where no job has taken more than a few GPUs, the estimate is only those jobs' size.
+        is_credible = is_declared or size >= _SMALLEST_USUAL_HOST
+        return claim.gpu_milli == 0 or (is_credible and claim.gpu_milli >= size)
 
-def claims_of(snapshot: Snapshot, spans: Iterable[Span]) -> list[Claim]:
-    spans = list(spans)
-    table = snapshot.arrow(
-        f"SELECT {_COLUMNS} FROM resolved_allocation_history"
-        " WHERE allocation IN (FROM wanted) AND from_event IN (FROM grants)",
-        wanted=names_table({span.allocation for span in spans}),
-        grants=names_table(span.from_event for span in spans),
-    )
-    return _claims(table)
+    @cached_property
+    def _host_sizes(self) -> dict[str, tuple[int, bool]]:
+        rows = self._snapshot.rows("SELECT host, gpu_milli, is_declared FROM store.host_sizes")
+        return {host: (size, is_declared) for host, size, is_declared in rows}
 
+    @cached_property
+    def _by_allocation(self) -> RowsByKey[Claim]:
+        return RowsByKey(self._table, "allocation", Claim)
 
-def spans_of(snapshot: Snapshot, column: str, names: Iterable[str]) -> list[Span]:
-    """The spans of these jobs or allocations, in the order in which they began."""
-    table = snapshot.arrow(
-        f"""
-        SELECT
-            s.allocation, s.job,
-            coalesce(list_sum([claim.gpu_milli FOR claim IN s.claims]), 0)::DOUBLE AS gpu_milli,
-            from_clock, from_time,
-            from_source || '/' || from_epoch || '#' || from_seq AS from_event,
-            coalesce(to_clock, {CLOCK_LIMIT}) AS to_clock, to_time,
-            to_source || '/' || to_epoch || '#' || to_seq AS to_event, to_reason,
-            coalesce(ending.type = 'allocation.released', false) AS is_released
-        FROM store.allocations_spans AS s
-        LEFT JOIN store.allocations_events AS ending
-            ON ending.source = to_source AND ending.epoch = to_epoch AND ending.seq = to_seq
-        WHERE held AND s.{column} IN (FROM wanted)
-        ORDER BY from_clock, from_event
-        """,
-        wanted=names_table(names),
-    )
-    rows = zip(*table.to_pydict().values(), strict=True)
-    return [Span(row[0], row[1], int(row[2]), *row[3:]) for row in rows]
-
-
-def draws_on(topology: Topology, claim: Claim, part: str) -> bool:
-    """Whether a claim on a whole may be using this part of it."""
-    whole, kind = claim.resource or "", topology.kinds.get(part)
-    if whole in topology.shards or kind in PATH_KINDS or kind in STORES:
-        return False
-    return claim.gpu_milli > 0 or claim.is_bare or kind not in ("gpu", "node", None)
-
-
-def _claims(table: pa.Table) -> list[Claim]:
-    return list(map(Claim._make, zip(*table.to_pydict().values(), strict=True)))
+    @cached_property
+    def _by_resource(self) -> RowsByKey[Claim]:
+        return RowsByKey(self._table, "resource", Claim)

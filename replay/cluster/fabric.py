@@ -1,6 +1,8 @@
 """The links as a network: who can reach whom, and what a failure cuts off.
 
-Only switches forward. A link that ends at a NIC or a GPU attaches the host that contains it.
+Only switches forward. A link that ends at a NIC or a GPU attaches the host that contains it. The
+switches and the links between them are the trunk. Which switches reach the core is worked out once
+for each set of failures on the trunk, and hosts are looked at only where a failure comes near them.
 """
 
 from collections import defaultdict
@@ -8,10 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from functools import cached_property
 from typing import NamedTuple
 
-from fabriclog.replay.cluster.topology import Link, Topology, closure
+from fabriclog.replay.cluster.topology import PATH_KINDS, STORES, Link, Topology, closure
 
-STORES = ("pool", "storage")
-_UNITS = ("node", "host", "switch", *STORES)
 # A host's NVLink or CXL path does not stand in for its network.
 _MEDIUM_RANK = {"nvlink": 2, "cxl": 1, "pcie": 1}
 
@@ -34,12 +34,15 @@ class _Reach(NamedTuple):
 
 
 class Fabric:
+    """The network that the links of one topology make."""
+
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
-        self._units: dict[str, str] = {}
+        self.unit = topology.unit
+        self._reaches: dict[frozenset[str], _Reach] = {}
         self._paths: dict[frozenset[str], frozenset[str]] = {}
         self.ports: dict[str, list[Port]] = {}
-        for link in topology.links.values():
+        for link in topology.links():
             start, end = self.unit(link.start), self.unit(link.end)
             if start != end:
                 both = not link.one_way
@@ -50,23 +53,32 @@ class Fabric:
             switch: [port for port in self.ports[switch] if port.peer in self.switches]
             for switch in self.switches
         }
+        self.trunk = self.switches | {
+            name
+            for ports in self._trunks.values()
+            for port in ports
+            for name in (port.link.name, port.near)
+        }
 
-    def unit(self, name: str) -> str:
-        """The host, switch or pool that it is, or is a part of."""
-        if name not in self._units:
-            kinds, chain = self._topology.kinds, [name, *self._topology.ancestors(name)]
-            # What contains a NIC is a host, whatever its kind, and so is an undeclared parent.
-            parent = self._topology.parents.get(name, name)
-            is_hosted = kinds.get(name) == "nic" or parent not in kinds
-            fallback = parent if is_hosted and kinds.get(parent) != "rack" else name
-            self._units[name] = next((n for n in chain if kinds.get(n) in _UNITS), fallback)
-        return self._units[name]
+    def is_path(self, name: str) -> bool:
+        """Whether it carries traffic for others, and does no work itself."""
+        return self._topology.kind(name) in PATH_KINDS or self.unit(name) in self.switches
 
-    def cut_off(self, down: Set[str], among: Iterable[str] | None = None) -> set[str]:
-        """What had a path, and has none once the resources in `down` have failed."""
-        before, after = self._intact, self._reach(down)
+    def units_near(self, down: Set[str], before: Set[str] = frozenset()) -> set[str]:
+        """The only units that can lose a path when `down` fails, alone or after `before`."""
+        near = self._units_touching(down)
+        if not self.trunk.isdisjoint(down):
+            for earlier in (frozenset(), before):
+                pairs = zip(self._reach(earlier), self._reach(earlier | down), strict=True)
+                changed = {switch for had, has in pairs for switch in had - has}
+                near |= changed | {port.peer for each in changed for port in self.ports[each]}
+        return near
+
+    def cut_off(self, down: Set[str], among: Iterable[str]) -> set[str]:
+        """Those of some units that had a path, and have none once `down` has failed."""
+        before, after = self._reach(frozenset()), self._reach(down)
         lost: set[str] = set()
-        for unit in self.ports if among is None else among:
+        for unit in among:
             if unit in down or unit not in self.ports:
                 continue
             if unit in self.switches:
@@ -77,23 +89,27 @@ class Fabric:
             had = self._directions(ports, frozenset(), before)
             if had - self._directions(ports, down, after):
                 ends = {port.near for port in ports}
-                on_gpus = all(self._topology.kinds.get(end) == "gpu" for end in ends)
+                on_gpus = all(self._topology.kind(end) == "gpu" for end in ends)
                 lost |= ends if on_gpus else {unit}
         return lost
 
     def weakened(self, down: Set[str]) -> set[str]:
         """What has lost a path, whether or not it has another."""
         ends = {
-            port.near if self._topology.kinds.get(port.near) == "gpu" else unit
-            for unit, ports in self.ports.items()
-            for port in ports
+            port.near if self._topology.kind(port.near) == "gpu" else unit
+            for unit in self._units_touching(down)
+            for port in self.ports[unit]
             if self._is_broken(port, down) and self._tier(port.peer) >= self._tier(unit)
         }
         return closure(ends - down, self._downlinks)
 
+    def switches_of(self, unit: str) -> set[str]:
+        """The switches that a unit is plugged into."""
+        return {port.peer for port in self.ports.get(unit, ()) if port.peer in self.switches}
+
     def paths_from(self, unit: str) -> frozenset[str]:
         """The switches and links between the unit's own switches and the core."""
-        first = frozenset({port.peer for port in self.ports.get(unit, ())} & self.switches)
+        first = frozenset(self.switches_of(unit))
         # All the hosts under a leaf have the same paths.
         if first not in self._paths:
             switches = closure(first, lambda switch: (port.peer for port in self._uplinks(switch)))
@@ -124,13 +140,20 @@ class Fabric:
 
         return count
 
+    def _units_touching(self, names: Iterable[str]) -> set[str]:
+        """The units at both ends of these links, and of the links at these resources."""
+        topology = self._topology
+        links = (link for name in names for link in (topology.link(name), *topology.links_at(name)))
+        ends = {self.unit(end) for link in links if link for end in (link.start, link.end)}
+        return {unit for unit in ends if unit in self.ports}
+
     def _forwards(self, unit: str) -> bool:
-        kinds = self._topology.kinds
-        if unit in kinds or unit in self._topology.children:
-            return kinds.get(unit) == "switch"
+        kind = self._topology.kind
+        if kind(unit) or self._topology.children(unit):
+            return kind(unit) == "switch"
         # It was never declared, so its neighbours have to tell.
         peers = {port.peer for port in self.ports[unit]}
-        known = {kinds[peer] for peer in peers if peer in kinds}
+        known = set(filter(None, map(kind, peers)))
         return bool(known - {"switch"}) or (not known and len(peers) > 1)
 
     def _lifelines(self, host: str) -> list[Port]:
@@ -139,12 +162,12 @@ class Fabric:
             for port in self.ports[host]
             if port.peer in self.switches or port.link.medium != "nvlink"
         ]
-        if self._topology.kinds.get(host) in STORES:
+        if self._topology.kind(host) in STORES:
             return ports
         ranks = [
             (
                 _MEDIUM_RANK.get(port.link.medium or "", 0),
-                self._topology.kinds.get(port.peer) in STORES,
+                self._topology.kind(port.peer) in STORES,
             )
             for port in ports
         ]
@@ -169,8 +192,8 @@ class Fabric:
         if _is_up(port, down):
             return False
         far = port.link.end if port.near == port.link.start else port.link.start
-        has_died = port.peer in down or (far in down and self._topology.kinds.get(far) == "gpu")
-        if port.near in down and self._topology.kinds.get(port.near) == "gpu":
+        has_died = port.peer in down or (far in down and self._topology.kind(far) == "gpu")
+        if port.near in down and self._topology.kind(port.near) == "gpu":
             return port.peer in self.switches and port.peer in down
         return port.peer in self.switches or not has_died
 
@@ -192,17 +215,17 @@ class Fabric:
 
     @cached_property
     def _leaves(self) -> set[str]:
-        kinds = self._topology.kinds
+        kind = self._topology.kind
         return {
             switch
             for switch in self.switches
-            if any(kinds.get(host) not in STORES for host in self._hosts(switch))
+            if any(kind(host) not in STORES for host in self._hosts(switch))
         }
 
     def _hosts(self, switch: str) -> list[str]:
         attached = [port.peer for port in self.ports[switch] if port.peer not in self.switches]
-        members = self._topology.members.get(switch, ())
-        return attached + [name for name in members if name not in self._topology.links]
+        members = self._topology.members(switch)
+        return attached + [name for name in members if self._topology.kind(name) not in PATH_KINDS]
 
     def _tier(self, unit: str) -> int:
         return self._tiers.get(unit, 1) if unit in self.switches else 0
@@ -241,11 +264,12 @@ class Fabric:
             left -= island
             yield island
 
-    @cached_property
-    def _intact(self) -> _Reach:
-        return self._reach(frozenset())
-
     def _reach(self, down: Set[str]) -> _Reach:
+        if (on_trunk := frozenset(self.trunk.intersection(down))) not in self._reaches:
+            self._reaches[on_trunk] = self._search_trunk(on_trunk)
+        return self._reaches[on_trunk]
+
+    def _search_trunk(self, down: Set[str]) -> _Reach:
         core: set[str] = set()
         for switches, top in self._networks:
             core |= top - down

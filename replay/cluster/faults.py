@@ -1,68 +1,53 @@
-"""The faults of a cut, with aliases resolved and repeats folded."""
+"""The faults of a cut, with aliases resolved, repeats folded, and the harm that each can do."""
 
+from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 
 from fabriclog.projections.database import sql_file
 from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.cluster.harm import Harm, harm_of
 from fabriclog.replay.cluster.records import Records
+from fabriclog.replay.cluster.rows import Intervals, tuples
+from fabriclog.replay.cluster.topology import TopologyHistory
 from fabriclog.replay.lookup import Found
-from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.schemas.times import MINUTE
 
-# One machine can log a million Xid lines, each a fault of its own. Those that are alike and never
-# cleared are one fault here, but the first and the last few stay apart.
-_FOLDED = """
-WITH placed AS (
-    SELECT
-        *,
-        CASE WHEN to_event IS NULL AND since IS NULL AND row_number() OVER alike > $apart
-            AND row_number() OVER alike + $apart
-                <= count(*) OVER (PARTITION BY resource, severity, label)
-            THEN NULL ELSE event END AS own
-    FROM ({episodes})
-    WINDOW alike AS (PARTITION BY resource, severity, label ORDER BY clock, event)
-),
-folds AS (
-    SELECT
-        arg_min(event, clock) AS event, sum(repeats)::BIGINT AS repeats,
-        arg_max(last_event, last_clock) AS last_event, max(last_clock) AS last_clock
-    FROM placed GROUP BY resource, severity, label, own
-)
-SELECT DISTINCT ON (event)
-    placed.* EXCLUDE (own)
-    REPLACE (
-        folds.repeats AS repeats, folds.last_event AS last_event, folds.last_clock AS last_clock
-    )
-FROM placed JOIN folds USING (event)
-ORDER BY clock, event
-"""
 _KEPT_APART = 50
-_WEIGHTS = {"fatal": 0, "degraded": 1, "app": 2, "info": 3}
+_PAUSE = 10 * MINUTE
 
 
 @dataclass(eq=False, slots=True)
 class Fault:
-    """One episode, from a raise to its clear."""
+    """One burst of a fault, from a raise to its clear or its next burst. Times are microseconds."""
 
     name: str
     resource: str
-    written: str
     severity: str
-    label: str
+    kind: str | None
+    code: str | None
     message: str | None
+    job: str | None
+    """The job that it says it is about, as an OOM kill does."""
+
+    port: str | None
+    server: str | None
     event: str
     clock: int
-    time: datetime | None
+    time: int | None
     since: str | None
     causes: list[str]
     inferred: bool
+    is_repeat: bool
+    """An earlier burst of it was never cleared."""
+
     repeats: int
     last_event: str
     last_clock: int
+    last_time: int | None
     to_event: str | None
     to_clock: int | None
-    to_time: datetime | None
+    to_time: int | None
     order_known: bool
     latest: int
     """The last clock at which it may have been raised."""
@@ -73,19 +58,21 @@ class Fault:
     began: int = 0
     """The clock of its `since`, else of its raise."""
 
-    @property
-    def weight(self) -> int:
-        """Lower is worse."""
-        return _WEIGHTS.get(self.severity, 1)
+    harm: Harm = Harm.NOTICE
+    host: str | None = None
 
     @property
     def is_real(self) -> bool:
         """Severities info and app are no verdict on the hardware."""
-        return self.weight <= 1
+        return self.severity not in ("info", "app")
 
     @property
     def raise_event(self) -> Found:
         return Found.of(self.event, self.clock, self.inferred)
+
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, (self.kind, self.code)))
 
     @property
     def summary(self) -> str:
@@ -96,56 +83,83 @@ class Fault:
 
 
 class Faults:
-    def __init__(self, snapshot: Snapshot, records: Records) -> None:
-        episodes = sql_file("episodes", "fabriclog.replay.cluster")
-        self._snapshot, self._records, self._episodes = snapshot, records, episodes
-        self.all = self._load(
-            _FOLDED.replace("{episodes}", episodes), {"never": CLOCK_LIMIT, "apart": _KEPT_APART}
-        )
+    """All the faults of a cut, in order, and ways to find them."""
 
-    @cached_property
-    def by_event(self) -> dict[str, Fault]:
-        return {fault.event: fault for fault in self.all}
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[Fault]]:
-        named: dict[str, list[Fault]] = {}
+    def __init__(self, snapshot: Snapshot, records: Records, topology: TopologyHistory) -> None:
+        self._snapshot, self._records, self._topology = snapshot, records, topology
+        self.all = self._load(None)
+        self.by_event = {fault.event: fault for fault in self.all}
+        self._by_name: dict[str, list[Fault]] = defaultdict(list)
+        self._on: dict[str, list[Fault]] = defaultdict(list)
         for fault in self.all:
-            named.setdefault(fault.name, []).append(fault)
-        return named
+            self._by_name[fault.name].append(fault)
+            self._on[fault.resource].append(fault)
+        self._fatal_on: dict[str, Intervals[Fault]] = {}
+
+    @cached_property
+    def fatal(self) -> list[Fault]:
+        return [fault for fault in self.all if fault.severity == "fatal"]
+
+    def on(self, resource: str) -> list[Fault]:
+        """The faults of a resource itself, without those of its parts."""
+        return self._on.get(resource, [])
 
     def named(self, name: str) -> list[Fault]:
-        """Its episodes in order, also where `all` has folded them into another."""
+        """A fault's bursts in order, also where `all` has folded them into another."""
         if name not in self._by_name:
-            query = f"FROM ({self._episodes}) WHERE fault = $name ORDER BY clock, event"
-            self._by_name[name] = self._load(query, {"never": CLOCK_LIMIT, "name": name})
+            self._by_name[name] = self._load(name)
         return self._by_name[name]
 
     def raised_by(self, event: str) -> Fault | None:
-        """The episode that this event began or repeated."""
+        """The burst that this event began or repeated."""
         if event in self.by_event:
             return self.by_event[event]
         record = self._records.get(event)
         if record is None or record.type != "fault.raised" or record.voided:
             return None
-        episodes = self.named(record.name or "")
-        begun = [fault for fault in episodes if fault.clock <= record.clock]
-        return (begun or episodes)[-1] if episodes else None
+        bursts = self.named(record.name or "")
+        begun = [fault for fault in bursts if fault.clock <= record.clock]
+        return (begun or bursts)[-1] if bursts else None
 
-    def dead_at(self, clock: int) -> set[str]:
-        """The resources with a fatal fault open."""
-        return {
-            fault.resource
-            for fault in self.all
-            if fault.severity == "fatal"
-            and fault.clock <= clock
-            and (fault.to_clock is None or fault.to_clock > clock)
-        }
+    def has_failed(self, resource: str, clock: int) -> bool:
+        """Whether a resource had a fatal fault of its own open at a clock."""
+        if resource not in self._on:
+            return False
+        if resource not in self._fatal_on:
+            fatal = (fault for fault in self._on[resource] if fault.severity == "fatal")
+            self._fatal_on[resource] = Intervals(fatal, open_span)
+        return any(self._fatal_on[resource].overlapping(clock, clock))
 
-    def _load(self, query: str, parameters: dict[str, object]) -> list[Fault]:
-        faults = [Fault(*row) for row in self._snapshot.rows(query, parameters)]
+    def is_off_the_fabric(self, fault: Fault) -> bool:
+        """Whether it is about an Ethernet port, in a cluster whose jobs talk over InfiniBand."""
+        return self._has_infiniband and (fault.port or "").startswith(("en", "eth"))
+
+    @cached_property
+    def _has_infiniband(self) -> bool:
+        ports = (fault.port or "" for fault in self.all)
+        media = self._topology.link_media_known_from
+        return "infiniband" in media or any(port.startswith("ib") for port in ports)
+
+    def _load(self, name: str | None) -> list[Fault]:
+        table = self._snapshot.arrow(
+            sql_file("faults", "fabriclog.replay.cluster"),
+            {"name": name, "apart": _KEPT_APART, "pause": _PAUSE},
+        )
+        faults = [Fault(*row) for row in tuples(table)]
         earlier = self._records.fetch({fault.since for fault in faults if fault.since})
         for fault in faults:
             since = earlier.get(fault.since or "")
             fault.began = min(fault.clock, since.clock) if since else fault.clock
+            topology = self._topology.at(fault.clock)
+            fault.host = topology.host(fault.resource)
+            fault.harm = harm_of(
+                *(fault.kind, fault.code, fault.severity, fault.message),
+                on=topology.kind(fault.resource),
+                in_host=fault.host is not None,
+            )
         return faults
+
+
+def open_span(fault: Fault) -> tuple[int, int]:
+    """The first and the last clock at which a fault was open. One that still is has no end."""
+    return fault.clock, fault.ended if fault.to_clock is None else fault.to_clock - 1

@@ -1,10 +1,10 @@
 """Events by id, in one shape for all topics."""
 
 from collections.abc import Iterable
-from datetime import datetime
 from typing import NamedTuple
 
 from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.cluster.rows import names_table, tuples
 from fabriclog.replay.lookup import Found
 from fabriclog.schemas.ids import split_id
 
@@ -29,9 +29,11 @@ _SCANS_BEFORE_A_COPY = 6
 
 
 class Record(NamedTuple):
+    """An event of any topic. Its time is in microseconds."""
+
     id: str
     clock: int
-    time: datetime | None
+    time: int | None
     type: str
     causes: list[str]
     voided: bool
@@ -50,6 +52,8 @@ class Record(NamedTuple):
 
 
 class Records:
+    """Fetches events by id, and remembers them."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._known: dict[str, Record | None] = {}
@@ -77,14 +81,14 @@ class Records:
 
     def _read(self, source: str, ids: list[str]) -> None:
         seqs = sorted({split_id(each)[2] for each in ids})
-        rows = self._snapshot.rows(
+        table = self._snapshot.arrow(
             f"""
             SELECT
-                id, clock, time, type, coalesce(causes, []), voided, inferred,
+                id, clock, epoch_us(time), type, coalesce(causes, []), voided, inferred,
                 resource, name, job, severity, coalesce(array_to_string(words, ' '), '')
             FROM {source}
-            WHERE seq BETWEEN {seqs[0]} AND {seqs[-1]} AND id IN (SELECT unnest(?))
+            WHERE seq BETWEEN {seqs[0]} AND {seqs[-1]} AND id IN (FROM wanted)
             """,
-            [ids],
+            wanted=names_table(ids),
         )
-        self._known |= {row[0]: Record(*row) for row in rows}
+        self._known |= {row[0]: Record(*row) for row in tuples(table)}

@@ -1,0 +1,167 @@
+-- Where each resource stands: what contains it, what it fails with, and which machine it is in.
+
+-- Names that claims, faults or other declarations use, and that nobody declared. One such as
+-- n1/gpu3 lies in the host that it begins with.
+CREATE VIEW store.undeclared AS
+WITH declared AS MATERIALIZED (FROM resolved_resource_history),
+uses AS MATERIALIZED (
+    SELECT DISTINCT
+        resource, CASE WHEN bytes > 0 AND gpu_milli = 0 AND cpu_milli = 0 THEN 'memory' ELSE 'work' END AS role
+    FROM resolved_allocation_history
+    UNION SELECT resource, 'fault' FROM resolved_fault_history
+    UNION SELECT parent, CASE WHEN kind IN ('gpu', 'nic') THEN 'devices' ELSE 'shared' END FROM declared
+    UNION SELECT unnest(list_concat([from_resource, to_resource], domains)), 'shared' FROM declared
+), names AS MATERIALIZED (
+    SELECT
+        u.resource, u.role,
+        CASE WHEN u.prefix IN (SELECT resource FROM uses UNION ALL SELECT resource FROM declared)
+            OR a.alias IS NOT NULL
+            OR regexp_matches(u.resource, './(gpu[0-9]+|[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}(\.[0-7])?)$')
+            THEN coalesce(a.resource, u.prefix) END AS parent
+    FROM (
+        SELECT *, nullif(regexp_extract(resource, '^([^/]+)/', 1), '') AS prefix
+        FROM uses ANTI JOIN declared USING (resource)
+        WHERE resource IS NOT NULL
+    ) AS u
+    LEFT JOIN aliases_at(store.never()) AS a ON a.alias = u.prefix
+)
+SELECT
+    resource, max(parent) AS parent,
+    max(parent) IS NULL AND (bool_or(role IN ('devices', 'work')) OR bool_and(role = 'fault')) AS is_machine
+FROM (
+    SELECT resource, role, parent FROM names
+    UNION ALL
+    SELECT parent, 'devices', NULL FROM names
+    WHERE parent IS NOT NULL AND parent NOT IN (SELECT resource FROM declared)
+)
+GROUP BY resource;
+
+-- The topology with hindsight. An inventory that is taken after an outage also says where things
+-- stood during it, so a resource's first parent and domains hold from clock 0. The `known_` clocks
+-- say when the log learnt them.
+--
+-- A resource's host is the nearest of the lowest `host_rank` among itself and what contains it: a
+-- node, else whatever holds GPUs or NICs and is no rack, else a lone GPU itself.
+CREATE VIEW store.placements AS
+WITH declared AS MATERIALIZED (FROM resolved_resource_history),
+firsts AS (
+    SELECT
+        resource, min(from_clock) AS clock,
+        arg_min(parent, from_clock) AS parent,
+        min(from_clock) FILTER (parent IS NOT NULL) AS parent_clock,
+        arg_min(domains, from_clock) FILTER (len(domains) > 0) AS domains,
+        min(from_clock) FILTER (len(domains) > 0) AS domains_clock
+    FROM declared GROUP BY resource
+), slots AS (
+    -- People know a GPU by its index, else by its PCI address, and by the host's short name.
+    SELECT resource, arg_min(alias, (NOT regexp_matches(alias, '/gpu[0-9]+$'), length(alias), alias)) AS slot
+    FROM aliases WHERE contains(alias, '/') GROUP BY resource
+)
+SELECT
+    d.resource, d.kind,
+    CASE WHEN d.from_clock < f.parent_clock THEN f.parent ELSE d.parent END AS parent,
+    CASE WHEN d.from_clock < f.domains_clock THEN f.domains ELSE d.domains END AS domains,
+    d.gpu_milli, d.from_resource, d.to_resource, lower(d.medium) AS medium, d.one_way,
+    try_cast(map_extract(d.attrs, 'data_shards')[1] AS UINTEGER) AS data_shards,
+    try_cast(map_extract(d.attrs, 'parity_shards')[1] AS UINTEGER) AS parity_shards,
+    CASE
+        WHEN d.kind IN ('node', 'host') THEN 1
+        WHEN d.kind NOT IN ('rack', 'pdu', 'switch', 'pool', 'storage', 'gpu', 'nic')
+            AND d.resource IN (SELECT parent FROM declared WHERE kind IN ('gpu', 'nic')) THEN 2
+        WHEN d.kind = 'gpu' THEN 3
+    END AS host_rank,
+    CASE WHEN NOT contains(d.resource, '/') THEN s.slot END AS slot,
+    CASE WHEN d.from_clock = f.clock THEN 0 ELSE d.from_clock END AS from_clock, d.to_clock,
+    CASE WHEN d.from_clock > f.clock THEN d.from_time END AS from_time, d.to_time,
+    f.clock AS known_from, f.parent_clock AS known_parent_from, f.domains_clock AS known_domains_from
+FROM declared AS d
+JOIN firsts AS f USING (resource)
+LEFT JOIN slots AS s USING (resource)
+UNION ALL BY NAME
+SELECT
+    resource, parent, []::VARCHAR[] AS domains, false AS one_way,
+    CASE WHEN is_machine THEN 2 END AS host_rank, 0::BIGINT AS from_clock,
+    0::BIGINT AS known_from, 0::BIGINT AS known_parent_from
+FROM store.undeclared;
+
+CREATE VIEW resource_hosts AS
+WITH RECURSIVE latest AS MATERIALIZED (
+    SELECT resource, kind, parent, host_rank, slot FROM store.placements
+    QUALIFY row_number() OVER (PARTITION BY resource ORDER BY from_clock DESC) = 1
+), climbed(resource, above, depth) AS (
+    SELECT resource, resource, 0 FROM latest
+    UNION ALL
+    -- The limit on the depth ends a cycle.
+    SELECT c.resource, l.parent, c.depth + 1
+    FROM climbed AS c JOIN latest AS l ON l.resource = c.above
+    WHERE l.parent IS NOT NULL AND l.host_rank IS DISTINCT FROM 1 AND c.depth < 16
+), hosts AS (
+    SELECT c.resource, arg_min(c.above, 100 * l.host_rank + c.depth) AS host
+    FROM climbed AS c JOIN latest AS l ON l.resource = c.above
+    WHERE l.host_rank IS NOT NULL
+    GROUP BY c.resource
+)
+SELECT resource, kind, host, slot FROM latest LEFT JOIN hosts USING (resource);
+
+CREATE VIEW fails_with AS
+WITH RECURSIVE edges AS MATERIALIZED (
+    SELECT *
+    FROM (
+        SELECT
+            resource, unnest(list_append(domains, parent)) AS above, from_clock,
+            coalesce(to_clock, store.never()) AS to_clock, from_time, to_time
+        FROM store.placements
+    )
+    WHERE above IS NOT NULL
+), climbed(resource, above, from_clock, to_clock, from_time, to_time) AS (
+    SELECT resource, above, from_clock, to_clock, from_time, to_time FROM edges
+    UNION
+    SELECT
+        c.resource, e.above, greatest(c.from_clock, e.from_clock), least(c.to_clock, e.to_clock),
+        CASE WHEN e.from_clock > c.from_clock THEN e.from_time ELSE c.from_time END,
+        CASE WHEN e.to_clock < c.to_clock THEN e.to_time ELSE c.to_time END
+    FROM climbed AS c
+    JOIN edges AS e ON e.resource = c.above AND e.from_clock < c.to_clock AND c.from_clock < e.to_clock
+)
+SELECT resource, above, from_clock, nullif(to_clock, store.never()) AS to_clock, from_time, to_time
+FROM climbed
+WHERE resource <> above;
+
+-- How many GPUs a host has. A kernel log declares only the GPUs that failed, and accounting none,
+-- so where no count is declared, the most that the host ever held at once stands in. A host that
+-- was never full is taken to be like most others.
+CREATE VIEW store.host_sizes AS
+WITH hosts AS MATERIALIZED (FROM resource_hosts WHERE host IS NOT NULL),
+declared AS (
+    SELECT
+        host,
+        greatest(
+            coalesce(sum(gpu_milli) FILTER (resource = host), 0),
+            coalesce(sum(gpu_milli) FILTER (resource <> host), 0)
+        ) AS gpu_milli
+    FROM resolved_resources_at(store.never()) JOIN hosts USING (resource)
+    GROUP BY host
+), peaks AS MATERIALIZED (
+    SELECT host, max(held) AS gpu_milli
+    FROM (
+        SELECT host, sum(sum(change)) OVER (PARTITION BY host ORDER BY clock) AS held
+        FROM (
+            SELECT host, unnest([from_clock, to_clock]) AS clock, unnest([gpu_milli, -gpu_milli]) AS change
+            FROM resolved_allocation_history JOIN hosts USING (resource)
+            WHERE gpu_milli > 0
+        )
+        WHERE clock IS NOT NULL
+        GROUP BY host, clock
+    )
+    GROUP BY host
+), usual AS (
+    SELECT gpu_milli FROM peaks GROUP BY gpu_milli ORDER BY count(*) DESC, gpu_milli DESC LIMIT 1
+)
+SELECT
+    h.host, coalesce(d.gpu_milli, 0) > 0 AS is_declared,
+    CASE WHEN d.gpu_milli > 0 THEN d.gpu_milli
+        ELSE greatest(coalesce(p.gpu_milli, 0), coalesce((SELECT gpu_milli FROM usual), 0))
+    END::BIGINT AS gpu_milli
+FROM (SELECT DISTINCT host FROM hosts) AS h
+LEFT JOIN declared AS d USING (host)
+LEFT JOIN peaks AS p USING (host);

@@ -1,0 +1,118 @@
+"""The parts of the model together, each read once and only when it is needed."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.causality import Causality
+from fabriclog.replay.cluster.claims import Claims
+from fabriclog.replay.cluster.cordons import Cordon, read_cordons
+from fabriclog.replay.cluster.damage import Damage
+from fabriclog.replay.cluster.fabric import Fabric
+from fabriclog.replay.cluster.faults import Fault, Faults, open_span
+from fabriclog.replay.cluster.jobs import Jobs
+from fabriclog.replay.cluster.records import Records
+from fabriclog.replay.cluster.rows import Intervals
+from fabriclog.replay.cluster.saves import Saves
+from fabriclog.replay.cluster.topology import Topology, TopologyHistory
+from fabriclog.schemas.ids import CLOCK_LIMIT
+
+_FABRICS_REMEMBERED = 8
+
+
+class Isolation(NamedTuple):
+    """A resource that works, and that a fatal fault in the fabric left with no path."""
+
+    resource: str
+    fault: Fault
+    until: Fault
+    """The fault whose clear gave it a path again, or the first one if none has."""
+
+
+class Cluster:
+    """The cluster of one cut, with its whole history."""
+
+    def __init__(
+        self, snapshot: Snapshot, causality: Causality, has_all_job_events: Callable[[], bool]
+    ) -> None:
+        self._snapshot = snapshot
+        self._fabrics: dict[int, Fabric] = {}
+        self._damages: dict[Fault, Damage] = {}
+        self.records = Records(snapshot)
+        self.jobs = Jobs(snapshot)
+        self.saves = Saves(snapshot, causality, self.records, has_all_job_events)
+
+    @cached_property
+    def history(self) -> TopologyHistory:
+        return TopologyHistory(self._snapshot)
+
+    @cached_property
+    def faults(self) -> Faults:
+        return Faults(self._snapshot, self.records, self.history)
+
+    @cached_property
+    def claims(self) -> Claims:
+        return Claims(self._snapshot)
+
+    @cached_property
+    def cordons(self) -> dict[str, list[Cordon]]:
+        return read_cordons(self._snapshot)
+
+    def topology(self, clock: int = CLOCK_LIMIT) -> Topology:
+        """The cluster's shape at a clock, or at the cut."""
+        return self.history.at(clock)
+
+    def fabric(self, clock: int = CLOCK_LIMIT) -> Fabric:
+        """The network at a clock, or at the cut."""
+        wiring = bisect_right(self._wirings, clock)
+        fabric = self._fabrics.pop(wiring, None) or Fabric(self.topology(clock))
+        self._fabrics[wiring] = fabric
+        if len(self._fabrics) > _FABRICS_REMEMBERED:
+            del self._fabrics[next(iter(self._fabrics))]
+        return fabric
+
+    def damage(self, failing: Iterable[str], clock: int = CLOCK_LIMIT) -> Damage:
+        """What the failure of some resources does at a clock, given the faults then open."""
+        failing = set(failing)
+        shared = {fault.resource for fault in self._shared_failures.overlapping(clock, clock)}
+        return Damage(
+            self.topology(clock),
+            self.fabric(clock),
+            failing,
+            lambda name: self.faults.has_failed(name, clock),
+            shared - failing,
+        )
+
+    def damage_of(self, fault: Fault) -> Damage:
+        """What a fault took away when it was raised, had it been fatal."""
+        if fault not in self._damages:
+            self._damages[fault] = self.damage([fault.resource], fault.latest)
+        return self._damages[fault]
+
+    def isolations(self) -> Iterator[Isolation]:
+        """What each fatal fault cut off. It is out of service as if it had failed itself."""
+        for fault in self.faults.fatal if self.history.links else ():
+            damage = self.damage_of(fault)
+            # A host that lost two paths is back as soon as either is.
+            earlier = (other for name in damage.dead_paths for other in self.faults.on(name))
+            others = [f for f in earlier if f.severity == "fatal" and f.overlaps(*[fault.clock] * 2)]
+            pending = set(damage.cut_off)
+            for other in sorted(others, key=lambda each: each.ended):
+                if pending and other.ended < fault.ended:
+                    still = self.damage([fault.resource], other.ended).cut_off
+                    yield from (Isolation(name, fault, other) for name in sorted(pending - still))
+                    pending &= still
+            yield from (Isolation(name, fault, fault) for name in sorted(pending))
+
+    @cached_property
+    def _wirings(self) -> list[int]:
+        added = {link.known_from for link in self.history.links}
+        return sorted({*added, *self.history.rewirings})
+
+    @cached_property
+    def _shared_failures(self) -> Intervals[Fault]:
+        """The fatal faults that can take a switch, or a link between two, away."""
+        fatal = self.faults.fatal if self.history.links else []
+        return Intervals((fault for fault in fatal if fault.host is None), open_span)

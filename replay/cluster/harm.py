@@ -1,0 +1,124 @@
+"""What a fault can do to a job, judged by its kind, code, severity and words."""
+
+import re
+from enum import Enum, auto
+
+
+class Harm(Enum):
+    """The kinds of harm. docs/postmortem.md says which endings each can explain."""
+
+    FATAL = auto()
+    """Hardware stopped working: an Xid 79, a panic, a dead switch."""
+
+    HOST_DOWN = auto()
+    """The scheduler reports a host as down. It learns so minutes after the cause."""
+
+    LINK_DOWN = auto()
+    """A port or a link was down, which breaks the collectives that cross it."""
+
+    FILESYSTEM = auto()
+    """A client lost its file server."""
+
+    GLITCH = auto()
+    """A hardware error that some jobs die of and others outlive."""
+
+    HEALTH_CHECK = auto()
+    """A host was drained for its hardware. That ends no job, and tells of something that may."""
+
+    JOB_ERROR = auto()
+    """A program's own failure: an OOM kill, an illegal address, a segfault, a hang."""
+
+    TIMEOUT = auto()
+    """A program gave up waiting for something else."""
+
+    BREAKS = auto()
+    """A condition under which work fails or goes wrong, such as a leak or a torn save."""
+
+    SLOWS = auto()
+    """Work goes on, more slowly: throttling, a narrow link, a straggler."""
+
+    DRAIN = auto()
+    """A host was taken out of service for a reason that is not its hardware."""
+
+    NOTICE = auto()
+    """It harms nothing: a corrected error, or the cleaning up after a killed process."""
+
+
+HARDWARE = frozenset(
+    (Harm.FATAL, Harm.HOST_DOWN, Harm.LINK_DOWN, Harm.FILESYSTEM, Harm.GLITCH, Harm.HEALTH_CHECK)
+)
+"""The harms that show hardware or infrastructure to have failed."""
+
+_DOWN_KINDS = ("down", "not_responding", "notready")
+_DRAIN_KINDS = ("drain", "failing", "cordon", "cordoned", "maintenance", "reboot", "out_of_service")
+# The driver stops a channel after the program's own error, and contains an ECC error to one process.
+_XIDS = {"43": Harm.JOB_ERROR, "45": Harm.NOTICE, "94": Harm.GLITCH, "92": Harm.SLOWS}
+
+
+def _words(*words: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z])(?:{'|'.join(words)})", re.IGNORECASE)
+
+
+_PROGRAMS_OWN = _words("oom$", "out.of.memory", "segfault", "hung_task", "collective$")
+_WAITING = _words("time.?out", "timed.out", "watchdog", "nccl")
+_FILESYSTEM = _words("file.?system", "lustre", "nfs", "gpfs", "ceph")
+_LINK_LOSS = _words("link.?down", "port.?down", "link$", "cable", "flap")
+_SLOWNESS = _words(
+    *("therm", "temp", "hot$", "overheat", "throttl", "slow", "power.?cap", "fan", "clock"),
+    *("correct(?:ed|able)", "remap", "retire", "width", "speed", "symbol", "congest", "latency"),
+    *(r"\w*pressure", "raid_member"),
+)
+_PLANNED = _words(
+    *("upgrad", "updat", "maint", "firmware", "reserv", "reboot", "reimag", "lent", "loan"),
+    *("test", "bench", "decommission", "patch", "kill task failed"),
+)
+_HEALTH = _words(
+    *("nhc", "health", "unhealthy", "s?xid", "ecc", "gpu", "nv", "dcgm", r"ib\b", "infiniband"),
+    *("link", r"port\b", "hca", "pci", "dimm", "realmemory", "gres", "hardware", "fallen", "psu"),
+)
+
+
+def harm_of(
+    kind: str | None,
+    code: str | None,
+    severity: str,
+    message: str | None,
+    *,
+    on: str | None,
+    in_host: bool,
+) -> Harm:
+    """Classify a fault. `on` is the kind of its resource, which may lie in a host."""
+    kind, code = (kind or "").lower(), (code or "").lower()
+
+    def says(words: re.Pattern[str]) -> bool:
+        return bool(words.search(kind) or words.search(code))
+
+    if kind == "xid" and severity != "fatal" and code in _XIDS:
+        return _XIDS[code]
+    if kind in _DOWN_KINDS and severity == "fatal" and in_host and on in (None, "node", "host"):
+        return Harm.HOST_DOWN
+    if kind in _DRAIN_KINDS or kind == "unhealthygpus":
+        return _harm_of_drain(kind, severity, message or "")
+    if severity == "info":
+        return Harm.NOTICE
+    if _PROGRAMS_OWN.match(kind):
+        return Harm.JOB_ERROR
+    if severity == "app":
+        return Harm.TIMEOUT if says(_WAITING) else Harm.JOB_ERROR
+    if says(_FILESYSTEM) and in_host:
+        return Harm.FILESYSTEM
+    if severity == "fatal":
+        return Harm.FATAL
+    if says(_SLOWNESS) or (not code and _SLOWNESS.search(message or "")):
+        return Harm.SLOWS
+    if says(_LINK_LOSS) or (on in ("link", "port", "nic") and kind not in ("mlx5", "pcie")):
+        return Harm.LINK_DOWN
+    # A switch, a pool or a PDU that is only degraded still serves all its users.
+    return Harm.GLITCH if in_host else Harm.SLOWS
+
+
+def _harm_of_drain(kind: str, severity: str, reason: str) -> Harm:
+    if kind in ("failing", "unhealthygpus"):
+        return Harm.HEALTH_CHECK
+    is_for_health = severity != "info" and _HEALTH.search(reason) and not _PLANNED.search(reason)
+    return Harm.HEALTH_CHECK if is_for_health else Harm.DRAIN

@@ -1,0 +1,195 @@
+"""Jobs: who owns them, what they held, and how their attempts ended.
+
+projections/sql/views_jobs.sql defines holdings, attempts, endings and runs. Times are microseconds.
+"""
+
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+
+from fabriclog.projections.database import sql_file
+from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.cluster.rows import RowsByKey, tuples
+
+Outcome = Literal[
+    "running",
+    "succeeded",
+    "failed",
+    "out_of_memory",
+    "node_failed",
+    "preempted",
+    "time_limit",
+    "cancelled",
+    "requeued",
+    "ended",
+]
+FAILURES: frozenset[Outcome] = frozenset(("failed", "out_of_memory", "node_failed", "preempted"))
+"""The outcomes that lose work whatever their cause. The others do only if a fault forced them."""
+
+_HOLDINGS = """
+SELECT
+    allocation, job, attempt, gpu_milli, from_clock, epoch_us(from_time),
+    to_clock, epoch_us(to_time), to_event, to_reason, outcome
+FROM store.holdings ORDER BY from_clock, from_event
+"""
+_PROGRESS = """
+SELECT job, clock, epoch_us(time), type = 'job.saved' FROM job_events
+WHERE effective AND (type = 'job.saved' OR step IS NOT NULL)
+-- Of many ranks and steps, the last in each minute is enough to tell until when a job worked.
+QUALIFY row_number() OVER (
+    PARTITION BY job, type, coalesce(epoch_us(time) // 60000000, step) ORDER BY clock DESC
+) = 1
+ORDER BY clock
+"""
+
+
+class Job(NamedTuple):
+    """A row of `job_runs`."""
+
+    job: str
+    name: str | None
+    user: str | None
+    tenant: str | None
+    run: str
+
+
+class Holding(NamedTuple):
+    """One allocation, from its grant to its release."""
+
+    allocation: str
+    job: str
+    attempt: int | None
+    """None for a launcher or a lease beside the job's GPUs."""
+
+    gpu_milli: int
+    from_clock: int
+    from_time: int | None
+    to_clock: int
+    to_time: int | None
+    to_event: str | None
+    reason: str | None
+    outcome: Outcome
+
+
+class Ending(NamedTuple):
+    """Work that a job gave up without success."""
+
+    job: str
+    run: str
+    attempt: int
+    is_whole: bool
+    """False where one replica went, and the others worked on."""
+
+    outcome: Outcome
+    reason: str | None
+    event: str
+    """The release whose reason says most."""
+
+    allocations: list[str]
+    releases: list[str]
+    citations: list[list[str]]
+    """Pairs of a release and an event that it cites."""
+
+    failed_node: str | None
+    inferred: bool
+    gpu_milli: int
+    from_clock: int
+    from_time: int | None
+    clock: int
+    time: int | None
+    """Of its first release."""
+
+    to_clock: int
+    to_time: int | None
+    """Of its last release."""
+
+    restart_clock: int | None
+    restart_time: int | None
+    restart_job: str | None
+    """The job of the run's next grant."""
+
+
+class Progress(NamedTuple):
+    """A step or a save: a sign that a job was working."""
+
+    job: str
+    clock: int
+    time: int | None
+    is_save: bool
+
+
+class Jobs:
+    """All the jobs of a cut. An allocation that names no job is one by itself."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def get(self, job: str) -> Job:
+        return next(iter(self._jobs[job]), Job(job, None, None, None, job))
+
+    def named(self, name: str) -> list[Job]:
+        """The jobs that users gave this name, in the order in which they started."""
+        jobs = RowsByKey(self._job_table, "name", Job)[name]
+        return sorted(jobs, key=lambda each: self.holdings(each.job)[0].from_clock)
+
+    def of_run(self, run: str) -> list[str]:
+        return [each.job for each in self._runs[run]] or [run]
+
+    def holdings(self, job: str) -> list[Holding]:
+        return self._by_job[job]
+
+    def holdings_of_allocation(self, allocation: str) -> list[Holding]:
+        return self._by_allocation[allocation]
+
+    def endings(self, job: str) -> list[Ending]:
+        return self._endings_by_job[job]
+
+    def progress(self, job: str) -> list[Progress]:
+        return self._progress[job]
+
+    @cached_property
+    def all_endings(self) -> list[Ending]:
+        return list(map(Ending._make, tuples(self._ending_table)))
+
+    @cached_property
+    def running(self) -> list[str]:
+        """The jobs that are at work at the cut."""
+        query = "SELECT DISTINCT job FROM store.holdings WHERE outcome = 'running' AND is_work"
+        return sorted(job for (job,) in self._snapshot.rows(query))
+
+    @cached_property
+    def _job_table(self) -> pa.Table:
+        return self._snapshot.arrow("FROM job_runs")
+
+    @cached_property
+    def _holding_table(self) -> pa.Table:
+        return self._snapshot.arrow(_HOLDINGS)
+
+    @cached_property
+    def _ending_table(self) -> pa.Table:
+        return self._snapshot.arrow(sql_file("endings", "fabriclog.replay.cluster"))
+
+    @cached_property
+    def _jobs(self) -> RowsByKey[Job]:
+        return RowsByKey(self._job_table, "job", Job)
+
+    @cached_property
+    def _runs(self) -> RowsByKey[Job]:
+        return RowsByKey(self._job_table, "run", Job)
+
+    @cached_property
+    def _by_job(self) -> RowsByKey[Holding]:
+        return RowsByKey(self._holding_table, "job", Holding)
+
+    @cached_property
+    def _by_allocation(self) -> RowsByKey[Holding]:
+        return RowsByKey(self._holding_table, "allocation", Holding)
+
+    @cached_property
+    def _endings_by_job(self) -> RowsByKey[Ending]:
+        return RowsByKey(self._ending_table, "job", Ending)
+
+    @cached_property
+    def _progress(self) -> RowsByKey[Progress]:
+        return RowsByKey(self._snapshot.arrow(_PROGRESS), "job", Progress)
