@@ -1,6 +1,7 @@
 """Counts, lists, sizes and durations inside a sentence."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable
 
 _NUMBERED = re.compile(r"(?s)(.*?)([0-9]{1,18})([^0-9]*)")
@@ -21,8 +22,15 @@ def distinct(names: Iterable[str | None]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in names if name))
 
 
-def hostlist(names: Iterable[str]) -> str:
-    """Names folded as Slurm writes and reads them: gpu[001-116,118],login2."""
+def hostlist(names: Iterable[str], shown: int | None = None) -> str:
+    """Names folded as Slurm writes and reads them: gpu[001-116,118],login2.
+
+    With `shown`, a list of more ranges than that is cut short, and says how many names are left.
+    """
+    names = sorted(set(names), key=lambda name: (len(name), name))
+    if shown is not None and hostlist(names).count(",") >= shown:
+        fitting = bisect_left(range(len(names)), shown, key=lambda n: hostlist(names[: n + 1]).count(","))
+        return f"{hostlist(names[:fitting])} and {len(names) - fitting:,} more"
     numbers: dict[tuple[str, str], set[str]] = {}
     for name in names:
         match = _NUMBERED.fullmatch(name)

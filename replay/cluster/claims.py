@@ -96,6 +96,14 @@ class Claims:
             for other in self.on(part, claim.from_clock + 1, claim.to_clock - 1)
         )
 
+    def surely_uses(self, claim: Claim, part: str, topology: Topology) -> bool:
+        """Whether a claim on a whole must be using this part of it."""
+        return (
+            claim.resource not in self.grant(claim, topology).named_within
+            and self.may_use(claim, part, topology)
+            and self.takes_all(claim)
+        )
+
     def takes_all(self, claim: Claim) -> bool:
         """Whether a claim by count leaves none of its host's GPUs to others."""
         size, is_declared = self._host_sizes.get(claim.resource or "", (0, False))

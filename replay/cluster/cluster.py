@@ -14,9 +14,11 @@ from fabriclog.replay.cluster.fabric import Fabric
 from fabriclog.replay.cluster.faults import Fault, Faults, open_span
 from fabriclog.replay.cluster.jobs import Jobs
 from fabriclog.replay.cluster.records import Records
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.cluster.repairs import Repairs
 from fabriclog.replay.cluster.rows import Intervals
 from fabriclog.replay.cluster.saves import Saves
-from fabriclog.replay.cluster.topology import Topology, TopologyHistory
+from fabriclog.replay.cluster.topology import PORT_KINDS, Topology, TopologyHistory
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
 _FABRICS_REMEMBERED = 8
@@ -60,13 +62,17 @@ class Cluster:
     def cordons(self) -> dict[str, list[Cordon]]:
         return read_cordons(self._snapshot)
 
+    @cached_property
+    def repairs(self) -> Repairs:
+        return Repairs(self.cordons, lambda: self.claims, self.jobs, self.topology)
+
     def topology(self, clock: int = CLOCK_LIMIT) -> Topology:
         """The cluster's shape at a clock, or at the cut."""
         return self.history.at(clock)
 
     def fabric(self, clock: int = CLOCK_LIMIT) -> Fabric:
         """The network at a clock, or at the cut."""
-        wiring = bisect_right(self._wirings, clock)
+        wiring = bisect_right(self.wiring_changes, clock)
         fabric = self._fabrics.pop(wiring, None) or Fabric(self.topology(clock))
         self._fabrics[wiring] = fabric
         if len(self._fabrics) > _FABRICS_REMEMBERED:
@@ -91,6 +97,20 @@ class Cluster:
             self._damages[fault] = self.damage([fault.resource], fault.latest)
         return self._damages[fault]
 
+    def link_downs(self) -> dict[str, list[Fault]]:
+        """For each link, NIC or port, the faults with which it went from up to down."""
+        downs: dict[str, list[Fault]] = {}
+        up_since: dict[str, int] = {}
+        for fault in self.faults.all:
+            name = fault.resource
+            is_port = self.topology(fault.clock).kind(name) in PORT_KINDS
+            if is_port and fault.harm in (Harm.LINK_DOWN, Harm.FATAL):
+                # A fault that takes the place of another, or joins it, is no new loss of the link.
+                if fault.clock > up_since.get(name, 0):
+                    downs.setdefault(name, []).append(fault)
+                up_since[name] = max(up_since.get(name, 0), fault.to_clock or fault.ended)
+        return downs
+
     def isolations(self) -> Iterator[Isolation]:
         """What each fatal fault cut off. It is out of service as if it had failed itself."""
         for fault in self.faults.fatal if self.history.links else ():
@@ -107,7 +127,8 @@ class Cluster:
             yield from (Isolation(name, fault, fault) for name in sorted(pending))
 
     @cached_property
-    def _wirings(self) -> list[int]:
+    def wiring_changes(self) -> list[int]:
+        """The clocks at which a link was declared, changed or retired."""
         added = {link.known_from for link in self.history.links}
         return sorted({*added, *self.history.rewirings})
 

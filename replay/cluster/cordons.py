@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.cluster.harm import is_planned
 
 _CORDONS = """
 SELECT
@@ -27,7 +28,7 @@ class Cordon(NamedTuple):
 
     @property
     def is_planned(self) -> bool:
-        return self.state in ("maintenance", "reboot")
+        return self.state in ("maintenance", "reboot") or is_planned(self.reason)
 
 
 def read_cordons(snapshot: Snapshot) -> dict[str, list[Cordon]]:

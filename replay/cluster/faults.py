@@ -1,5 +1,6 @@
 """The faults of a cut, with aliases resolved, repeats folded, and the harm that each can do."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from fabriclog.schemas.times import MINUTE
 
 _KEPT_APART = 50
 _PAUSE = 10 * MINUTE
+_SILENCE = re.compile(r"(?i)respon|unexpected|unreachable|heartbeat|power|lost|timed? ?out")
 
 
 @dataclass(eq=False, slots=True)
@@ -65,6 +67,14 @@ class Fault:
     def is_real(self) -> bool:
         """Severities info and app are no verdict on the hardware."""
         return self.severity not in ("info", "app")
+
+    @property
+    def is_silence(self) -> bool:
+        """Whether a host is reported down as it stopped answering, and not by someone's choice."""
+        is_chosen = (self.kind or "").lower() == "down" and self.message
+        return self.harm == Harm.HOST_DOWN and (
+            not is_chosen or bool(_SILENCE.search(self.message or ""))
+        )
 
     @property
     def raise_event(self) -> Found:

@@ -37,6 +37,9 @@ class Harm(Enum):
     SLOWS = auto()
     """Work goes on, more slowly: throttling, a narrow link, a straggler."""
 
+    WEAR = auto()
+    """A part is wearing out, and harms no job yet: remapped rows, a RAID member, a flapping link."""
+
     DRAIN = auto()
     """A host was taken out of service for a reason that is not its hardware."""
 
@@ -52,7 +55,7 @@ HARDWARE = frozenset(
 _DOWN_KINDS = ("down", "not_responding", "notready")
 _DRAIN_KINDS = ("drain", "failing", "cordon", "cordoned", "maintenance", "reboot", "out_of_service")
 # The driver stops a channel after the program's own error, and contains an ECC error to one process.
-_XIDS = {"43": Harm.JOB_ERROR, "45": Harm.NOTICE, "94": Harm.GLITCH, "92": Harm.SLOWS}
+_XIDS = {"43": Harm.JOB_ERROR, "45": Harm.NOTICE, "94": Harm.GLITCH, "92": Harm.WEAR, "63": Harm.WEAR}
 
 
 def _words(*words: str) -> re.Pattern[str]:
@@ -65,12 +68,12 @@ _FILESYSTEM = _words("file.?system", "lustre", "nfs", "gpfs", "ceph")
 _LINK_LOSS = _words("link.?down", "port.?down", "link$", "cable", "flap")
 _SLOWNESS = _words(
     *("therm", "temp", "hot$", "overheat", "throttl", "slow", "power.?cap", "fan", "clock"),
-    *("correct(?:ed|able)", "remap", "retire", "width", "speed", "symbol", "congest", "latency"),
-    *(r"\w*pressure", "raid_member"),
+    *("width", "speed", "symbol", "congest", "latency", r"\w*pressure"),
 )
+_WEAR = _words("correct(?:ed|able)", "remap", "retire", "raid_member", "sbe", "single.bit")
 _PLANNED = _words(
     *("upgrad", "updat", "maint", "firmware", "reserv", "reboot", "reimag", "lent", "loan"),
-    *("test", "bench", "decommission", "patch", "kill task failed"),
+    *("test", "bench", "decommission", "patch"),
 )
 _HEALTH = _words(
     *("nhc", "health", "unhealthy", "s?xid", "ecc", "gpu", "nv", "dcgm", r"ib\b", "infiniband"),
@@ -109,6 +112,8 @@ def harm_of(
         return Harm.FILESYSTEM
     if severity == "fatal":
         return Harm.FATAL
+    if says(_WEAR) or (not code and _WEAR.search(message or "")):
+        return Harm.WEAR
     if says(_SLOWNESS) or (not code and _SLOWNESS.search(message or "")):
         return Harm.SLOWS
     if says(_LINK_LOSS) or (on in ("link", "port", "nic") and kind not in ("mlx5", "pcie")):
@@ -117,8 +122,13 @@ def harm_of(
     return Harm.GLITCH if in_host else Harm.SLOWS
 
 
+def is_planned(reason: str | None) -> bool:
+    """Whether the reason of a drain tells of work that someone planned, such as an upgrade."""
+    return bool(_PLANNED.search(reason or ""))
+
+
 def _harm_of_drain(kind: str, severity: str, reason: str) -> Harm:
     if kind in ("failing", "unhealthygpus"):
         return Harm.HEALTH_CHECK
-    is_for_health = severity != "info" and _HEALTH.search(reason) and not _PLANNED.search(reason)
+    is_for_health = severity != "info" and _HEALTH.search(reason) and not is_planned(reason)
     return Harm.HEALTH_CHECK if is_for_health else Harm.DRAIN

@@ -34,11 +34,12 @@ SELECT
 FROM store.holdings ORDER BY from_clock, from_event
 """
 _PROGRESS = """
-SELECT job, clock, epoch_us(time), type = 'job.saved' FROM job_events
+SELECT job, clock, epoch_us(time), step, type = 'job.saved' FROM job_events
 WHERE effective AND (type = 'job.saved' OR step IS NOT NULL)
 -- Of many ranks and steps, the last in each minute is enough to tell until when a job worked.
 QUALIFY row_number() OVER (
-    PARTITION BY job, type, coalesce(epoch_us(time) // 60000000, step) ORDER BY clock DESC
+    PARTITION BY job, type, coalesce(epoch_us(time) // 60000000, step)
+    ORDER BY step DESC, clock DESC
 ) = 1
 ORDER BY clock
 """
@@ -116,6 +117,7 @@ class Progress(NamedTuple):
     job: str
     clock: int
     time: int | None
+    step: int | None
     is_save: bool
 
 

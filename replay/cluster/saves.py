@@ -95,6 +95,7 @@ class Saves:
 
     @cached_property
     def all(self) -> list[Save]:
+        """The saves of all jobs."""
         query = "SELECT DISTINCT job FROM store.jobs_events WHERE type = 'job.saved'"
         if not (jobs := names_table(job for (job,) in self._snapshot.rows(query))):
             return []

@@ -16,7 +16,8 @@ from fabriclog.replay.cluster.rows import tuples
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
 STORES = ("pool", "storage")
-PATH_KINDS = ("link", "switch", "nic", "port")
+PORT_KINDS = ("link", "nic", "port")
+PATH_KINDS = (*PORT_KINDS, "switch")
 
 _PLACEMENTS = """
 SELECT

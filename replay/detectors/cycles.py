@@ -5,7 +5,11 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import groupby, pairwise
 from typing import Any, TypeVar
 
-from fabriclog.replay.detectors.case import Case, Finding, distinct
+from fabriclog.replay.causality import causal_if
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
+from fabriclog.replay.wording import distinct
 from fabriclog.schemas.ids import CLOCK_LIMIT, split_id
 
 Node = TypeVar("Node", bound=Hashable)
@@ -25,8 +29,8 @@ FROM resource_history
 """
 
 
-def cause_cycles(case: Case) -> Iterator[Finding]:
-    snapshot = case.inquiry.snapshot
+def cause_cycles(context: Context, settings: Settings) -> Iterator[Finding]:
+    snapshot = context.snapshot
     [(low, high)] = snapshot.rows("SELECT min(clock), max(earlier_clock) FROM store.violations")
     if low is None:
         return
@@ -43,9 +47,9 @@ def cause_cycles(case: Case) -> Iterator[Finding]:
         yield Finding("cause_cycle", events[0], message, "causal", tuple(events[:_SHOWN]), clock)
 
 
-def containment_cycles(case: Case) -> Iterator[Finding]:
+def containment_cycles(context: Context, settings: Settings) -> Iterator[Finding]:
     """Only what ever forms a cycle, in any mix of its declarations, is replayed."""
-    spans = case.inquiry.snapshot.rows(_BELONGINGS, {"never": CLOCK_LIMIT})
+    spans = context.snapshot.rows(_BELONGINGS, {"never": CLOCK_LIMIT})
     suspects = {name for members in cycles(span[:2] for span in spans) for name in members}
     spans = [span for span in spans if span[0] in suspects and span[1] in suspects]
     begun: dict[frozenset[str], tuple[int, list[Any]]] = {}
@@ -99,3 +103,9 @@ def cycles(edges: Iterable[tuple[Node, ...]]) -> Iterator[set[Node]]:
 def _listed(names: list[str]) -> str:
     more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
     return ", ".join(names[:_SHOWN]) + more
+
+
+DETECTORS = (
+    Detector("cause_cycle", cause_cycles),
+    Detector("containment_cycle", containment_cycles),
+)

@@ -1,176 +1,294 @@
-"""`shared_domain_failure`: many members of one PDU, switch or chassis fail together."""
+"""`shared_domain_failure`: most members of one PDU, switch or chassis fail together.
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import NamedTuple
+A domain that reported nothing is blamed only if all of these hold:
 
+1. Its members failed in a way that it can cause (`domains_that_can_cause`).
+2. They failed together: within minutes or, with no recorded times, with their faults open at once.
+3. They are at least half of its members, and at least `members`.
+4. No smaller domain accounts for them (`_without_needless`).
+"""
+
+import heapq
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.faults import Fault
-from fabriclog.replay.cluster.inquiry import Layout
-from fabriclog.replay.cluster.topology import Topology
-from fabriclog.replay.detectors.case import Case, Finding, causal_if
-from fabriclog.replay.wording import some
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.cluster.topology import PORT_KINDS, Topology, closure
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.detector import Detector, Finding, Settings
+from fabriclog.replay.wording import hostlist, some
+from fabriclog.schemas.times import MINUTE
 
-_DOMAIN_KINDS = ("pdu", "switch", "chassis")
 _EVENTS_SHOWN = 6
 _SUSPECTS_SHOWN = 16
-# More faulty members than this are never all parts of each other.
-_MEMBERS_COMPARED = 64
+_RANGES_SHOWN = 8
+_POWER_KINDS = ("pdu", "chassis", None)
+# A host that said this before it fell silent died of a fault of its own.
+_OWN_DEATH = re.compile(r"panic|oops|mce|machine.check|lock.?up|ecc|edac|memory|sxid|disk|nvme|raid")
+_OWN_DEATH_WINDOW = 30 * MINUTE
 
 
-class _Episode(NamedTuple):
+@dataclass(eq=False)
+class _Episode:
     domain: str
-    faults: list[Fault]
-    clock: int
-    to_clock: int | None
     members: set[str]
-    layout: Layout
+    faults: dict[Fault, str]
+    """Each with the member that it took away."""
+
+    topology: Topology
+
+    def covers(self, name: str) -> bool:
+        return name in self.members or self.domain in self.topology.above([name])
+
+    @property
+    def size(self) -> tuple[int, int, bool]:
+        units = set(map(self.topology.unit, self.members))
+        return len(units), len(self.members), self.topology.kind(self.domain) != "chassis"
 
 
-def shared_domain_failures(case: Case) -> Iterator[Finding]:
-    needed = int(case.thresholds["shared_domain_failure"]["members"])
+def shared_domain_failures(context: Context, settings: Settings) -> Iterator[Finding]:
+    cluster, needed = context.cluster, int(settings["members"])
     faults_in: dict[str, list[Fault]] = defaultdict(list)
-    domains: dict[tuple[int, str], set[str]] = {}
-    for fault in case.inquiry.faults.all:
-        if fault.is_real:
-            layout = case.inquiry.layout_near(fault.clock)
-            if (key := (id(layout), fault.resource)) not in domains:
-                domains[key] = _domains_of(layout, fault.resource)
-            for domain in domains[key]:
+    for fault in cluster.faults.all:
+        if not fault.is_repeat and (domains := domains_that_can_cause(cluster, fault)):
+            for domain in () if _follows_own_death(cluster, fault) else domains:
                 faults_in[domain].append(fault)
     episodes = [
         episode
         for domain, faults in faults_in.items()
         if len(faults) >= needed
-        for episode in _episodes(case, domain, faults, needed)
+        for episode in _episodes(cluster, domain, faults, needed, settings["minutes"] * MINUTE)
     ]
-    return map(_finding, _tightest(episodes, needed))
+    return map(_finding, _without_needless(episodes))
 
 
-def _domains_of(layout: Layout, name: str) -> set[str]:
-    topology, fabric = layout
-    switches = {fabric.unit(end) for end in topology.ends(name)} & fabric.switches
-    # A host with one switch fails with it. Its GPUs report no fault for that.
-    if topology.kinds.get(name) != "gpu" and (unit := fabric.unit(name)) not in fabric.switches:
-        own = {port.peer for port in fabric.ports.get(unit, ())} & fabric.switches
-        switches |= own if len(own) == 1 else set()
-    return {
-        above
-        for above in topology.above([name, *switches]) - {name}
-        if topology.kinds.get(above) in _DOMAIN_KINDS
-        or above in switches
-        or (above not in topology.kinds and above in topology.members)
-    }
+def domains_that_can_cause(cluster: Cluster, fault: Fault) -> set[str]:
+    """The switches, PDUs and chassis whose failure could show as this fault.
+
+    A link's loss points at the switch at its end. A host that fell silent may have lost its power
+    or its network, and a GPU that vanished only its power. No domain causes an ECC error or a panic.
+    """
+    if fault.harm not in (Harm.FATAL, Harm.HOST_DOWN, Harm.LINK_DOWN):
+        return set()
+    topology, name = cluster.topology(fault.clock), fault.resource
+    if fault.harm == Harm.LINK_DOWN or topology.kind(name) in PORT_KINDS:
+        is_spare = cluster.faults.is_off_the_fabric(fault)
+        return set() if is_spare else _switches_at(cluster, fault)
+    if fault.harm == Harm.HOST_DOWN and not fault.is_silence:
+        return set()
+    if _OWN_DEATH.search(fault.label.lower()) or (fault.kind == "xid" and fault.code != "79"):
+        return set()
+    above = topology.fails_with(name)
+    power = {each for each in above if topology.kind(each) in _POWER_KINDS}
+    # An undeclared parent is the host itself, and no domain.
+    power -= {each for each in topology.ancestors(name) if topology.kind(each) is None}
+    if fault.host not in (None, name) or topology.kind(name) == "gpu":
+        return power
+    cabled = cluster.fabric(fault.clock).switches_of(name) if fault.host else set()
+    switches = {each for each in above if topology.kind(each) == "switch"}
+    return power | switches | (cabled if len(cabled) == 1 else set())
 
 
-def _members(layout: Layout, domain: str) -> set[str]:
-    topology, fabric = layout
-    below = topology.below([domain])
-    ports = [port for switch in below & fabric.switches for port in fabric.ports[switch]]
-    linked = {name for port in ports for name in (port.link.name, port.peer)} - fabric.switches
-    return (below | linked) - {domain}
+def _switches_at(cluster: Cluster, fault: Fault) -> set[str]:
+    topology, fabric = cluster.topology(fault.clock), cluster.fabric(fault.clock)
+    name = fault.resource
+    links = [topology.link(name), *topology.links_at(name)]
+    ends = {fabric.unit(end) for link in links if link for end in (link.start, link.end)}
+    unit = fabric.unit(name)
+    if cabled := (ends - {unit}) & fabric.switches or fabric.switches_of(unit):
+        return cabled
+    domains = {*topology.domains(name), *topology.domains(unit)}
+    return {each for each in domains if topology.kind(each) == "switch"}
 
 
-def _episodes(case: Case, domain: str, faults: list[Fault], needed: int) -> Iterator[_Episode]:
-    layout = case.inquiry.layout_near(faults[0].clock)
-    members = _members(layout, domain) | {fault.resource for fault in faults}
-    turns = [(fault.clock, True, index) for index, fault in enumerate(faults)]
-    turns += [(f.to_clock, False, index) for index, f in enumerate(faults) if f.to_clock]
-    opened: dict[int, Fault] = {}
-    faulty: Counter[str] = Counter()
-    current: _Episode | None = None
-    for clock, is_raise, index in sorted(turns):
-        fault = faults[index]
-        if is_raise and fault.to_clock != clock:
-            opened[index] = fault
-            faulty[fault.resource] += 1
-        elif opened.pop(index, None):
-            faulty[fault.resource] -= 1
-            if not faulty[fault.resource]:
-                del faulty[fault.resource]
-        holds = len(faulty) >= needed and _implicate(layout, domain, faulty, needed)
-        if holds and current is None:
-            first = min(each.clock for each in opened.values())
-            current = _Episode(domain, list(opened.values()), first, None, members, layout)
-        elif holds and current and is_raise:
-            current.faults.append(fault)
-        elif current and not holds:
-            yield current._replace(to_clock=clock)
-            current = None
-    if current:
-        yield current
+def _follows_own_death(cluster: Cluster, fault: Fault) -> bool:
+    """Whether a silent host had just logged a crash, which no switch or PDU explains."""
+    return fault.harm == Harm.HOST_DOWN and any(
+        other.harm == Harm.FATAL
+        and _OWN_DEATH.search(other.label.lower())
+        and (
+            other.overlaps(fault.clock, fault.clock)
+            if other.time is None or fault.time is None
+            else abs(fault.time - other.time) <= _OWN_DEATH_WINDOW
+        )
+        for other in cluster.faults.on(fault.resource)
+    )
 
 
-def _implicate(layout: Layout, domain: str, faulty: Iterable[str], needed: int) -> bool:
-    topology = layout.topology
-    parts = _innermost(topology, islice(faulty, max(_MEMBERS_COMPARED, 4 * needed)))
-    direct = {*topology.members.get(domain, ()), *topology.children.get(domain, ())}
-    # One node's trouble says nothing of a domain that the node shares with others.
-    is_one_node = len({layout.fabric.unit(part) for part in parts}) == 1 and not parts <= direct
-    return len(parts) >= needed and not (is_one_node and len(direct) > 1)
-
-
-def _innermost(topology: Topology, names: Iterable[str]) -> set[str]:
-    """A node and its faulty GPUs count as those GPUs."""
-    found = set(names)
-    return found - {whole for name in found for whole in topology.ancestors(name)}
-
-
-def _tightest(episodes: list[_Episode], needed: int) -> list[_Episode]:
-    kept: dict[int, _Episode] = {}
-    holders: dict[Fault, set[int]] = defaultdict(set)
-    ordered = sorted(episodes, key=lambda each: (len(each.members), each.domain, each.clock))
-    for index, episode in enumerate(ordered):
-        rivals = {i for fault in episode.faults for i in holders[fault] if i in kept}
-        # Two feeds of the same members are equally suspect.
-        rivals -= {i for i in rivals if kept[i].members == episode.members - {kept[i].domain}}
-        inner = {i for i in rivals if _is_within(kept[i], episode)}
-        if len({kept[i].domain for i in inner}) > 1 and _is_mostly_hit(episode):
-            for i in inner:
-                del kept[i]
-        elif len({f.resource for f in episode.faults if not holders[f] & rivals}) < needed:
+def _episodes(
+    cluster: Cluster, domain: str, faults: list[Fault], needed: int, window: float
+) -> Iterator[_Episode]:
+    """The stretches in which enough of a domain's members had failed together."""
+    episode: _Episode | None = None
+    members: set[str] | None = None
+    together = _Together(window)
+    for fault in faults:
+        together.forget_before(fault)
+        if not together.faults:
+            members = None
+        together.add(fault, _unit_of(cluster.topology(fault.clock), fault, domain))
+        if episode and together.has_any(episode.faults):
+            episode.faults[fault] = _member_of(episode.topology, fault, domain, episode.members)
             continue
-        kept[index] = episode
+        if episode:
+            yield episode
+        episode = None
+        if len(together.faults) < needed:
+            continue
+        topology = cluster.topology(next(iter(together.faults)).clock)
+        members = members or _members(cluster, topology, domain, fault.clock, needed)
+        least = max(needed, len(members) / 2)
+        # Counting units first keeps this linear where few of very many members fail.
+        if len(together.faults) >= least and (len(together.units) >= least or len(members) <= 256):
+            hit = {each: _member_of(topology, each, domain, members) for each in together.faults}
+            if len(members.intersection(hit.values())) >= least:
+                episode = _Episode(domain, members, hit, topology)
+    if episode:
+        yield episode
+
+
+class _Together:
+    """The faults that came with the latest one: shortly before it, or else still open."""
+
+    def __init__(self, window: float) -> None:
+        self._window = window
+        self.faults: dict[Fault, str] = {}
+        self.units: Counter[str] = Counter()
+        self._timed: deque[Fault] = deque()
+        self._ends: dict[bool, list[tuple[int, str, Fault]]] = {True: [], False: []}
+
+    def add(self, fault: Fault, unit: str) -> None:
+        self.faults[fault] = unit
+        self.units[unit] += 1
+        heapq.heappush(self._ends[fault.time is not None], (fault.ended, fault.event, fault))
+        if fault.time is not None:
+            self._timed.append(fault)
+
+    def has_any(self, faults: dict[Fault, str]) -> bool:
+        return any(fault in self.faults for fault in reversed(faults))
+
+    def forget_before(self, latest: Fault) -> None:
+        while self._timed and latest.time is not None:
+            if abs(latest.time - (self._timed[0].time or 0)) <= self._window:
+                break
+            self._forget(self._timed.popleft())
+        for is_timed, ends in self._ends.items():
+            while ends and ends[0][0] <= latest.clock and not (is_timed and latest.time is not None):
+                self._forget(heapq.heappop(ends)[2])
+
+    def _forget(self, fault: Fault) -> None:
+        if (unit := self.faults.pop(fault, None)) is not None:
+            self.units[unit] -= 1
+            if not self.units[unit]:
+                del self.units[unit]
+
+
+def _members(
+    cluster: Cluster, topology: Topology, domain: str, clock: int, needed: int
+) -> set[str]:
+    """The hosts and other units that fail with a domain. Where those are too few, their GPUs."""
+
+    def below(name: str) -> list[str]:
+        is_host = name != domain and topology.host(name) == name
+        return [] if is_host else [*topology.children(name), *topology.members(name)]
+
+    found = closure([domain], below)
+    fabric = cluster.fabric(clock)
+    for switch in found & fabric.switches:
+        peers = {port.peer for port in fabric.ports[switch]}
+        hosts = peers - fabric.switches
+        found |= hosts or (peers if switch == domain else set())
+    found.discard(domain)
+    units = {name for name in found if topology.host(name) == name or not below(name)}
+    units = {name for name in units if topology.unit(name) == name or topology.kind(name) == "gpu"}
+    if len(units) >= needed and topology.kind(domain) != "chassis":
+        return units
+    gpus = {name for name in topology.parts(units) if topology.kind(name) == "gpu"}
+    return gpus if len(gpus) >= needed and len(units) < needed else units
+
+
+def _unit_of(topology: Topology, fault: Fault, domain: str) -> str:
+    """What a fault took away from a domain: its host, or the far end of its link."""
+    far = [unit for unit in map(topology.unit, topology.ends(fault.resource)) if unit != domain]
+    return fault.host or next(iter(far), fault.resource)
+
+
+def _member_of(topology: Topology, fault: Fault, domain: str, members: set[str]) -> str:
+    unit = _unit_of(topology, fault, domain)
+    names = (fault.resource, *topology.ancestors(fault.resource), *topology.ends(fault.resource))
+    return next((name for name in (*names, unit) if name in members), unit)
+
+
+def _without_needless(episodes: list[_Episode]) -> list[_Episode]:
+    """A domain is blamed over a smaller one only if half of its other members failed too."""
+    holders: dict[Fault, list[_Episode]] = defaultdict(list)
+    kept: dict[_Episode, tuple[int, int, bool]] = {}
+    sizes = {episode: episode.size for episode in episodes}
+    for episode in sorted(episodes, key=lambda each: (sizes[each], each.domain)):
+        shared = Counter(
+            rival
+            for fault in episode.faults
+            for rival in holders[fault]
+            if rival in kept and kept[rival] < sizes[episode]
+        )
+        if shared:
+            [(largest, _)] = shared.most_common(1)
+            others = {name for name in episode.members if not largest.covers(name)}
+            failed = others.intersection(episode.faults.values())
+            if not failed or 2 * len(failed) < len(others):
+                continue
+            for rival, faults in shared.items():
+                if faults == len(rival.faults):
+                    del kept[rival]
+        kept[episode] = sizes[episode]
         for fault in episode.faults:
-            holders[fault].add(index)
-    return list(kept.values())
-
-
-def _is_within(inner: _Episode, outer: _Episode) -> bool:
-    is_chassis = inner.layout.topology.kinds.get(inner.domain) == "chassis"
-    return inner.domain in outer.members or (is_chassis and inner.members <= outer.members)
-
-
-def _is_mostly_hit(episode: _Episode) -> bool:
-    topology, domain = episode.layout.topology, episode.domain
-    direct = {*topology.members.get(domain, ()), *topology.children.get(domain, ())}
-    hit = topology.above(fault.resource for fault in episode.faults)
-    return 2 * len(direct & hit) > len(direct)
+            holders[fault].append(episode)
+    return list(kept)
 
 
 def _finding(episode: _Episode) -> Finding:
-    topology, faults = episode.layout.topology, episode.faults
-    faulty = sorted(_innermost(topology, (fault.resource for fault in faults)))
-    touched = topology.parts(fault.resource for fault in faults)
-    kinds = {topology.kinds.get(name) for name in faulty}
-    suspects = sorted(
-        name
-        for name in episode.members - touched - {w for n in faulty for w in topology.ancestors(n)}
-        if topology.kinds.get(name) in kinds or episode.domain in topology.domains.get(name, ())
+    topology, faults = episode.topology, list(episode.faults)
+    failed = set(episode.faults.values())
+    faulty = {fault.resource for fault in faults}
+    suspects = episode.members - failed
+    if all(topology.kind(name) == "gpu" for name in faulty):
+        parts = topology.parts(episode.members)
+        suspects = {name for name in parts - faulty if topology.kind(name) == "gpu"} or suspects
+    is_timed = all(fault.time is not None for fault in faults)
+    [(label, _)] = Counter(fault.label or "a fault" for fault in faults).most_common(1)
+    message = (
+        f"{len(failed):,} of its {len(episode.members | failed):,} members "
+        f"{'failed together' if is_timed else 'had faults open at once'} ({label}): "
+        + hostlist(failed, _RANGES_SHOWN)
     )
-    message = f"{len(faulty):,} of its members had faults open at once: {some(faulty)}"
     if suspects:
-        message += f". Suspects, which may corrupt silently: {some(suspects, _SUSPECTS_SHOWN)}"
-    writers = {fault.raise_event.epoch for fault in faults}
-    is_ordered = len(writers) == 1 and not any(f.inferred or f.to_event for f in faults)
-    first_of_each = {fault.resource: fault.event for fault in reversed(faults)}
+        shown = some(sorted(suspects), _SUSPECTS_SHOWN)
+        message += f". Suspects, which may corrupt silently: {shown}"
+    first_of_each = {member: fault for fault, member in reversed(episode.faults.items())}
+    clears = [fault.to_clock for fault in faults]
     return Finding(
         "shared_domain_failure",
         episode.domain,
         message,
-        causal_if(is_ordered),
-        tuple(f.event for f in faults if first_of_each[f.resource] == f.event)[:_EVENTS_SHOWN],
-        episode.clock,
-        episode.to_clock,
-        related=(*suspects, *faulty),
+        "inferred",
+        tuple(f.event for f in faults if first_of_each[episode.faults[f]] is f)[:_EVENTS_SHOWN],
+        faults[0].clock,
+        None if None in clears else max(filter(None, clears)),
+        related=(*sorted(suspects), *sorted(faulty)),
+        faults=tuple(fault.event for fault in faults),
     )
+
+
+DETECTORS = (
+    Detector(
+        "shared_domain_failure",
+        shared_domain_failures,
+        Harm.FATAL,
+        is_hardware=True,
+        is_incident=True,
+    ),
+)

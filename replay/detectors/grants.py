@@ -4,7 +4,11 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from fabriclog.replay.detectors.case import Case, Finding, causal_if, distinct
+from fabriclog.replay.causality import causal_if
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
+from fabriclog.replay.wording import distinct
 from fabriclog.replay.lookup import Found
 
 _DEAD = pa.schema(
@@ -12,10 +16,10 @@ _DEAD = pa.schema(
 )
 
 
-def stale_leaders(case: Case) -> Iterator[Finding]:
-    for row in case.rows("stale_grants", {}):
+def stale_leaders(context: Context, settings: Settings) -> Iterator[Finding]:
+    for row in query_rows(context, "stale_grants"):
         grant, newer = Found.of(**row["grant"]), Found.of(**row["newer"])
-        evidence = case.inquiry.state.causality.link(newer, grant) or "inferred"
+        evidence = context.causality.link(newer, grant) or "inferred"
         yield Finding(
             "stale_leader",
             row["allocation"],
@@ -29,19 +33,20 @@ def stale_leaders(case: Case) -> Iterator[Finding]:
         )
 
 
-def grants_while_faulty(case: Case) -> Iterator[Finding]:
-    inquiry = case.inquiry
-    faults = [fault for fault in inquiry.faults.all if fault.severity == "fatal"]
+def grants_while_faulty(context: Context, settings: Settings) -> Iterator[Finding]:
+    cluster = context.cluster
+    faults = [fault for fault in cluster.faults.fatal if not fault.is_repeat]
+    ends = [cluster.repairs.mended_at(fault) for fault in faults]
     dead = [
-        {"number": number, "resource": name, "clock": fault.clock, "to_clock": fault.to_clock}
+        {"number": number, "resource": name, "clock": fault.clock, "to_clock": ends[number]}
         for number, fault in enumerate(faults)
-        for name in inquiry.layout_near(fault.clock).topology.below([fault.resource])
+        for name in cluster.topology(fault.clock).below([fault.resource])
     ]
     if not dead:
         return
-    rows = case.rows("grants_while_faulty", {}, dead=pa.Table.from_pylist(dead, _DEAD))
-    clears = inquiry.records.fetch(distinct(faults[row["number"]].to_event for row in rows))
-    link = inquiry.state.causality.link
+    rows = query_rows(context, "grants_while_faulty", dead=pa.Table.from_pylist(dead, _DEAD))
+    clears = cluster.records.fetch(distinct(faults[row["number"]].to_event for row in rows))
+    link = context.causality.link
     for row in rows:
         fault, grant = faults[row["number"]], Found.of(**row["grant"])
         clear = clears.get(fault.to_event or "")
@@ -58,3 +63,18 @@ def grants_while_faulty(case: Case) -> Iterator[Finding]:
             grant.clock,
             resource=row["resource"],
         )
+
+
+DETECTORS = (
+    Detector(
+        "stale_leader",
+        stale_leaders,
+        Harm.BREAKS,
+        touches=lambda finding: finding.related,
+        is_about_job=True,
+        strikes="as it happens",
+        explains=("overcommit",),
+        is_incident=True,
+    ),
+    Detector("granted_while_faulty", grants_while_faulty),
+)

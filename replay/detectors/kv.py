@@ -1,15 +1,19 @@
 """KV blocks: reads that were stale, too late or not allowed, and writes that were lost."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
 
 from fabriclog.replay.causality import Evidence
-from fabriclog.replay.cluster.claims import names_table
-from fabriclog.replay.detectors.case import Case, Finding, causal_if, distinct
+from fabriclog.replay.cluster.rows import names_table
+from fabriclog.replay.causality import causal_if
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
+from fabriclog.replay.wording import distinct
 from fabriclog.replay.lookup import Found
 from fabriclog.replay.wording import count
 from fabriclog.schemas.model import FIRST_LIVE_CLOCK, ROUND_BITS
@@ -20,10 +24,10 @@ _DEATHS = pa.schema({"holder": pa.string(), "clock": pa.int64(), "event": pa.str
 _PAIRS = pa.schema({"reader": pa.string(), "name": pa.string()})
 
 
-def stale_reads(case: Case) -> Iterator[Finding]:
-    causality = case.inquiry.state.causality
+def stale_reads(context: Context, settings: Settings) -> Iterator[Finding]:
+    causality = context.causality
     proofs: dict[tuple[str, str], list[tuple[Evidence, dict[str, Any]]]] = defaultdict(list)
-    for _, group in groupby(case.rows("stale_reads", {}), lambda row: row["read"]["event_id"]):
+    for _, group in groupby(query_rows(context, "stale_reads"), lambda row: row["read"]["event_id"]):
         rows = list(group)
         read = Found.of(**rows[0]["read"])
         past = causality.past(read, min(row["write"]["clock"] for row in rows))
@@ -34,7 +38,7 @@ def stale_reads(case: Case) -> Iterator[Finding]:
     for (reader, holder), found in proofs.items():
         evidence, row = min(found, key=lambda proof: proof[0] != "causal")
         yield _about_reads(
-            case,
+            context,
             "stale_read",
             (reader, holder),
             f"it read version {row['version']} of block {row['block']} from {holder}, after "
@@ -45,10 +49,10 @@ def stale_reads(case: Case) -> Iterator[Finding]:
         )
 
 
-def reads_after_eviction(case: Case) -> Iterator[Finding]:
-    causality = case.inquiry.state.causality
+def reads_after_eviction(context: Context, settings: Settings) -> Iterator[Finding]:
+    causality = context.causality
     proofs: dict[tuple[str, str], list[tuple[Evidence, dict[str, Any]]]] = defaultdict(list)
-    for row in case.rows("reads_after_eviction", {}):
+    for row in query_rows(context, "reads_after_eviction"):
         eviction, read = Found.of(**row["eviction"]), Found.of(**row["read"])
         evidence = causality.link(eviction, read)
         is_close = read.clock >= FIRST_LIVE_CLOCK and read.clock - eviction.clock < _ROUNDS_OF_DOUBT
@@ -57,18 +61,18 @@ def reads_after_eviction(case: Case) -> Iterator[Finding]:
     for (reader, holder), found in proofs.items():
         evidence, row = found[0]
         yield _about_reads(
-            case,
+            context,
             "read_after_evict",
             (reader, holder),
             f"it read block {row['block']} from {holder}, whose last copy was gone",
-            evidence if case.inquiry.is_complete("kv") else "inferred",
+            evidence if context.is_complete("kv") else "inferred",
             row["eviction"],
             [row["read"] for _, row in found],
         )
 
 
 def _about_reads(
-    case: Case,
+    context: Context,
     kind: str,
     parties: tuple[str, str],
     message: str,
@@ -76,7 +80,7 @@ def _about_reads(
     earlier: dict[str, Any],
     reads: list[dict[str, Any]],
 ) -> Finding:
-    reader, holder = (case.resolve(name, reads[0]["clock"]) for name in parties)
+    reader, holder = map(context.cluster.topology(reads[0]["clock"]).resolve, parties)
     proved = next(read for read in reads if read["clock"] >= earlier["clock"])
     more = f"; {count(len(reads), 'such read')} in all" if len(reads) > 1 else ""
     events = (earlier["event_id"], proved["event_id"])
@@ -84,42 +88,41 @@ def _about_reads(
     return Finding(kind, reader, message + more, evidence, events, *span, holder, (holder,))
 
 
-def unflushed_kv(case: Case) -> Iterator[Finding]:
-    inquiry = case.inquiry
-    if not (pools := _pools(case, ("pool", "storage"))):
+def unflushed_kv(context: Context, settings: Settings) -> Iterator[Finding]:
+    cluster = context.cluster
+    if not (pools := _pools(context, ("pool", "storage"))):
         return
     deaths = [
         {"holder": holder, "clock": fault.clock, "event": fault.event}
-        for fault in inquiry.faults.all
-        if fault.severity == "fatal"
-        for topology in [inquiry.layout_near(fault.clock).topology]
+        for fault in cluster.faults.fatal
+        for topology in [cluster.topology(fault.clock)]
         for holder in topology.spellings(topology.below([fault.resource]))
     ]
     tables = {"pools": names_table(pools), "faults_of": pa.Table.from_pylist(deaths, _DEATHS)}
-    rows = case.rows("unflushed", {}, **tables)
-    records = inquiry.records.fetch(e for row in rows for e in (row["write"], row["event"]))
+    rows = query_rows(context, "unflushed", **tables)
+    records = cluster.records.fetch(e for row in rows for e in (row["write"], row["event"]))
     for row in rows:
-        link = inquiry.state.causality.link(
+        link = context.causality.link(
             records[row["write"]].found, records[row["event"]].found
         )
         yield Finding(
             "unflushed_kv",
-            case.resolve(row["holder"], row["clock"]),
+            cluster.topology(row["clock"]).resolve(row["holder"]),
             f"it {'was cleared' if row['is_clear'] else 'died'} with "
             f"{count(row['blocks'], 'block')} that no pool got, such as version "
             f"{row['version']} of {row['block']}",
-            causal_if(link == "causal" and inquiry.is_complete("kv")),
+            causal_if(link == "causal" and context.is_complete("kv")),
             (row["write"], row["event"]),
             row["clock"],
         )
 
 
-def unauthorized_reads(case: Case) -> Iterator[Finding]:
-    pools = names_table(_pools(case, ("pool",)))
-    topology = case.inquiry.layout().topology
+def unauthorized_reads(context: Context, settings: Settings) -> Iterator[Finding]:
+    pools = names_table(_pools(context, ("pool",)))
+    topology = context.cluster.topology()
     pairs = [
         {"reader": row["reader"], "name": name}
-        for row in case.rows("pool_readers", {}, pools=pools)
+        for row in query_rows(context, "pool_readers", pools=pools)
         for own in [topology.resolve(row["reader"])]
         for name in {*topology.parts([own]), *topology.ancestors(own)}
     ]
@@ -127,29 +130,44 @@ def unauthorized_reads(case: Case) -> Iterator[Finding]:
         return
     given = {"doubt": _ROUNDS_OF_DOUBT, "live": FIRST_LIVE_CLOCK}
     stands_for = pa.Table.from_pylist(pairs, _PAIRS)
-    for row in case.rows("unauthorized_reads", given, pools=pools, stands_for=stands_for):
+    for row in query_rows(context, "unauthorized_reads", given, pools=pools, stands_for=stands_for):
         # That there never was such an allocation depends on no order.
-        is_certain = not row["was_ever_allowed"] and case.inquiry.is_complete("allocations")
+        is_certain = not row["was_ever_allowed"] and context.is_complete("allocations")
         message = f"it made {count(row['reads'], 'read')} of {row['pool']}, and no allocation"
-        yield _about_pool(case, "unauthorized_read", row, f"{message} joined the two", is_certain)
+        yield _about_pool(context, "unauthorized_read", row, f"{message} joined the two", is_certain)
 
 
-def bulk_reads(case: Case) -> Iterator[Finding]:
-    pools = names_table(_pools(case, ("pool",)))
-    for row in case.rows("bulk_reads", dict(case.thresholds["bulk_read"]), pools=pools):
+def bulk_reads(context: Context, settings: Settings) -> Iterator[Finding]:
+    pools = names_table(_pools(context, ("pool",)))
+    for row in query_rows(context, "bulk_reads", settings, pools=pools):
         message = (
             f"it read at least {row['swept']:,} of the {row['held']:,} blocks in {row['pool']}"
         )
-        yield _about_pool(case, "bulk_read", row, message, False)
+        yield _about_pool(context, "bulk_read", row, message, False)
 
 
-def _about_pool(case: Case, kind: str, row: dict[str, Any], message: str, causal: bool) -> Finding:
-    reader, pool = (case.resolve(row[name], row["clock"]) for name in ("reader", "pool"))
+def _about_pool(context: Context, kind: str, row: dict[str, Any], message: str, causal: bool) -> Finding:
+    reader, pool = map(context.cluster.topology(row["clock"]).resolve, (row["reader"], row["pool"]))
     events, span = distinct(row["events"]), (row["clock"], row["to_clock"])
     return Finding(kind, reader, message, causal_if(causal), events, *span, related=(pool,))
 
 
-def _pools(case: Case, kinds: tuple[str, ...]) -> list[str]:
+def _pools(context: Context, kinds: tuple[str, ...]) -> list[str]:
     query = "SELECT DISTINCT resource FROM resource_history WHERE list_contains(?, kind)"
-    declared = [name for (name,) in case.inquiry.snapshot.rows(query, [list(kinds)])]
-    return case.inquiry.layout().topology.spellings(declared)
+    declared = [name for (name,) in context.snapshot.rows(query, [list(kinds)])]
+    return context.cluster.topology().spellings(declared)
+
+
+def _of_reads(kind: str, find: Callable[[Context, Settings], Iterator[Finding]], **more: Any) -> Detector:
+    return Detector(kind, find, Harm.BREAKS, is_incident=True, is_costly=True, **more)
+
+
+DETECTORS = (
+    _of_reads("stale_read", stale_reads),
+    Detector("unflushed_kv", unflushed_kv),
+    _of_reads("read_after_evict", reads_after_eviction),
+    _of_reads(
+        "unauthorized_read", unauthorized_reads, touches=subject_and_related, explains=("bulk_read",)
+    ),
+    _of_reads("bulk_read", bulk_reads, touches=subject_and_related),
+)

@@ -2,32 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import timedelta
-from itertools import combinations
+from bisect import bisect_left, bisect_right
+from functools import lru_cache
+from fabriclog.schemas.ids import CLOCK_LIMIT
+from itertools import combinations, takewhile
 
 from fabriclog.replay.cluster.faults import Fault
-from fabriclog.replay.cluster.inquiry import Layout
-from fabriclog.replay.detectors.case import Case, Finding, causal_if, distinct
+from fabriclog.replay.cluster.cluster import Cluster
+from fabriclog.schemas.times import HOUR, SECOND
+from fabriclog.replay.causality import causal_if
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
+from fabriclog.replay.wording import distinct
 from fabriclog.replay.wording import count, duration
 
-_PORT_KINDS = ("link", "nic", "port")
+_MESHES_REMEMBERED = 8
 _EVENTS_SHOWN = 6
 
 
-def link_flaps(case: Case) -> Iterator[Finding]:
-    limits = case.thresholds["link_flap"]
-    needed, window = int(limits["downs"]), timedelta(hours=min(limits["hours"], 1e7))
-    downs: dict[str, list[Fault]] = defaultdict(list)
-    up_since: dict[str, int] = {}
-    for fault in case.inquiry.faults.all:
-        name = fault.resource
-        kind = case.inquiry.layout_near(fault.clock).topology.kinds.get(name)
-        if fault.is_real and kind in _PORT_KINDS:
-            # A fault that takes the place of another, or joins it, is no new loss of the link.
-            if fault.clock > up_since.get(name, 0):
-                downs[name].append(fault)
-            up_since[name] = max(up_since.get(name, 0), fault.to_clock or fault.ended)
-    for link, faults in downs.items():
+def link_flaps(context: Context, settings: Settings) -> Iterator[Finding]:
+    needed, window = int(settings["downs"]), settings["hours"] * HOUR
+    for link, faults in context.cluster.link_downs().items():
         episodes: list[range] = []
         for last in range(needed - 1, len(faults)):
             first = last - needed + 1
@@ -42,7 +38,7 @@ def link_flaps(case: Case) -> Iterator[Finding]:
 
 def _flap(link: str, faults: list[Fault]) -> Finding:
     start, end = faults[0].time, faults[-1].time
-    within = f" in {duration(abs(end - start).total_seconds())}" if start and end else ""
+    within = f" in {duration(abs(end - start) / SECOND)}" if start and end else ""
     events = distinct(event for fault in faults for event in (fault.event, fault.to_event))
     writers = {event.rpartition("#")[0] for event in events}
     return Finding(
@@ -53,52 +49,57 @@ def _flap(link: str, faults: list[Fault]) -> Finding:
         events[:_EVENTS_SHOWN],
         faults[0].clock,
         faults[-1].to_clock,
+        faults=tuple(fault.event for fault in faults),
     )
 
 
-def unreachable_peers(case: Case) -> Iterator[Finding]:
-    inquiry = case.inquiry
-    if not inquiry.snapshot.rows("FROM link_history WHERE lower(medium) = 'nvlink' LIMIT 1"):
+def unreachable_peers(context: Context, settings: Settings) -> Iterator[Finding]:
+    """A grant is judged as it is made, and after each change of the links while it lasts."""
+    cluster = context.cluster
+    if "nvlink" not in cluster.history.link_media_known_from:
         return
-    meshes: dict[int, _Mesh] = {}
+    changes = cluster.wiring_changes
+    before_rewirings = [bisect_left(changes, clock) for clock in cluster.history.rewirings]
+    mesh_after = lru_cache(_MESHES_REMEMBERED)(lambda turn: _Mesh(cluster, [0, *changes][turn]))
     reported: set[tuple[str, str, str]] = set()
-    for grant in case.rows("gpu_grants", {}):
+    for grant in query_rows(context, "gpu_grants"):
         start, end = grant["from_clock"], grant["to_clock"]
-        for clock in (start, *(c for c in inquiry.changes if start < c < (end or c + 1))):
-            layout = inquiry.layout_near(clock)
-            if id(layout) not in meshes:
-                meshes[id(layout)] = _Mesh(layout)
-            mesh = meshes[id(layout)]
+        first, last = bisect_right(changes, start), bisect_left(changes, end or CLOCK_LIMIT)
+        # Links are declared one by one, so only the state in which a series of them ends counts.
+        settled = before_rewirings[bisect_left(before_rewirings, first) :]
+        for turn in (*takewhile(last.__gt__, settled), max(first, last)):
+            mesh = mesh_after(turn)
             pair = mesh.first_unjoined(grant["resources"])
             if pair and (key := (grant["allocation"], *pair)) not in reported:
                 reported.add(key)
+                was_so = mesh_after(first).first_unjoined(grant["resources"]) == pair
                 yield Finding(
                     "unreachable_peers",
                     grant["allocation"],
                     f"{mesh.explain(*pair)}; it holds {count(len(grant['resources']), 'GPU')}",
                     "causal",
-                    (*_declarations(case, mesh.links_between(*pair)), grant["from_event"]),
-                    clock,
+                    (*_declarations(context, mesh.links_between(*pair)), grant["from_event"]),
+                    start if was_so else changes[turn - 1],
                     end,
                     resource=pair[0],
                     related=pair,
                 )
 
 
-def _declarations(case: Case, links: list[str]) -> list[str]:
+def _declarations(context: Context, links: list[str]) -> list[str]:
     query = "SELECT arg_max(from_event, from_clock) FROM link_history WHERE resource = ?"
-    return list(distinct(case.inquiry.snapshot.value(query, [link]) for link in links))
+    return list(distinct(context.snapshot.value(query, [link]) for link in links))
 
 
 class _Mesh:
-    """The NVLinks of a layout."""
+    """The NVLinks at one clock."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, cluster: Cluster, clock: int) -> None:
+        self._topology, self._fabric = cluster.topology(clock), cluster.fabric(clock)
         self._sends: dict[str, dict[str, str]] = defaultdict(dict)
         self._linked: dict[str, set[str]] = defaultdict(set)
-        for link in layout.topology.links.values():
-            if (link.medium or "").lower() == "nvlink":
+        for link in self._topology.links():
+            if link.medium == "nvlink":
                 self._sends[link.start][link.end] = link.name
                 if not link.one_way:
                     self._sends[link.end][link.start] = link.name
@@ -113,9 +114,9 @@ class _Mesh:
                     pending += self._linked[name]
 
     def first_unjoined(self, claimed: list[str]) -> tuple[str, str] | None:
-        topology, fabric = self._layout
+        topology, fabric = self._topology, self._fabric
         gpus = sorted({topology.resolve(name) for name in claimed})
-        gpus = [gpu for gpu in gpus if topology.kinds.get(gpu, "gpu") == "gpu"]
+        gpus = [gpu for gpu in gpus if topology.kind(gpu) in ("gpu", None)]
         together: dict[tuple[str, str], list[str]] = defaultdict(list)
         for gpu in gpus:
             together["island", self._island.get(gpu, gpu)].append(gpu)
@@ -145,15 +146,28 @@ class _Mesh:
         def both_ways(x: str, y: str) -> bool:
             return y in self._sends[x] and x in self._sends[y]
 
-        kinds = self._layout.topology.kinds
         return both_ways(a, b) or any(
-            kinds.get(hub) == "switch" and both_ways(a, hub) and both_ways(b, hub)
+            self._topology.kind(hub) == "switch" and both_ways(a, hub) and both_ways(b, hub)
             for hub in list(self._sends[a])
         )
 
     def _is_networked(self, gpu: str) -> bool:
-        fabric = self._layout.fabric
+        fabric = self._fabric
         return any(
-            port.peer in fabric.switches and (port.link.medium or "").lower() != "nvlink"
+            port.peer in fabric.switches and port.link.medium != "nvlink"
             for port in fabric.ports.get(fabric.unit(gpu), ())
         )
+
+
+DETECTORS = (
+    Detector("link_flap", link_flaps, Harm.WEAR, is_hardware=True, explains=("degraded",)),
+    Detector(
+        "unreachable_peers",
+        unreachable_peers,
+        Harm.BREAKS,
+        is_hardware=True,
+        touches=nothing,
+        is_about_job=True,
+        is_incident=True,
+    ),
+)

@@ -1,13 +1,16 @@
-"""`pool_pressure` and `pool_leak`."""
+"""`pool_pressure` and `pool_leak`: memory pools that fill up."""
 
 from collections.abc import Iterator
 
-from fabriclog.replay.detectors.case import Case, Finding, causal_if, distinct
-from fabriclog.replay.wording import duration, size
+from fabriclog.replay.causality import causal_if
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows
+from fabriclog.replay.wording import distinct, duration, size
 
 
-def pool_pressure(case: Case) -> Iterator[Finding]:
-    for row in case.rows("pool_pressure", {"share": case.thresholds["pool_pressure"]["share"]}):
+def pool_pressure(context: Context, settings: Settings) -> Iterator[Finding]:
+    for row in query_rows(context, "pool_pressure", settings):
         what = "used_bytes" if row["is_sampled"] else "its claims"
         yield Finding(
             "pool_pressure",
@@ -20,14 +23,19 @@ def pool_pressure(case: Case) -> Iterator[Finding]:
         )
 
 
-def pool_leaks(case: Case) -> Iterator[Finding]:
-    for row in case.rows("pool_leaks", dict(case.thresholds["pool_leak"])):
-        took = f" in {duration(row['seconds'])}" if (row["seconds"] or 0) > 0 else ""
+def pool_leaks(context: Context, settings: Settings) -> Iterator[Finding]:
+    """A leak is one allocation that only grows, or many leases that one job keeps."""
+    if not context.snapshot.rows("FROM store.topology_spans WHERE kind = 'pool' LIMIT 1"):
+        return
+    grown = {"growths": settings["growths"], "share": settings["share"]}
+    leaking = set()
+    for row in query_rows(context, "pool_leaks", grown):
+        leaking.add((row["job"], row["pool"]))
         yield Finding(
             "pool_leak",
             row["allocation"],
-            f"it only grew, from {size(row['first'])} to {size(row['last'])}{took}: "
-            f"{row['last'] / row['capacity']:.0%} of {row['pool']}",
+            f"it only grew, from {size(row['first'])} to {size(row['last'])}{_took(row['seconds'])}"
+            f": {row['last'] / row['capacity']:.0%} of {row['pool']}",
             causal_if(row["has_one_writer"]),
             distinct(row["events"]),
             row["clock"],
@@ -35,3 +43,36 @@ def pool_leaks(case: Case) -> Iterator[Finding]:
             resource=row["pool"],
             related=distinct((row["pool"], row["job"])),
         )
+    kept = {"leases": settings["leases"], "share": settings["share"]}
+    for row in query_rows(context, "lease_leaks", kept):
+        if (row["job"], row["pool"]) not in leaking:
+            yield Finding(
+                "pool_leak",
+                row["job"],
+                f"it took {row['leases']:,} leases{_took(row['seconds'])} and kept them: "
+                f"{size(row['bytes'])}, {row['bytes'] / row['capacity']:.0%} of {row['pool']}",
+                "inferred",
+                distinct(row["events"]),
+                row["clock"],
+                row["to_clock"],
+                resource=row["pool"],
+                related=(row["pool"], row["job"]),
+            )
+
+
+def _took(seconds: float | None) -> str:
+    return f" in {duration(seconds)}" if seconds and seconds > 0 else ""
+
+
+DETECTORS = (
+    Detector("pool_pressure", pool_pressure, Harm.SLOWS),
+    Detector(
+        "pool_leak",
+        pool_leaks,
+        Harm.BREAKS,
+        touches=lambda finding: [finding.resource or ""],
+        is_about_job=True,
+        explains=("pool_pressure", "overcommit", "fault"),
+        is_incident=True,
+    ),
+)

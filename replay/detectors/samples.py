@@ -8,7 +8,11 @@ from typing import Any, NamedTuple
 
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.topology import Topology
-from fabriclog.replay.detectors.case import Case, Finding, causal_if, distinct
+from fabriclog.replay.causality import causal_if
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
+from fabriclog.replay.wording import distinct
 from fabriclog.replay.lookup import Found
 from fabriclog.replay.wording import count, some
 
@@ -42,16 +46,16 @@ class Excursion(NamedTuple):
         )
 
 
-def excursions(case: Case, gauges: Sequence[str]) -> Iterator[Excursion]:
-    limits = case.thresholds["degraded"]
-    given = {"gauges": list(gauges), "factor": limits["factor"], "loss": limits["loss_ratio"]}
-    for series in case.rows("uneven_series", given):
+def excursions(context: Context, limits: Settings, gauges: Sequence[str]) -> Iterator[Excursion]:
+    """The stretches in which some gauges left their baselines."""
+    given = {"gauges": list(gauges), "factor": limits["factor"], "loss": limits.get("loss_ratio")}
+    for series in query_rows(context, "uneven_series", given):
         values, ids, clocks = series["values"], series["ids"], series["clocks"]
         for run, baseline in _outlying_runs(series["name"], values, limits):
             pick = min if series["name"] == "throughput_gbps" else max
             worst = pick(run, key=values.__getitem__)
             yield Excursion(
-                case.resolve(series["resource"], clocks[run.start]),
+                context.cluster.topology(clocks[run.start]).resolve(series["resource"]),
                 series["name"],
                 baseline,
                 values[worst],
@@ -62,7 +66,7 @@ def excursions(case: Case, gauges: Sequence[str]) -> Iterator[Excursion]:
 
 
 def _outlying_runs(
-    name: str, values: list[float], limits: dict[str, float]
+    name: str, values: list[float], limits: Settings
 ) -> Iterator[tuple[range, float | None]]:
     sign = -1 if name == "throughput_gbps" else 1
     normal: deque[float] = deque(maxlen=_BASELINE_SAMPLES_MAX)
@@ -87,7 +91,7 @@ def _outlying_runs(
         yield range(start, len(values)), baseline
 
 
-def _is_outlier(level: float, normal: deque[float], limits: dict[str, float]) -> bool:
+def _is_outlier(level: float, normal: deque[float], limits: Settings) -> bool:
     if len(normal) < min(limits["baseline_samples"], _BASELINE_SAMPLES_MAX):
         return False
     middle = statistics.median(normal)
@@ -98,11 +102,8 @@ def _is_outlier(level: float, normal: deque[float], limits: dict[str, float]) ->
     return level - middle >= limits["deviations"] * spread and level > max(normal)
 
 
-def degraded(case: Case) -> Iterator[Finding]:
-    faults_on: dict[str, list[Fault]] = defaultdict(list)
-    for fault in case.inquiry.faults.all:
-        faults_on[fault.resource].append(fault)
-    for each in excursions(case, HEALTH_GAUGES):
+def degraded(context: Context, settings: Settings) -> Iterator[Finding]:
+    for each in excursions(context, settings, HEALTH_GAUGES):
         finding = Finding(
             "degraded",
             each.resource,
@@ -112,12 +113,12 @@ def degraded(case: Case) -> Iterator[Finding]:
             each.clock,
             each.to_clock,
         )
-        topology = case.inquiry.layout_near(each.clock).topology
+        topology = context.cluster.topology(each.clock)
         if not any(
             fault.overlaps(finding.clock, finding.ended)
             and (fault.is_real or name == each.resource)
             for name in topology.above([each.resource, *topology.ends(each.resource)])
-            for fault in faults_on.get(name, ())
+            for fault in context.cluster.faults.on(name)
         ):
             yield finding
 
@@ -129,10 +130,9 @@ class _Pause(NamedTuple):
     around: set[str]
 
 
-def pause_storms(case: Case) -> Iterator[Finding]:
-    limits = case.thresholds["pause_storm"]
-    series = case.rows("pause_series", {"frames": limits["frames"]})
-    pauses = [pause for each in series for pause in _pauses(case, each, limits["frames"])]
+def pause_storms(context: Context, settings: Settings) -> Iterator[Finding]:
+    series = query_rows(context, "pause_series", {"frames": settings["frames"]})
+    pauses = [pause for each in series for pause in _pauses(context, each, settings["frames"])]
     storms: list[list[_Pause]] = []
     raging: list[list[_Pause]] = []
     for pause in sorted(pauses, key=lambda each: (each.onset.clock, each.onset)):
@@ -147,9 +147,9 @@ def pause_storms(case: Case) -> Iterator[Finding]:
             raging.append(storms[-1])
     for origin, *rest in storms:
         reached = distinct(pause.resource for pause in rest if pause.resource != origin.resource)
-        if len(reached) + 1 >= limits["resources"]:
+        if len(reached) + 1 >= settings["resources"]:
             shown = rest[: _EVENTS_SHOWN - 1]
-            links = [case.inquiry.state.causality.link(origin.onset, p.onset) for p in shown]
+            links = [context.causality.link(origin.onset, p.onset) for p in shown]
             ends = [pause.to_clock for pause in (origin, *rest)]
             yield Finding(
                 "pause_storm",
@@ -167,7 +167,7 @@ def _lasts(pause: _Pause, clock: int) -> bool:
     return pause.to_clock is None or pause.to_clock >= clock
 
 
-def _pauses(case: Case, series: dict[str, Any], frames: float) -> Iterator[_Pause]:
+def _pauses(context: Context, series: dict[str, Any], frames: float) -> Iterator[_Pause]:
     values, clocks = series["values"], series["clocks"]
     is_steady = len(values) > 2 and max(values) < _BACKGROUND_SPREAD * min(values)
     if is_steady and max(values) < _BACKGROUND_CEILING * frames:
@@ -176,27 +176,41 @@ def _pauses(case: Case, series: dict[str, Any], frames: float) -> Iterator[_Paus
     floor = frames
     if values[0] >= frames and max(values) >= _BACKGROUND_CEILING * values[0]:
         floor = _BACKGROUND_SPREAD * values[0]
+    # With no links declared, everything is near everything.
+    has_network = bool(context.cluster.history.link_media_known_from.keys() - {"nvlink"})
     start = None
     for index, value in enumerate([*values, -math.inf]):
         if value >= floor and start is None:
             start = index
         elif value < floor and start is not None:
-            topology = case.inquiry.layout_near(clocks[start]).topology
+            topology = context.cluster.topology(clocks[start])
             name = topology.resolve(series["resource"])
             onset = Found.of(series["ids"][start], clocks[start], series["inferred"])
             to_clock = clocks[index] if index < len(clocks) else None
-            yield _Pause(onset, name, to_clock, _surroundings(topology, name))
+            yield _Pause(onset, name, to_clock, _surroundings(topology, name) if has_network else {""})
             start = None
 
 
 def _surroundings(topology: Topology, name: str) -> set[str]:
-    """What lies within two steps. With no links declared, everything is near everything."""
-    if all(link.medium == "nvlink" for link in topology.links.values()):
-        return {""}
+    """What lies within two steps."""
     found = {name}
     for _ in range(2):
         for each in list(found):
-            found.update(topology.ends(each), topology.children.get(each, ()))
-            found.update(link.name for link in topology.links_at.get(each, ()))
+            found.update(topology.ends(each), topology.children(each))
+            found.update(link.name for link in topology.links_at(each))
             found.update(topology.ancestors(each)[:1])
     return found
+
+
+DETECTORS = (
+    Detector("degraded", degraded, Harm.SLOWS, is_hardware=True, is_incident=True),
+    Detector(
+        "pause_storm",
+        pause_storms,
+        Harm.BREAKS,
+        is_hardware=True,
+        touches=subject_and_related,
+        explains=("degraded", "fault"),
+        is_incident=True,
+    ),
+)

@@ -4,16 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from fabriclog.replay.detectors.case import Case, Finding, distinct
+from fabriclog.replay.causality import causal_if
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
+from fabriclog.replay.wording import distinct
 from fabriclog.replay.wording import count, duration, some
 
 
-def clock_skews(case: Case) -> Iterator[Finding]:
+def clock_skews(context: Context, settings: Settings) -> Iterator[Finding]:
     """The source that contradicts the most others is blamed first, which clears those."""
-    tolerance = case.thresholds["clock_skew"]["seconds"]
+    tolerance = settings["seconds"]
     contradicted: dict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)
     agreed: dict[tuple[str, str], int] = defaultdict(int)
-    for pair in case.rows("dated_causes", {}):
+    for pair in query_rows(context, "dated_causes"):
         for side, source, other in (
             ("ahead of", pair["cited"], pair["citing"]),
             ("behind", pair["citing"], pair["cited"]),
@@ -48,8 +52,8 @@ def clock_skews(case: Case) -> Iterator[Finding]:
             del contradicted[other, opposite][source]
 
 
-def silent_sources(case: Case) -> Iterator[Finding]:
-    for row in case.rows("silences", dict(case.thresholds["silent_source"])):
+def silent_sources(context: Context, settings: Settings) -> Iterator[Finding]:
+    for row in query_rows(context, "silences", settings):
         length = f"for {duration(row['seconds'])}" if row["seconds"] else "for long"
         beat = "heartbeat" if row["has_heartbeats"] else "regular event"
         ending = "and then went on" if row["resumed"] else "and never closed: its state is unknown"
@@ -62,3 +66,9 @@ def silent_sources(case: Case) -> Iterator[Finding]:
             row["clock"],
             row["to_clock"],
         )
+
+
+DETECTORS = (
+    Detector("clock_skew", clock_skews, Harm.NOTICE, explains=("torn_save",), is_costly=True),
+    Detector("silent_source", silent_sources, Harm.HEALTH_CHECK, is_hardware=True, is_costly=True),
+)

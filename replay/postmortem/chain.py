@@ -1,53 +1,55 @@
-"""Follows explicit causes backwards from some trouble."""
+"""Follows explicit causes backwards."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from fabriclog.replay.cluster.records import Record, Records
-from fabriclog.replay.postmortem.trouble import Trouble
+from fabriclog.replay.cluster.topology import closure
 
 _STEPS_MAX = 200
 _EVENTS_MAX = 20_000
-_STARTS = ("allocation.granted", "allocation.requested")
 
 
 class Chain:
-    def __init__(self, records: Records, trouble: Trouble) -> None:
-        self._records, self._trouble = records, trouble
+    """The events that some cite, directly or in turn. It goes no further where `stops_at` says so."""
+
+    def __init__(
+        self,
+        records: Records,
+        causes: Iterable[str],
+        stops_at: Callable[[Record], bool] = lambda record: False,
+    ) -> None:
+        self._stops_at = stops_at
         self.events: dict[str, Record] = {}
         self.missing: set[str] = set()
-        self.is_cut_short = False
-
-    def follow(self, causes: Iterable[str]) -> None:
-        wanted = set(causes) - self.events.keys()
+        wanted = set(causes)
+        limit = len(wanted) + _EVENTS_MAX
         for _ in range(_STEPS_MAX):
-            if not wanted or len(self.events) > _EVENTS_MAX:
+            if not wanted or len(self.events) > limit:
                 break
-            found = self._records.fetch(sorted(wanted))
+            found = records.fetch(sorted(wanted))
             self.missing |= wanted - found.keys()
             self.events |= {name: record for name, record in found.items() if not record.voided}
-            onward = (record for record in found.values() if not self._ends_at(record))
-            wanted = {cause for record in onward for cause in record.causes} - self.events.keys()
-        self.is_cut_short |= bool(wanted)
+            onward = (cause for record in found.values() for cause in self._onward(record))
+            wanted = set(onward) - self.events.keys() - self.missing
+        self.is_cut_short = bool(wanted)
 
-    def ancestry(self, causes: Iterable[str]) -> set[str]:
-        """All that these lead to, of what has been followed."""
-        found: set[str] = set()
+    def reach(self, causes: Iterable[str]) -> set[str]:
+        """These events, and all that they lead to."""
+        known = self.events
+        return closure(known.keys() & set(causes), lambda e: known.keys() & set(self._onward(known[e])))
+
+    def nearest_faults(self, causes: Iterable[str]) -> Iterator[str]:
+        """The raises that these events are, or lead to without passing another or a job's life."""
+        seen: set[str] = set()
         pending = list(causes)
         while pending:
-            if (event := pending.pop()) in self.events and event not in found:
-                found.add(event)
-                pending += () if self._ends_at(self.events[event]) else self.events[event].causes
-        return found
+            if (record := self.events.get(pending.pop())) and record.id not in seen:
+                seen.add(record.id)
+                if record.type == "fault.raised":
+                    yield record.id
+                elif not record.type.startswith("allocation."):
+                    pending += self._onward(record)
 
-    def is_own(self, record: Record) -> bool:
-        names = self._trouble.names
-        is_allocation = record.type.startswith("allocation.")
-        return record.job in names or (is_allocation and record.name in names)
-
-    def _ends_at(self, record: Record) -> bool:
-        """Why it was started, as after an earlier failure, is not why it ended."""
-        trouble = self._trouble
-        is_own_past = record.inferred and record.type == "job.progressed"
-        is_start = self.is_own(record) and (record.type in _STARTS or is_own_past)
-        is_history = record.clock < trouble.low < trouble.high and record.type != "fault.raised"
-        return record.voided or is_start or is_history or record.type == "fault.cleared"
+    def _onward(self, record: Record) -> list[str]:
+        is_end = record.voided or record.type == "fault.cleared" or self._stops_at(record)
+        return [] if is_end else record.causes

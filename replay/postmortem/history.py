@@ -1,41 +1,40 @@
 """`history`: all that happened to one resource, job, allocation or fault."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
-from fabriclog.replay.cluster.claims import claims_of, claims_touching, spans_of
 from fabriclog.replay.cluster.faults import Fault
-from fabriclog.replay.cluster.inquiry import Inquiry, Subject
+from fabriclog.replay.context import Context
 from fabriclog.replay.postmortem.answers import Entry, History
-from fabriclog.replay.postmortem.reliance import Reliance
-from fabriclog.replay.postmortem.timeline import timeline
-from fabriclog.replay.postmortem.trouble import ended_badly
+from fabriclog.replay.postmortem.dependencies import Dependencies
+from fabriclog.replay.postmortem.diagnosis import Diagnosis
+from fabriclog.replay.postmortem.lineup import lineup_of
+from fabriclog.replay.postmortem.timeline import Selection, timeline
+from fabriclog.replay.postmortem.trouble import Trouble, of_ending
+from fabriclog.replay.subjects import Subject, identify
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
-if TYPE_CHECKING:
-    from fabriclog.replay.state import State
+_Story = tuple[list[Entry], list[Fault], set[str]]
+"""The entries, the faults, and the jobs that failed."""
 
 
-def history(state: "State", name: str, limit: int | None = None) -> History:
-    """With a limit, the latest entries."""
+def history(context: Context, name: str, limit: int | None = None) -> History:
+    """The timeline of a subject, with its faults and failures. With a limit, the latest entries."""
     if limit is not None and limit < 0:
         raise InvalidInput("the limit cannot be negative")
-    inquiry = Inquiry(state)
-    subject = inquiry.identify(name, ("resource", "job", "allocation", "fault"))
-    topology = inquiry.layout().topology
+    cluster = context.cluster
+    subject = identify(context, name, ("resource", "job", "allocation", "fault"))
     aliases: list[str] = []
     peers = None
     if subject.kind == "resource":
-        subject = Subject("resource", topology.resolve(subject.name))
-        aliases = sorted(set(topology.spellings([subject.name])) - {subject.name})
-        entries, faults, failed = _of_resource(inquiry, subject.name)
-        peers = _peer_faults(inquiry, subject.name)
+        aliases = sorted(set(cluster.topology().spellings([subject.name])) - {subject.name})
+        entries, faults, failed = _of_resource(context, subject.name)
+        peers = _peer_faults(context, subject.name)
     elif subject.kind == "fault":
-        entries = timeline(inquiry, faults=[subject.name])
-        faults, failed = inquiry.faults.named(subject.name), set()
+        entries = timeline(context, Selection(), faults=[subject.name])
+        faults, failed = cluster.faults.named(subject.name), set()
     else:
-        entries, faults, failed = _of_holder(inquiry, subject)
+        entries, faults, failed = _of_holder(context, subject)
     left_out = max(len(entries) - (len(entries) if limit is None else limit), 0)
     real = [fault for fault in faults if fault.is_real]
     is_unsure = not all(entry.order_known for entry in entries)
@@ -45,57 +44,74 @@ def history(state: "State", name: str, limit: int | None = None) -> History:
         aliases=tuple(aliases),
         entries=tuple(entries[left_out:]),
         left_out=left_out,
-        faults=len(real),
+        faults=sum(not fault.is_repeat for fault in real),
         open_faults=sum(fault.to_event is None for fault in real),
         failed_jobs=tuple(sorted(failed)),
         peer_faults=peers,
-        complete=inquiry.is_complete("topology", "allocations", "faults", "jobs", "control"),
+        complete=context.is_complete("topology", "allocations", "faults", "jobs", "control"),
         notes=("some events' producer was cut off, so they may belong later",) * is_unsure,
     )
 
 
-def _of_resource(inquiry: Inquiry, name: str) -> tuple[list[Entry], list[Fault], set[str]]:
+def _of_resource(context: Context, name: str) -> _Story:
+    cluster = context.cluster
+    topology = cluster.topology()
     # Every part that it ever had, so that a GPU that was swapped out stays in its node's history.
-    topology = inquiry.layout(0, CLOCK_LIMIT).topology
-    parts = topology.parts([name])
-    parts |= {link.name for part in parts for link in topology.links_at.get(part, ())}
-    above = topology.above([name]) - parts
-    faults = [fault for fault in inquiry.faults.all if fault.resource in parts]
-    inherited = [fault.event for fault in inquiry.faults.all if fault.resource in above]
-    hosts = parts | set(topology.ancestors(name)[:1])
-    claims = claims_touching(inquiry.snapshot, hosts, 0, CLOCK_LIMIT) if faults else []
-    mine = {claim.allocation for claim in claims if claim.resource in hosts}
+    parts = cluster.history.parts_ever(name)
+    faults = [fault for part in parts for fault in cluster.faults.on(part)]
+    inherited = [f.event for whole in topology.fails_with(name) for f in cluster.faults.on(whole)]
+    users = topology.below(parts) | set(topology.ancestors(name)[:1]) if faults else set()
+    jobs = {claim.owner for each in users for claim in cluster.claims.on(each, 0, CLOCK_LIMIT)}
     failed = {
-        span.job or span.allocation
-        for span in spans_of(inquiry.snapshot, "allocation", mine)
-        if ended_badly(span.reason)
-        and any(f.is_real and f.overlaps(span.to_clock, span.to_clock) for f in faults)
-    }
-    return timeline(inquiry, resources=parts, events=inherited), faults, failed
-
-
-def _of_holder(inquiry: Inquiry, subject: Subject) -> tuple[list[Entry], list[Fault], set[str]]:
-    spans = spans_of(inquiry.snapshot, subject.kind, [subject.name])
-    low = min((span.from_clock for span in spans), default=CLOCK_LIMIT)
-    layout = inquiry.layout(low, CLOCK_LIMIT)
-    reliance = Reliance(inquiry, layout, claims_of(inquiry.snapshot, spans))
-    faults = [f for f in inquiry.faults.all if reliance.tie(f.resource, f.began, f.ended)]
-    entries = timeline(inquiry, holders=[subject.name], events=(fault.event for fault in faults))
-    return entries, faults, {s.job or s.allocation for s in spans if ended_badly(s.reason)}
-
-
-def _peer_faults(inquiry: Inquiry, name: str) -> float | None:
-    topology = inquiry.layout(0, CLOCK_LIMIT).topology
-    peers = {other for other, kind in topology.kinds.items() if kind == topology.kinds.get(name)}
-    if not (peers := peers - {name}):
-        return None
-    faults = Counter(fault.resource for fault in inquiry.faults.all if fault.is_real)
-    total = sum(
-        number
-        * len(
-            peers
-            & {w for end in (part, *topology.ends(part)) for w in (end, *topology.ancestors(end))}
+        job
+        for job in jobs
+        for diagnosis in _failures_of(context, job)
+        if any(
+            each.resource in parts and each.is_hardware
+            for each in (*diagnosis.roots, *diagnosis.symptoms)
         )
-        for part, number in faults.items()
-    )
+    }
+    selection = Selection(sorted(parts), events=inherited)
+    return timeline(context, selection, claimed=parts), faults, failed
+
+
+def _of_holder(context: Context, subject: Subject) -> _Story:
+    cluster = context.cluster
+    is_job = subject.kind == "job"
+    holdings = (cluster.jobs.holdings if is_job else cluster.jobs.holdings_of_allocation)(subject.name)
+    claims = [c for name in {h.allocation for h in holdings} for c in cluster.claims.of(name)]
+    low = min((claim.from_clock for claim in claims), default=0)
+    dependencies = Dependencies(cluster, Trouble("running", claims, low, CLOCK_LIMIT, subject.name))
+    near = lineup_of(context).near(dependencies.places)
+    faults = list({s.fault for name, s in near if s.fault and dependencies.tie(name, s)})
+    releases = {each.to_event for each in holdings}
+    failed = {
+        job
+        for job in {each.job for each in holdings}
+        for diagnosis in _failures_of(context, job)
+        if diagnosis.trouble.ending and releases.intersection(diagnosis.trouble.ending.releases)
+    }
+    selection = Selection(holders=[subject.name], events=[fault.event for fault in faults])
+    return timeline(context, selection), faults, failed
+
+
+def _failures_of(context: Context, job: str) -> list[Diagnosis]:
+    lineup, cluster = lineup_of(context), context.cluster
+    diagnoses = (Diagnosis(lineup, of_ending(cluster, each)) for each in cluster.jobs.endings(job))
+    return [each for each in diagnoses if each.is_failure]
+
+
+def _peer_faults(context: Context, name: str) -> float | None:
+    cluster = context.cluster
+    topology = cluster.topology()
+    if (kind := topology.kind(name)) is None:
+        return None
+    peers = {other for other in cluster.history.placements if topology.kind(other) == kind} - {name}
+    if not peers:
+        return None
+    faults = Counter(f.resource for f in cluster.faults.all if f.is_real and not f.is_repeat)
+    total = 0
+    for part, number in faults.items():
+        ends = (part, *topology.ends(part))
+        total += number * len(peers & {w for end in ends for w in (end, *topology.ancestors(end))})
     return total / len(peers)

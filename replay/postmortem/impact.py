@@ -1,94 +1,98 @@
 """`impact`: all that depended on a resource or a fault."""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from fabriclog.replay.cluster.claims import Claim
-from fabriclog.replay.cluster.damage import assess_damage
+from fabriclog.replay.cluster.damage import Damage
 from fabriclog.replay.cluster.faults import Fault
-from fabriclog.replay.cluster.inquiry import Inquiry
+from fabriclog.replay.context import Context
 from fabriclog.replay.postmortem.answers import Impact, Names
-from fabriclog.replay.postmortem.victims import Grants, count_blocks, find_victims
+from fabriclog.replay.postmortem.victims import LostHolders, count_blocks, find_victims
+from fabriclog.replay.subjects import identify
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
-if TYPE_CHECKING:
-    from fabriclog.replay.state import State
 
-__all__ = ["Impact", "impact"]
+class Blow(NamedTuple):
+    """The loss of some resources, while some faults were raised or else at a clock."""
+
+    subject: str
+    failing: list[str]
+    faults: Sequence[Fault] = ()
+    clock: int = CLOCK_LIMIT
+    notes: Sequence[str] = ()
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return (
+            min((self.clock, *(fault.began for fault in self.faults))),
+            max((max(fault.latest, fault.last_clock) for fault in self.faults), default=self.clock),
+        )
 
 
-def impact(state: "State", name: str) -> Impact:
+def impact(context: Context, name: str) -> Impact:
     """A resource is judged at the cut; a fault when it was raised, and back to its `since`."""
-    inquiry = Inquiry(state)
-    subject = inquiry.identify(name, ("resource", "fault", "event"))
+    subject = identify(context, name, ("resource", "fault", "event"))
     if subject.kind == "resource":
-        return impact_of(inquiry, name, [inquiry.layout().topology.resolve(subject.name)])
+        return impacts(context, [Blow(name, [subject.name])])[0]
     if subject.kind == "fault":
-        episodes = inquiry.faults.named(subject.name)
-    elif fault := inquiry.faults.raised_by(subject.name):
-        episodes = [fault]
+        bursts = context.cluster.faults.named(subject.name)
+    elif fault := context.cluster.faults.raised_by(subject.name):
+        bursts = [fault]
     else:
         raise InvalidInput(f"{subject.name} raises no fault: ask `why` about it")
-    last = episodes[-1]
-    # A change of severity starts an episode, but the fault has been open since the first.
-    while len(episodes) > 1 and episodes[-2].to_event == episodes[-1].event:
-        if episodes[-2].resource != last.resource or not episodes[-2].is_real:
+    last = bursts[-1]
+    # A repeat or a change of severity starts a burst, but the fault has been open since the first.
+    while len(bursts) > 1 and bursts[-2].to_event == bursts[-1].event:
+        if bursts[-2].resource != last.resource or not bursts[-2].is_real:
             break
-        episodes = episodes[:-1]
-    notes = []
-    if len(episodes) > 1:
-        notes.append(
-            f"{name} was raised before; this is the last time. Use --at for an earlier one"
-        )
-    return impact_of(inquiry, name, [last.resource], [episodes[-1], last], notes)
+        bursts = bursts[:-1]
+    notes = [f"{name} was raised before; this is the last time. Use --at for an earlier one"]
+    blow = Blow(name, [last.resource], [bursts[-1], last], notes=notes if len(bursts) > 1 else ())
+    return impacts(context, [blow])[0]
 
 
-def impact_of(
-    inquiry: Inquiry,
-    subject: str,
-    failing: list[str],
-    faults: Iterable[Fault] = (),
-    notes: Iterable[str] = (),
-    *,
-    clock: int = CLOCK_LIMIT,
-) -> Impact:
-    """The loss of `failing` while the faults were raised, or else at the clock."""
-    faults = list(faults)
-    low = min((fault.began for fault in faults), default=clock)
-    high = max((max(fault.latest, fault.last_clock) for fault in faults), default=clock)
-    layout = inquiry.layout(low, high)
-    if faults and failing[0] not in layout.topology.kinds:
-        layout = inquiry.layout(low, high, hindsight=True)
-    topology = layout.topology
-    dead = inquiry.faults.dead_at(high)
-    damage = assess_damage(topology, layout.fabric, failing, dead)
-    victims = find_victims(inquiry.snapshot, layout, damage, low, high)
-    lost, degraded = _flat(victims.lost), _flat(victims.degraded)
-    blocks = count_blocks(inquiry.snapshot, topology, damage.lost, topology.below(dead), low, high)
+def impacts(context: Context, blows: Sequence[Blow]) -> list[Impact]:
+    """The impact of each blow. KV blocks are counted for them all in one query."""
+    cluster = context.cluster
+    damages = [cluster.damage(blow.failing, blow.span[1]) for blow in blows]
+    holders = [
+        LostHolders(cluster.topology(blow.span[1]).spellings(damage.lost), *blow.span)
+        for blow, damage in zip(blows, damages, strict=True)
+    ]
+    blocks = count_blocks(context.snapshot, cluster, holders)
+    return [_impact(context, *each) for each in zip(blows, damages, blocks, strict=True)]
+
+
+def _impact(context: Context, blow: Blow, damage: Damage, blocks: tuple[int, int]) -> Impact:
+    cluster, (low, high), faults = context.cluster, blow.span, blow.faults
+    topology = cluster.topology(high)
+    victims = find_victims(cluster, damage, low, high)
+    lost = sorted(victims.lost.values(), key=lambda claim: claim.from_clock)
+    degraded = victims.degraded.values()
     allocations, jobs = _names(c.allocation for c in lost), _names(c.job for c in lost)
-    held = {
-        claims[0].allocation: sum(claim.gpu_milli for claim in claims)
-        for claims in sorted(victims.lost.values(), key=lambda claims: claims[0].from_clock)
-    }
-    kinds = Counter(topology.kinds.get(name, "undeclared") for name in damage.lost)
-    notes = [*notes, *_caveats(inquiry, faults)]
-    if failing[0] not in topology.kinds:
-        notes.append(f"{failing[0]} is not declared at this point, so its parts may be unknown")
+    kinds = Counter(topology.kind(name) or "undeclared" for name in damage.lost)
+    notes = [*blow.notes, *_caveats(context, faults)]
+    if topology.kind(blow.failing[0]) is None:
+        notes.append(f"{blow.failing[0]} is not declared, so its parts may be unknown")
+    # Of an allocation's grants, or a job's attempts in a row, only the last counts.
+    latest = {claim.allocation: claim for claim in lost}.values()
+    last_start = {claim.owner: claim.from_clock for claim in lost}
+    together = (claim for claim in latest if claim.to_clock >= last_start[claim.owner])
     return Impact(
-        subject=subject,
-        resource=failing[0],
+        subject=blow.subject,
+        resource=blow.failing[0],
         fault=faults[-1].name if faults else None,
         severity=faults[-1].severity if faults else None,
         events=tuple(dict.fromkeys(e for f in faults for e in (f.since, f.event) if e)),
         resources=_names(damage.lost),
-        links=_names(damage.lost & topology.links.keys()),
+        links=_names(name for name in damage.lost if topology.link(name)),
         kinds=dict(sorted(kinds.items(), key=lambda item: (-item[1], item[0]))),
         allocations=allocations,
         jobs=jobs,
         tenants=_names(claim.tenant for claim in lost),
-        gpu_milli_held=sum(held.values()),
+        gpu_milli_held=sum(cluster.claims.grant(claim, topology).gpu_milli for claim in together),
         uncertain_allocations=_names(victims.uncertain),
         degraded=_names(damage.degraded),
         degraded_allocations=_names({c.allocation for c in degraded} - set(allocations)),
@@ -96,12 +100,12 @@ def impact_of(
         kv_blocks_lost=blocks[0],
         kv_blocks_surviving=blocks[1],
         storage=damage.storage,
-        complete=inquiry.is_complete("topology", "allocations", "faults", "kv"),
+        complete=context.is_complete("topology", "allocations", "faults", "kv"),
         notes=tuple(notes),
     )
 
 
-def _caveats(inquiry: Inquiry, faults: list[Fault]) -> list[str]:
+def _caveats(context: Context, faults: Sequence[Fault]) -> list[str]:
     notes = []
     if faults and (severity := faults[-1].severity) != "fatal":
         notes.append(
@@ -109,14 +113,10 @@ def _caveats(inquiry: Inquiry, faults: list[Fault]) -> list[str]:
         )
     if not all(fault.order_known for fault in faults):
         notes.append("its producer was cut off, so all that was held until it was back is counted")
-    for since in {fault.since for fault in faults if fault.since}:
-        if inquiry.records.get(since) is None:
+    for since in sorted({fault.since for fault in faults if fault.since}):
+        if context.cluster.records.get(since) is None:
             notes.append(f"its since, {since}, is missing, so only the time of its raise is judged")
     return notes
-
-
-def _flat(grants: Grants) -> list[Claim]:
-    return [claims[0] for claims in grants.values()]
 
 
 def _names(names: Iterable[str | None]) -> Names:

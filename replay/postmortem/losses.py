@@ -1,103 +1,143 @@
-"""What an incident cost a job: the work since its last safe save, and the time until it ran."""
+"""What a failure cost a job. `incident`, `incidents` and `report` all take their figures from here.
 
-from collections import defaultdict
-from collections.abc import Iterable
-from datetime import datetime
+    save or start ... redone ... cause ... undetected ... release ... restart ... next grant
 
-from fabriclog.replay.cluster.claims import Span, spans_of
-from fabriclog.replay.detectors.case import Case
-from fabriclog.replay.detectors.saves import Save, training_saves
-from fabriclog.replay.postmortem.answers import Cause, JobLoss
-from fabriclog.replay.postmortem.trouble import ended_badly, ended_well
-from fabriclog.schemas.ids import CLOCK_LIMIT
-
-_ASSUMED_REDO_HOURS = 0.5
-_RECORDED_TIMES = "durations are between recorded times, and include the skew of their sources"
-_ASSUMED = "a failed job that recorded no saves is assumed to redo up to 30 minutes"
-_UNTIMED = "some events have no time, and what they would add is left out"
-_NOT_BACK = "a job that has not started again is counted up to its release"
-
-_LAST_STEP = """
-SELECT max(step) FROM job_events WHERE effective AND job = ? AND clock BETWEEN ? AND ?
+Each stretch is between recorded times, and is multiplied by the GPUs that stopped.
 """
 
+from typing import NamedTuple
 
-def job_losses(
-    case: Case, jobs: Iterable[str], cause: Cause, began: int
-) -> tuple[list[JobLoss], list[str]]:
-    """The jobs that were running at the cause, the largest first, and the basis of the figures."""
-    names = list(jobs)
-    spans, saves = defaultdict(list), defaultdict(list)
-    for span in spans_of(case.inquiry.snapshot, "job", names):
-        spans[span.job].append(span)
-    for span in spans_of(case.inquiry.snapshot, "allocation", set(names) - spans.keys()):
-        spans[span.allocation].append(span)
-    for save in training_saves(case, names):
-        saves[save.job].append(save)
-    basis = {_RECORDED_TIMES: None}
-    losses = [_loss(case, job, spans[job], saves[job], cause, began, basis) for job in names]
-    found = sorted(filter(None, losses), key=lambda loss: (-loss.gpu_milli, loss.job))
-    return found, list(basis) if found else []
+from fabriclog.replay.cluster.jobs import Ending
+from fabriclog.replay.cluster.saves import Save
+from fabriclog.replay.postmortem.answers import JobLoss
+from fabriclog.replay.postmortem.lineup import Lineup
+from fabriclog.replay.postmortem.suspects import Suspect
+from fabriclog.replay.postmortem.trouble import Trouble
+from fabriclog.replay.wording import distinct, duration
+from fabriclog.schemas.times import DAY, HOUR, SECOND, to_naive_utc
+
+USUAL_SAVE_INTERVAL = HOUR
+RECORDED_TIMES = "durations are between recorded times, and include the skew of their sources"
+_UNTIMED = "some events have no time, and what they would add is left out"
+_NOT_BACK = "a job that has not started again within a day is counted up to its release"
+_REPLICA = "a replica that fails while the others work on redoes nothing"
 
 
-def _loss(
-    case: Case,
-    job: str,
-    spans: list[Span],
-    saves: list[Save],
-    cause: Cause,
-    began: int,
-    basis: dict[str, None],
-) -> JobLoss | None:
-    reach = max(began, cause.clock)
-    running = [span for span in spans if span.from_clock <= reach and span.to_clock >= began]
-    ends = [s for s in spans if s.is_released and s.to_clock >= began]
-    if not running and not saves:
-        return None
-    is_grave = cause.kind not in ("degraded", "straggler") and cause.severity in (None, "fatal")
-    if not is_grave and not any(ended_badly(span.reason) for span in ends):
-        return None
-    end = min(ends, key=lambda span: span.to_clock, default=None)
-    until = end.to_clock if end else CLOCK_LIMIT
-    gpu_milli = sum({span.allocation: span.gpu_milli for span in running}.values())
-    # What was saved after silent corruption began may hold it.
-    trusted_until = began if began < cause.clock else until
-    written = [save for save in saves if save.first.event.clock < until]
-    sound = [save for save in written if save.is_whole and save.last.event.clock <= trusted_until]
-    safe = sound[-1] if sound else None
-    unsafe = written[written.index(safe) + 1 :] if safe else written
-    since = safe.first.event.clock if safe else 0
-    step = case.inquiry.snapshot.value(_LAST_STEP, [job, since, until]) if saves else None
+class Stretches(NamedTuple):
+    """The three parts of a loss in microseconds, and what they assume."""
 
-    def gpu_hours(start: datetime | None, stop: datetime | None) -> float | None:
-        if start is None or stop is None:
-            basis[_UNTIMED] = None
-            return None
-        return gpu_milli / 1000 * max((stop - start).total_seconds(), 0) / 3600
+    redone: int | None = None
+    undetected: int | None = None
+    restart: int | None = None
+    assumptions: tuple[str, ...] = ()
 
-    redone = undetected = restart = None
-    if end and (ended_badly(end.reason) or (is_grave and not ended_well(end.reason))):
-        started = next((s.from_time for s in spans if s.allocation == end.allocation), None)
-        stopped = min(filter(None, (cause.time, end.to_time)), default=None)
-        redone = gpu_hours(
-            max(filter(None, (started, safe.last.time if safe else None)), default=None), stopped
+
+class Loss:
+    """One job's loss by one cause. A job that has not failed has no figures, only its saves."""
+
+    def __init__(
+        self,
+        lineup: Lineup,
+        trouble: Trouble,
+        cause: Suspect | None,
+        save_interval: int = USUAL_SAVE_INTERVAL,
+    ) -> None:
+        self._lineup, self._trouble, self._cause = lineup, trouble, cause
+        jobs, self.ending = lineup.cluster.jobs, trouble.ending
+        self.job = jobs.get(trouble.job or "")
+        saves = lineup.cluster.saves
+        self._run = jobs.of_run(self.job.run) if saves.all else []
+        of_run = (save for job in self._run for save in saves.of(job))
+        self._saves = sorted(
+            (save for save in of_run if save.first.event.clock < trouble.high),
+            key=lambda save: save.first.event.clock,
         )
-        if redone is not None and not saves:
-            redone = min(redone, gpu_milli / 1000 * _ASSUMED_REDO_HOURS)
-            basis[_ASSUMED] = None
-        undetected = gpu_hours(cause.time, end.to_time)
-        if again := next((span for span in spans if span.from_clock > until), None):
-            restart = gpu_hours(end.to_time, again.from_time)
+        self.safe_save = self._last_safe_save()
+        self.stretches = self._measure(self.ending, save_interval) if self.ending else Stretches()
+
+    @property
+    def gpu_milli(self) -> int:
+        if self.ending:
+            return self.ending.gpu_milli
+        held = self._lineup.cluster.jobs.holdings(self.job.job)
+        high = self._trouble.high
+        return sum(each.gpu_milli for each in held if each.from_clock <= high <= each.to_clock)
+
+    @property
+    def gpu_hours(self) -> float:
+        return sum(self._in_gpu_hours(part) or 0 for part in self.stretches[:3])
+
+    def answer(self) -> JobLoss:
+        safe, ending, job = self.safe_save, self.ending, self.job
+        unsafe = self._saves[self._saves.index(safe) + 1 :] if safe else self._saves
+        redone, undetected, restart = map(self._in_gpu_hours, self.stretches[:3])
+        step = self._last_step(safe) if safe else None
+        is_continued = ending is not None and self.stretches.restart is not None
+        return JobLoss(
+            job=job.job,
+            gpu_milli=self.gpu_milli,
+            last_safe_save=safe.name if safe else None,
+            last_safe_step=safe.step if safe else None,
+            steps_since=step - safe.step if safe and step is not None else None,
+            unsafe_saves=distinct(save.name for save in unsafe),
+            redone_gpu_hours=redone,
+            undetected_gpu_hours=undetected,
+            restart_gpu_hours=restart,
+            name=job.name,
+            user=job.user,
+            tenant=job.tenant,
+            attempt=ending.attempt if ending else None,
+            event=ending.event if ending else None,
+            time=to_naive_utc(ending.time) if ending and ending.time is not None else None,
+            continued_by=ending.restart_job if ending and is_continued else None,
+        )
+
+    def _last_safe_save(self) -> Save | None:
+        """The last whole save. One that was written after silent corruption began may hold it."""
+        cause, until = self._cause, self._trouble.high
+        if cause and cause.began < cause.clock:
+            until = min(until, cause.began)
+        whole = (s for s in reversed(self._saves) if s.is_whole and s.last.event.clock <= until)
+        return next(whole, None)
+
+    def _measure(self, ending: Ending, save_interval: int) -> Stretches:
+        start, released, cause = ending.from_time, ending.to_time, self._cause
+        if released is None or ending.time is None:
+            return Stretches(assumptions=(_UNTIMED,))
+        assumptions = []
+        stopped = ending.time
+        # A leak or a torn save lets the job work until it fails. A fault stops it there and then.
+        if cause and cause.time is not None and (cause.finding is None or cause.finding.faults):
+            stopped = min(max(cause.time, start or cause.time), stopped)
+        saved = self.safe_save.last.time if self.safe_save else None
+        if saved is not None and stopped < saved <= ending.time:
+            stopped = saved
+        redone = None
+        if not ending.is_whole:
+            redone = 0
+            assumptions.append(_REPLICA)
+        elif start is None and saved is None:
+            assumptions.append(_UNTIMED)
         else:
-            basis[_NOT_BACK] = None
-    return JobLoss(
-        job=job,
-        gpu_milli=gpu_milli,
-        last_safe_save=safe.name if safe else None,
-        last_safe_step=safe.step if safe else None,
-        steps_since=step - safe.step if safe and step is not None else None,
-        unsafe_saves=tuple(dict.fromkeys(save.name for save in unsafe)),
-        redone_gpu_hours=redone,
-        undetected_gpu_hours=undetected,
-        restart_gpu_hours=restart,
-    )
+            redone = max(stopped - max(start or 0, saved or 0), 0)
+            if not self._saves:
+                redone = min(redone, save_interval // 2)
+                assumptions.append(
+                    "a failed job that recorded no saves is assumed to redo up to "
+                    + duration(save_interval / 2 / SECOND)
+                )
+        restart = None
+        if ending.restart_time is not None and ending.restart_time - released <= DAY:
+            released = max(min(released, ending.restart_time), ending.time)
+            restart = max(ending.restart_time - released, 0)
+        else:
+            assumptions.append(_NOT_BACK)
+        return Stretches(redone, max(released - stopped, 0), restart, tuple(assumptions))
+
+    def _last_step(self, safe: Save) -> int | None:
+        low, high = safe.first.event.clock, self._trouble.high
+        marks = (mark for job in self._run for mark in self._lineup.cluster.jobs.progress(job))
+        return max((m.step for m in marks if low <= m.clock <= high and m.step is not None), default=None)
+
+    def _in_gpu_hours(self, micros: int | None) -> float | None:
+        return None if micros is None else self.gpu_milli / 1000 * micros / HOUR

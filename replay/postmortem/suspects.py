@@ -1,167 +1,225 @@
 """Whatever might have caused some trouble, be it a fault, a finding or an event, in one shape."""
 
-from dataclasses import dataclass, field
-from datetime import datetime
-from enum import IntEnum
+from dataclasses import dataclass
 
-from fabriclog.replay.cluster.damage import is_path
-from fabriclog.replay.cluster.fabric import STORES
+from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.faults import Fault
-from fabriclog.replay.cluster.inquiry import Layout
-from fabriclog.replay.cluster.records import Record, Records
-from fabriclog.replay.detectors.case import Finding, distinct
+from fabriclog.replay.cluster.harm import HARDWARE, Harm
+from fabriclog.replay.cluster.records import Record
+from fabriclog.replay.cluster.topology import STORES
+from fabriclog.replay.detectors.detector import Detector, Finding
 from fabriclog.replay.postmortem.answers import Area, Cause
+from fabriclog.replay.wording import distinct
+from fabriclog.schemas.times import SECOND, to_naive_utc
 
-
-class Force(IntEnum):
-    """How much a suspect could do by itself. Lower is more."""
-
-    STOPS = 0
-    """A fatal fault on something that the subject needs."""
-
-    BREAKS = 1
-    """Something that makes work fail or go wrong, such as a leak or a torn save."""
-
-    REPORTS = 2
-    """A cited event that tells of trouble, such as a timeout, and may be only a symptom."""
-
-    SLOWS = 3
-    HINTS = 4
-
-
-_FORCE_OF_FINDINGS = {
-    "shared_domain_failure": Force.STOPS,
-    **dict.fromkeys(("degraded", "straggler", "pool_pressure", "overcommit"), Force.SLOWS),
-    **dict.fromkeys(("silent_source", "unflushed_kv", "clock_skew"), Force.HINTS),
-}
-_EVENTS_SHOWN = 4
+# InfiniBand retries for longer than this before it fails a transfer.
+_FLAP = 8 * SECOND
+# Someone or something decided. Any other event that is cited only tells of trouble.
 _DECISIONS = ("operator.acted", "allocation.", "resource.retired", "kv.evicted", "kv.cleared")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Suspect:
+    """Something that went wrong. Times are microseconds."""
+
     kind: str
     resource: str | None
-    force: Force
+    host: str | None
+    harm: Harm
     summary: str
-    reason: str
     events: tuple[str, ...]
+    event: str
+    """The one with which it began."""
+
+    clock: int
     began: int
+    """The clock of a fault's `since`, else `clock`."""
+
     ended: int
-    time: datetime | None = None
-    is_cited: bool = False
+    time: int | None
+    label: str
+    """Its sort, by which failures are counted: xid 79, link down, pool_leak."""
+
+    lasted: int | None = None
+    """How long it was open. None if it still is, or has no times."""
+
     fault: Fault | None = None
     finding: Finding | None = None
-    cites: set[str] = field(default_factory=set)
-    """The events that its chain of explicit causes reaches."""
-
-    onset: str | None = None
-    repeats: int = 1
-    absorbed: list[str] = field(default_factory=list)
-    """The events of the repeats that were folded into it."""
-
-    explained_by: "Suspect | None" = None
+    detector: Detector | None = None
+    follows: "Suspect | None" = None
+    """What brought it about. aftermath.py decides."""
 
     @property
-    def all_events(self) -> tuple[str, ...]:
-        return distinct((*self.events, *self.absorbed))
+    def root(self) -> "Suspect":
+        suspect = self
+        while suspect.follows is not None:
+            suspect = suspect.follows
+        return suspect
+
+    @property
+    def is_hardware(self) -> bool:
+        if self.detector:
+            return self.detector.is_hardware
+        is_real = self.fault is not None and self.fault.is_real
+        return self.harm in HARDWARE or (is_real and self.harm in (Harm.SLOWS, Harm.WEAR))
 
     @property
     def order_known(self) -> bool:
         return self.fault is None or self.fault.order_known
 
     @property
+    def is_flap(self) -> bool:
+        """Whether a link was down too briefly for any job to notice."""
+        return self.harm == Harm.LINK_DOWN and self.lasted is not None and self.lasted < _FLAP
+
+    @property
     def likeness(self) -> tuple[str, ...]:
-        """Equal for repeats of one thing."""
+        """Equal for repeats of one thing, wherever they are."""
         if self.fault:
-            return self.kind, self.fault.label, self.fault.severity
-        return self.kind, self.finding.subject if self.finding and self.finding.resource else ""
+            return self.label, self.fault.severity
+        return self.label, self.finding.subject if self.finding and self.finding.resource else ""
 
-    def to_cause(self, layout: Layout) -> Cause:
-        is_causal = self.is_cited and self.finding is None
-        return Cause(
-            resource=self.resource,
-            evidence="causal" if is_causal else "inferred",
-            events=self.all_events[: max(len(self.events), _EVENTS_SHOWN)],
-            kind="common_domain" if self.kind == "shared_domain_failure" else self.kind,
-            area=area_of(layout, self.resource),
-            summary=self.summary,
-            reason=self.reason,
-            clock=self.fault.clock if self.fault else self.began,
-            time=self.time,
-            fault=self.fault.name if self.fault else None,
-            severity=self.fault.severity if self.fault else None,
-            repeats=self.repeats,
-            symptom_of=self.explained_by.resource if self.explained_by else None,
-            order_known=self.order_known,
-        )
+    @property
+    def turn(self) -> tuple[bool, int, str]:
+        """Its place in logical order. A producer that was cut off gives none, and comes last."""
+        return not self.order_known, self.began if self.order_known else 0, self.event
 
 
-def of_fault(
-    fault: Fault, reason: str, *, is_cited: bool = False, is_needed: bool = True
-) -> Suspect:
-    if not fault.is_real:
-        force = Force.REPORTS if is_cited else Force.HINTS
-    elif is_cited or (fault.severity == "fatal" and is_needed):
-        force = Force.STOPS if fault.severity == "fatal" else Force.BREAKS
-    else:
-        force = Force.SLOWS
+def of_fault(fault: Fault) -> Suspect:
     return Suspect(
         "fault",
         fault.resource,
-        force,
+        fault.host,
+        fault.harm,
         fault.summary,
-        reason,
         distinct((fault.event, fault.last_event)),
+        fault.event,
+        fault.clock,
         fault.began,
         fault.ended,
         fault.time,
-        is_cited,
+        fault.label or "fault",
+        _lasted(fault),
         fault=fault,
-        repeats=fault.repeats,
     )
 
 
-def of_finding(finding: Finding, reason: str) -> Suspect:
-    resource = finding.resource or finding.subject
-    about = "" if resource == finding.subject else f"{finding.subject}: "
+def _lasted(fault: Fault) -> int | None:
+    return None if fault.time is None or fault.to_time is None else fault.to_time - fault.time
+
+
+def of_findings(cluster: Cluster, detector: Detector, findings: list[Finding]) -> list[Suspect]:
+    records = cluster.records.fetch(event for each in findings for event in each.events)
+    suspects = []
+    for finding in findings:
+        resource = finding.resource or finding.subject
+        about = "" if resource == finding.subject else f"{finding.subject}: "
+        proofs = [records[event] for event in finding.events if event in records]
+        # Its first event may only be its baseline.
+        onset = next((proof for proof in proofs if proof.clock >= finding.clock), None)
+        harm, lasted = detector.harm or Harm.NOTICE, None
+        faults = [cluster.faults.by_event[event] for event in finding.faults]
+        # A switch that is known by its links' loss can do no more than they can.
+        if harm == Harm.FATAL and faults and all(each.harm == Harm.LINK_DOWN for each in faults):
+            durations = list(map(_lasted, faults))
+            harm, lasted = Harm.LINK_DOWN, None if None in durations else max(d or 0 for d in durations)
+        suspects.append(
+            Suspect(
+                finding.kind,
+                resource,
+                cluster.topology(finding.clock).host(resource),
+                harm,
+                about + finding.message,
+                finding.events,
+                onset.id if onset else finding.events[-1],
+                finding.clock,
+                finding.clock,
+                finding.clock + 1 if detector.strikes == "as it happens" else finding.ended,
+                onset.time if onset else None,
+                "common_domain" if finding.kind == "shared_domain_failure" else finding.kind,
+                lasted,
+                finding=finding,
+                detector=detector,
+            )
+        )
+    return suspects
+
+
+def of_event(cluster: Cluster, record: Record) -> Suspect:
+    """An event that something cites."""
+    topology = cluster.topology(record.clock)
+    resource = record.resource and topology.resolve(record.resource)
     return Suspect(
-        finding.kind,
+        record.type,
         resource,
-        _FORCE_OF_FINDINGS.get(finding.kind, Force.BREAKS),
-        about + finding.message,
-        reason,
-        finding.events,
-        finding.clock,
-        finding.ended,
-        finding=finding,
+        topology.host(resource) if resource else None,
+        Harm.BREAKS if record.type.startswith(_DECISIONS) else Harm.TIMEOUT,
+        " ".join(filter(None, (record.type, record.name, record.text))),
+        (record.id,),
+        record.id,
+        record.clock,
+        record.clock,
+        record.clock + 1,
+        record.time,
+        record.type,
     )
 
 
-def of_event(record: Record, resource: str | None, reason: str) -> Suspect:
-    force = Force.BREAKS if record.type.startswith(_DECISIONS) else Force.REPORTS
-    summary = " ".join(filter(None, (record.type, record.name, record.text)))
-    span = record.clock, record.clock
-    return Suspect(
-        record.type, resource, force, summary, reason, (record.id,), *span, record.time, True
+def to_cause(
+    cluster: Cluster,
+    alike: list[Suspect],
+    reason: str,
+    *,
+    cited: str | None = None,
+    symptom_of: Suspect | None = None,
+) -> Cause:
+    """One line of an answer. The first suspect stands for the others, which are its repeats."""
+    first = alike[0]
+    topology = cluster.topology(first.clock)
+    elsewhere = len({each.resource for each in alike}) - 1
+    # Only the event that is cited is known to have come before the trouble.
+    events = (cited,) if cited else distinct(e for s in alike[:4] for e in s.events)
+    return Cause(
+        resource=first.resource,
+        evidence="causal" if cited else "inferred",
+        events=events[: max(len(first.events), 4)],
+        kind=first.label if first.finding else first.kind,
+        area=area_of(cluster, first.resource, first.clock),
+        summary=first.summary + (f" (and on {elsewhere:,} more)" if elsewhere else ""),
+        reason=reason,
+        clock=first.clock,
+        time=None if first.time is None else to_naive_utc(first.time),
+        fault=first.fault.name if first.fault else None,
+        severity=first.fault.severity if first.fault else None,
+        repeats=sum(each.fault.repeats if each.fault else 1 for each in alike),
+        symptom_of=symptom_of.resource if symptom_of else None,
+        order_known=first.order_known,
+        host=first.host,
+        place=topology.label(first.resource) if first.resource else None,
     )
 
 
-def date_findings(suspects: list[Suspect], records: Records) -> None:
-    """A finding's first event may only be its baseline."""
-    found = records.fetch(event for each in suspects if each.finding for event in each.events)
-    for each in (suspect for suspect in suspects if suspect.finding):
-        proofs = [found[event] for event in each.events if event in found]
-        if onset := next((proof for proof in proofs if proof.clock >= each.began), None):
-            each.time, each.onset = onset.time, onset.id
+def fold_alike(suspects: list[Suspect], kept_apart: int = 3) -> list[list[Suspect]]:
+    """Groups the repeats on one resource, and then what is alike on more than a few resources."""
+    alike: dict[tuple[str, ...], dict[str | None, list[Suspect]]] = {}
+    for each in suspects:
+        alike.setdefault(each.likeness, {}).setdefault(each.resource, []).append(each)
+    groups: list[list[Suspect]] = []
+    for places in alike.values():
+        if len(places) > kept_apart:
+            groups.append([each for repeats in places.values() for each in repeats])
+        else:
+            groups += places.values()
+    place = {each: number for number, each in enumerate(suspects)}
+    return sorted(groups, key=lambda group: place[group[0]])
 
 
-def area_of(layout: Layout, resource: str | None) -> Area:
+def area_of(cluster: Cluster, resource: str | None, clock: int) -> Area:
     if resource is None:
         return "other"
-    topology, fabric = layout
-    if is_path(topology, fabric, resource):
+    topology = cluster.topology(clock)
+    if cluster.fabric(clock).is_path(resource):
         return "fabric"
-    if topology.kinds.get(fabric.unit(resource)) in STORES:
+    if topology.kind(topology.unit(resource)) in STORES:
         return "pool"
-    return "gpu" if topology.kinds.get(resource) in ("gpu", "node") else "other"
+    return "gpu" if topology.kind(resource) in ("gpu", "node") else "other"

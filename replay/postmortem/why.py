@@ -1,54 +1,78 @@
 """`why`: the ranked causes of a job's, an allocation's or an event's trouble."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
-from fabriclog.replay.cluster.inquiry import Inquiry
-from fabriclog.replay.detectors.case import Case
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.cluster.jobs import FAILURES
+from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.samples import HEALTH_GAUGES
-from fabriclog.replay.detectors.thresholds import Config, read_thresholds
+from fabriclog.replay.detectors.thresholds import Config
+from fabriclog.replay.postmortem.advice import advice, missing_inputs
 from fabriclog.replay.postmortem.answers import Cause, Why
-from fabriclog.replay.postmortem.gathering import Gathering
-from fabriclog.replay.postmortem.ranking import rank
-from fabriclog.replay.postmortem.suspects import Force, area_of
-from fabriclog.replay.postmortem.trouble import Trouble, find_trouble
+from fabriclog.replay.postmortem.diagnosis import Diagnosis
+from fabriclog.replay.postmortem.lineup import Lineup, lineup_of
+from fabriclog.replay.postmortem.suspects import area_of
+from fabriclog.replay.postmortem.trouble import find_trouble
+from fabriclog.replay.subjects import identify
 from fabriclog.replay.wording import some
-
-if TYPE_CHECKING:
-    from fabriclog.replay.state import State
+from fabriclog.schemas.times import to_naive_utc
 
 _AREAS = ("gpu", "fabric", "pool")
+_SAMPLED = "SELECT DISTINCT resource FROM metric_events WHERE effective AND list_contains(?, name)"
 
 
-def why(state: "State", name: str, config: Config = None, *, deep: bool = False) -> Why:
-    inquiry = Inquiry(state)
-    subject = inquiry.identify(name, ("job", "allocation", "fault", "event", "resource"))
-    thresholds = read_thresholds(config)
-    trouble = find_trouble(inquiry, subject)
-    gathering = Gathering(inquiry, trouble, thresholds, deep=deep)
-    ranked = rank(gathering.suspects, gathering.layout, trouble.high)
-    causes = tuple(suspect.to_cause(gathering.layout) for suspect in ranked)
-    is_settled = bool(ranked) and ranked[0].force == Force.STOPS
-    case = Case(inquiry, thresholds, gathering.reliance.names)
+def why(context: Context, name: str, config: Config = None, *, deep: bool = False) -> Why:
+    """Explain a job, an allocation, a fault, an event or a resource. A job may go by its name."""
+    subject = identify(context, name, ("job", "allocation", "fault", "event", "resource", "job name"))
+    lineup = lineup_of(context, config, deep=deep)
+    diagnosis = Diagnosis(lineup, trouble := find_trouble(lineup, subject))
+    causes = diagnosis.causes()
+    record = context.cluster.records.get(diagnosis.event) if diagnosis.event else None
+    job = context.cluster.jobs.get(trouble.job) if trouble.job else None
+    is_settled = diagnosis.first is not None and diagnosis.first.harm in (Harm.FATAL, Harm.HOST_DOWN)
     return Why(
         subject=subject.name,
-        kind=subject.kind,
-        event=trouble.event.id if trouble.event else None,
-        outcome=trouble.outcome,
-        time=trouble.event.time if trouble.event else None,
+        kind="job" if subject.kind == "job name" else subject.kind,
+        event=diagnosis.event,
+        outcome=_outcome(context, diagnosis),
+        time=to_naive_utc(record.time) if record and record.time is not None else None,
         causes=causes,
-        areas={} if is_settled or not trouble.names else _areas(case, gathering, causes),
-        complete=inquiry.is_complete("topology", "allocations", "faults")
-        and not gathering.chain.missing,
-        notes=tuple(_notes(trouble, gathering, causes)),
+        areas={} if is_settled or not job else _areas(context, diagnosis, causes),
+        complete=context.is_complete("topology", "allocations", "faults")
+        and not diagnosis.chain.missing,
+        notes=tuple(_notes(lineup, diagnosis, causes)),
+        verdict=diagnosis.verdict,
+        advice=advice(lineup, diagnosis) if job else None,
+        also_seen=diagnosis.also_seen(),
+        job=trouble.job,
+        name=job.name if job else None,
+        user=job.user if job else None,
+        tenant=job.tenant if job else None,
+        hosts=tuple(sorted(diagnosis.dependencies.hosts)),
     )
 
 
-def _areas(case: Case, gathering: Gathering, causes: tuple[Cause, ...]) -> dict[str, str]:
+def _outcome(context: Context, diagnosis: Diagnosis) -> str:
+    trouble = diagnosis.trouble
+    record = context.cluster.records.get(diagnosis.event) if diagnosis.event else None
+    if record is None:
+        if trouble.job is None:
+            return "as it is at the cut"
+        return "still held at the cut" if trouble.claims else "never granted"
+    if record.type == "allocation.released":
+        return f"{record.name} was released" + (f" ({record.text})" if record.text else "")
+    place = f"on {record.resource}" if record.resource else None
+    words = record.type, record.name, place, record.text and f"({record.text})"
+    return " ".join(filter(None, words))
+
+
+def _areas(context: Context, diagnosis: Diagnosis, causes: tuple[Cause, ...]) -> dict[str, str]:
     """An area with no samples is unknown, never normal."""
+    cluster, clock = context.cluster, diagnosis.trouble.high
     gauges = [*HEALTH_GAUGES, "pause_frames", "used_bytes", "step_ms"]
-    sampled = (row["resource"] for row in case.rows("sampled", {"gauges": gauges}))
-    resolve = gathering.layout.topology.resolve
-    watched = {area_of(gathering.layout, resolve(name)) for name in sampled}
+    resolve = cluster.topology(clock).resolve
+    sampled = (resolve(name) for (name,) in context.snapshot.rows(_SAMPLED, [gauges]))
+    watched = {area_of(cluster, n, clock) for n in sampled if diagnosis.dependencies.tie(n)}
     suspected = {
         "fabric" if cause.kind == "unreachable_peers" else cause.area
         for cause in causes
@@ -60,20 +84,24 @@ def _areas(case: Case, gathering: Gathering, causes: tuple[Cause, ...]) -> dict[
     }
 
 
-def _notes(trouble: Trouble, gathering: Gathering, causes: tuple[Cause, ...]) -> list[str]:
-    notes = []
-    if not causes:
-        notes.append(
-            "no evidence: it cites no cause, and no fault or finding touches what it depended on"
-        )
+def _notes(lineup: Lineup, diagnosis: Diagnosis, causes: tuple[Cause, ...]) -> Iterator[str]:
+    trouble, chain = diagnosis.trouble, diagnosis.chain
+    is_unexplained = diagnosis.verdict == "unknown" or (trouble.outcome == "node_failed" and not causes)
+    if not causes and (is_unexplained or trouble.job is None):
+        yield "no evidence: it cites no cause, and nothing on record can explain it"
+    if is_unexplained:
+        yield from missing_inputs(lineup, diagnosis)
+    if trouble.job and trouble.outcome not in FAILURES:
+        endings = lineup.cluster.jobs.endings(trouble.job)
+        if earlier := [e for e in endings if e.outcome in FAILURES and e.clock < trouble.high]:
+            yield f"it failed before: ask `why {earlier[-1].event}` about the last time"
     if any(claim.resource is None for claim in trouble.claims):
-        notes.append("some of its claims name no resource, so faults there cannot be tied to it")
-    if gathering.chain.missing:
-        notes.append(f"missing causes could say more: {some(sorted(gathering.chain.missing))}")
-    if gathering.has_skipped_reads:
-        notes.append("the log is large, so KV reads and silences were not checked: add --deep")
-    if gathering.chain.is_cut_short:
-        notes.append("its chain of causes is very long, and was not followed to the end")
+        yield "some of its claims name no resource, so faults there cannot be tied to it"
+    if chain.missing:
+        yield f"missing causes could say more: {some(sorted(chain.missing))}"
+    if not lineup.reads_all and diagnosis.verdict in (None, "unknown"):
+        yield "the log is large, so KV reads and silences were not checked: add --deep"
+    if chain.is_cut_short:
+        yield "its chain of causes is very long, and was not followed to the end"
     if unsure := sorted({c.resource for c in causes if not c.order_known and c.resource}):
-        notes.append(f"order unknown for {some(unsure)}: its producer was cut off at the time")
-    return notes
+        yield f"order unknown for {some(unsure)}: its producer was cut off at the time"

@@ -3,9 +3,9 @@ WITH served AS (
     SELECT DISTINCT request FROM kv_events WHERE type = 'kv.written' AND request IS NOT NULL
 ),
 reads AS MATERIALIZED (
-    SELECT reader, holder AS pool, id, clock, request, unnest(HIT_BLOCKS) AS block
+    SELECT reader, holder AS pool, id, clock, request, unnest(store.hit_blocks(blocks, tokens, hit_tokens)) AS block
     FROM kv_reads AS r
-    WHERE holder IN (FROM pools) AND reader <> holder AND (in_focus(r.holder) OR in_focus(r.reader))
+    WHERE holder IN (FROM pools) AND reader <> holder
 ),
 -- What most of a pool's readers read, such as a model's weights, is there to be read whole.
 popular AS (
@@ -25,8 +25,8 @@ stays AS MATERIALIZED (
         SELECT *, count(*) FILTER (is_first) OVER (PARTITION BY pool, block ORDER BY from_clock) AS nth
         FROM (
             SELECT
-                holder AS pool, block, from_clock, coalesce(to_clock, 9223372036854775807) AS to_clock,
-                from_clock > coalesce(max(coalesce(to_clock, 9223372036854775807)) OVER earlier, 0)
+                holder AS pool, block, from_clock, coalesce(to_clock, store.never()) AS to_clock,
+                from_clock > coalesce(max(coalesce(to_clock, store.never())) OVER earlier, 0)
                     AS is_first
             FROM store.kv_spans WHERE holder IN (SELECT pool FROM sweeping)
             WINDOW earlier AS (

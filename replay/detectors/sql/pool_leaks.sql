@@ -1,5 +1,5 @@
 WITH pools AS MATERIALIZED (
-    SELECT resource AS pool, arg_max(bytes, from_clock) AS capacity FROM resource_history
+    SELECT resource AS pool, arg_max(bytes, from_clock) AS capacity FROM resolved_resource_history
     WHERE kind = 'pool' AND bytes > 0 GROUP BY resource
 ),
 grants AS (

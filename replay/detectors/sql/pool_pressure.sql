@@ -1,6 +1,6 @@
 -- Each stretch in which a pool's claims, or its last sample, were at the share of its capacity.
 WITH pools AS MATERIALIZED (
-    SELECT resource AS pool, bytes, from_clock, from_event FROM resource_history
+    SELECT resource AS pool, bytes, from_clock, from_event FROM resolved_resource_history
     WHERE kind = 'pool' AND bytes > 0
 ),
 claims AS MATERIALIZED (
@@ -16,7 +16,7 @@ changes AS (
     UNION ALL BY NAME
     SELECT coalesce(a.resource, m.resource) AS pool, id, clock, value AS used
     FROM metric_events AS m
-    LEFT JOIN aliases_at(4611686018427387904) AS a ON a.alias = m.resource
+    LEFT JOIN aliases_at(store.never()) AS a ON a.alias = m.resource
     WHERE effective AND name = 'used_bytes' AND pool IN (SELECT pool FROM pools)
 ),
 -- A resize ends one claim and begins another in one event, and so is one change.

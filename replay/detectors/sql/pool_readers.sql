@@ -1,2 +1,2 @@
 SELECT DISTINCT reader FROM kv_reads AS r
-WHERE holder IN (FROM pools) AND reader <> holder AND (in_focus(r.holder) OR in_focus(r.reader))
+WHERE holder IN (FROM pools) AND reader <> holder

@@ -2,9 +2,9 @@
 WITH reads AS MATERIALIZED (
     SELECT
         coalesce(reader, holder) AS reader, holder, tier, coalesce("group", '') AS kv_group, clock,
-        {event_id: id, clock: clock, inferred: inferred} AS stamp, unnest(HIT_BLOCKS) AS block
+        {event_id: id, clock: clock, inferred: inferred} AS stamp, unnest(store.hit_blocks(blocks, tokens, hit_tokens)) AS block
     FROM kv_events AS r
-    WHERE type = 'kv.read' AND effective AND in_focus(coalesce(r.reader, r.holder))
+    WHERE type = 'kv.read' AND effective
 ),
 spans AS MATERIALIZED (
     SELECT holder, tier, kv_group, block, from_clock, to_source, to_epoch, to_seq, to_clock
@@ -27,7 +27,7 @@ gone AS (
 )
 SELECT
     reader, holder, stamp AS read, block,
-    {event_id: ender[1] || '/' || ender[2] || '#' || ender[3], clock: clock, inferred: i.source IS NOT NULL}
+    {event_id: store.event_id(ender[1], ender[2], ender[3]), clock: clock, inferred: i.source IS NOT NULL}
         AS eviction
 FROM gone
 LEFT JOIN store.inferred_epochs AS i ON i.source = ender[1] AND i.epoch = ender[2]

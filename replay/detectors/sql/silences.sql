@@ -35,9 +35,9 @@ rhythms AS MATERIALIZED (
     HAVING is_heartbeat OR count(*) >= 5
 ),
 tails AS MATERIALIZED (
-    SELECT r.*, s.last_clock AS clock, s.source || '/' || s.epoch || '#' || s.last_seq AS last,
+    SELECT r.*, s.last_clock AS clock, store.event_id(s.source, s.epoch, s.last_seq) AS last,
         min(later.first_clock) AS to_clock,
-        arg_min(later.source || '/' || later.epoch || '#' || later.first_seq, later.first_clock) AS resumed
+        arg_min(store.event_id(later.source, later.epoch, later.first_seq), later.first_clock) AS resumed
     FROM rhythms AS r JOIN live AS s USING (source, epoch)
     LEFT JOIN live AS later ON later.source = s.source AND later.last_clock > s.last_clock
     WHERE NOT s.closed
@@ -53,7 +53,7 @@ elapsed AS (
     FROM (
         SELECT t.last, epoch(until.time - since.time) AS seconds
         FROM (
-            SELECT last, clock, coalesce(to_clock, 4611686018427387904) AS to_clock, w.*
+            SELECT last, clock, coalesce(to_clock, store.never()) AS to_clock, w.*
             FROM tails, (SELECT DISTINCT source, epoch FROM witnesses) AS w
         ) AS t
         ASOF JOIN witnesses AS since

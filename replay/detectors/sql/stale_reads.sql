@@ -2,9 +2,9 @@
 WITH reads AS MATERIALIZED (
     SELECT
         coalesce(reader, holder) AS reader, holder, coalesce("group", '') AS kv_group, version, clock,
-        {event_id: id, clock: clock, inferred: inferred} AS stamp, unnest(HIT_BLOCKS) AS block
+        {event_id: id, clock: clock, inferred: inferred} AS stamp, unnest(store.hit_blocks(blocks, tokens, hit_tokens)) AS block
     FROM kv_events AS r
-    WHERE type = 'kv.read' AND effective AND version IS NOT NULL AND in_focus(coalesce(r.reader, r.holder))
+    WHERE type = 'kv.read' AND effective AND version IS NOT NULL
 ),
 writes AS MATERIALIZED (
     FROM (
@@ -39,7 +39,7 @@ SELECT
     r.reader, r.holder, r.version, r.stamp AS read, arg_min(r.block, w.seq) AS block,
     arg_min(w.holder, w.seq) AS writer, arg_min(w.version, w.seq) AS newer,
     arg_min(
-        {event_id: w.source || '/' || w.epoch || '#' || w.seq, clock: w.clock, inferred: w.inferred},
+        {event_id: store.event_id(w.source, w.epoch, w.seq), clock: w.clock, inferred: w.inferred},
         w.seq
     ) AS write
 FROM outdated AS r

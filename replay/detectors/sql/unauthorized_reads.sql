@@ -4,7 +4,7 @@ WITH claims AS MATERIALIZED (
     SELECT DISTINCT
         allocation, coalesce(job, allocation) AS owner, resource,
         from_clock - CASE WHEN from_clock >= $live THEN $doubt ELSE 0 END AS from_clock,
-        coalesce(to_clock + CASE WHEN to_clock >= $live THEN $doubt ELSE 0 END, 9223372036854775807)
+        coalesce(to_clock + CASE WHEN to_clock >= $live THEN $doubt ELSE 0 END, store.never())
             AS to_clock
     FROM resolved_allocation_history
     WHERE resource IN (FROM pools) OR resource IN (SELECT name FROM stands_for)
@@ -26,7 +26,7 @@ allowed_until AS (
 ),
 reads AS (
     SELECT reader, coalesce(a.resource, holder) AS pool, id, clock
-    FROM kv_reads LEFT JOIN aliases_at(4611686018427387904) AS a ON a.alias = holder
+    FROM kv_reads LEFT JOIN aliases_at(store.never()) AS a ON a.alias = holder
     WHERE holder IN (FROM pools) AND reader IN (SELECT reader FROM stands_for) AND reader <> holder
 )
 SELECT

@@ -2,7 +2,7 @@
 WITH samples AS MATERIALIZED (
     SELECT resource, name, value, id, clock, source, epoch, seq
     FROM metric_events AS m
-    WHERE effective AND list_contains($gauges, name) AND in_focus(m.resource)
+    WHERE effective AND list_contains($gauges, name)
 ),
 uneven AS (
     SELECT resource, name FROM samples GROUP BY ALL

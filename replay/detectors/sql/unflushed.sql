@@ -6,7 +6,7 @@ WITH deaths AS MATERIALIZED (
         UNION ALL
         SELECT holder, clock, id, true FROM kv_events WHERE type = 'kv.cleared' AND effective
     ) AS d
-    WHERE holder NOT IN (FROM pools) AND in_focus(d.holder)
+    WHERE holder NOT IN (FROM pools)
 ),
 held AS MATERIALIZED (
     SELECT d.*, s.kv_group, s.hash_space, s.block, s.version, s.from_event

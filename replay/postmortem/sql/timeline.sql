@@ -4,7 +4,7 @@ WITH owners AS MATERIALIZED (
     SELECT allocation, any_value(job) AS job FROM allocation_events
     WHERE allocation IN (
         SELECT allocation FROM allocation_events WHERE job IN (FROM holders)
-        UNION SELECT allocation FROM resolved_allocation_history WHERE resource IN (FROM places)
+        UNION SELECT allocation FROM resolved_allocation_history WHERE resource IN (FROM claimed)
         UNION FROM holders
     )
     GROUP BY allocation
@@ -19,13 +19,14 @@ lines AS (
         concat_ws(': ', concat_ws(' ', severity, kind, code), nullif(message, '')) AS text
     FROM (SELECT from_event AS id, 'fault.raised' AS type, * FROM spans)
     UNION ALL BY NAME
-    SELECT id, type, s.resource, concat_ws(' ', s.kind, s.code) AS likeness,
+    SELECT id, type, s.resource, s.from_event AS clears, concat_ws(' ', s.kind, s.code) AS likeness,
         concat_ws(' ', 'cleared', nullif(likeness, '')) AS text
     FROM spans AS s JOIN fault_events AS e ON e.id = s.to_event
     WHERE type = 'fault.cleared'
     UNION ALL BY NAME
     SELECT
         id, type, CASE type WHEN 'allocation.granted' THEN allocation END AS likeness, claims,
+        allocation, o.job,
         allocation || coalesce(' (' || nullif(o.job, allocation) || ')', '') || CASE type
             WHEN 'allocation.requested' THEN ' asks for'
             WHEN 'allocation.granted' THEN ' gets'
@@ -37,28 +38,32 @@ lines AS (
     SELECT id, type, resource, type || coalesce(kind, '') AS likeness,
         CASE type WHEN 'resource.retired' THEN 'retired'
             ELSE 'declared as ' || coalesce(kind, 'link') || coalesce(' in ' || parent, '') END AS text
-    FROM topology_events WHERE effective AND resource IN (FROM places)
+    FROM (
+        SELECT t.* REPLACE (coalesce(a.resource, t.resource) AS resource) FROM topology_events AS t
+        LEFT JOIN aliases_at(store.never()) AS a ON a.alias = t.resource
+    )
+    WHERE effective AND resource IN (FROM places)
     UNION ALL BY NAME
-    SELECT id, type, resource, action AS likeness,
+    SELECT id, type, coalesce(a.resource, c.resource) AS resource, action AS likeness,
         concat_ws(': ', action || coalesce(' by ' || actor, ''), message) AS text
     FROM control_events AS c
-    WHERE effective AND type IN ('operator.acted', 'note') AND (
-        id IN (FROM chosen) OR resource IN (FROM places)
-        OR resource IN (SELECT alias FROM aliases WHERE resource IN (FROM places))
-    )
+    LEFT JOIN aliases AS a ON a.alias = c.resource
+        AND a.from_clock <= c.clock AND coalesce(a.to_clock, store.never()) > c.clock
+    WHERE effective AND type IN ('operator.acted', 'note')
+        AND (id IN (FROM chosen) OR coalesce(a.resource, c.resource) IN (FROM places))
     UNION ALL BY NAME
     SELECT id, type, resource, name AS likeness, name || ' is ' || printf('%.4g', value) AS text
     FROM metric_events WHERE id IN (FROM chosen)
     UNION ALL BY NAME
     SELECT
-        arg_min(id, clock) AS id, 'job.saved' AS type,
+        arg_min(id, clock) AS id, 'job.saved' AS type, job,
         job || ' saves ' || save || ' at step ' || step || ': ' || count(DISTINCT rank) || ' of '
             || max(ranks) || ' ranks' AS text
     FROM job_events WHERE effective AND type = 'job.saved' AND job IN (FROM holders)
     GROUP BY job, save, step
     UNION ALL BY NAME
     SELECT
-        arg_max(id, (step, clock)) AS id, 'job.progressed' AS type,
+        arg_max(id, (step, clock)) AS id, 'job.progressed' AS type, job,
         job || ' reaches step ' || max(step) || ', the last of this attempt' AS text
     FROM (
         SELECT e.*, attempt FROM job_events AS e
@@ -69,7 +74,7 @@ lines AS (
 ),
 stamps AS (
     SELECT id, source, epoch, seq, clock, time FROM events
-    WHERE topic <> 'kv' AND clock BETWEEN $low AND $high
+    WHERE topic <> 'kv'
 )
 SELECT DISTINCT ON (clock, s.source, s.epoch, seq)
     lines.*, clock, time, c.source IS NULL AS order_known

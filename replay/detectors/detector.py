@@ -1,0 +1,97 @@
+"""What a detector is, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from fabriclog.projections.database import sql_file
+from fabriclog.replay.causality import Evidence
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.context import Context
+from fabriclog.schemas.ids import CLOCK_LIMIT
+
+COLUMNS = ("kind", "subject", "message", "evidence", "events", "clock")
+
+Settings = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One episode of something wrong."""
+
+    kind: str
+    subject: str
+    message: str
+    evidence: Evidence
+    events: tuple[str, ...]
+    clock: int
+    """Where it began."""
+
+    to_clock: int | None = None
+    """Where it ended. None if it has not, or cannot."""
+
+    resource: str | None = None
+    """The resource or source to look at, where that is not the subject."""
+
+    related: tuple[str, ...] = ()
+    """Other names that it concerns, such as a domain's suspects."""
+
+    faults: tuple[str, ...] = ()
+    """The raises of all the faults that it is made of."""
+
+    @property
+    def ended(self) -> int:
+        return CLOCK_LIMIT if self.to_clock is None else self.to_clock
+
+
+def only_subject(finding: Finding) -> Iterable[str]:
+    return (finding.subject,)
+
+
+def subject_and_related(finding: Finding) -> Iterable[str]:
+    return finding.subject, *finding.related
+
+
+def nothing(finding: Finding) -> Iterable[str]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Detector:
+    """One kind of finding: how to find it, and what the post-mortems should make of it."""
+
+    kind: str
+    find: Callable[[Context, Settings], Iterable[Finding]]
+    """It is given the table of thresholds.toml that has its kind's name."""
+
+    harm: Harm | None = None
+    """What it can do to a job. With None, `why` and `incidents` never run it."""
+
+    is_hardware: bool = False
+    """Whether a job that it harms has the verdict hardware, and not software."""
+
+    touches: Callable[[Finding], Iterable[str]] = only_subject
+    """The resources whose users it concerns."""
+
+    is_about_job: bool = False
+    """Whether its subject is a job or an allocation, which it concerns wherever that runs."""
+
+    strikes: Literal["while it lasts", "as it happens", "at a restart"] = "while it lasts"
+    explains: tuple[str, ...] = ()
+    """The kinds of finding, or `fault`, that follow from it at its resource and related names."""
+
+    is_incident: bool = False
+    """Whether it is an incident even if no job came to harm."""
+
+    is_costly: bool = False
+    """Whether it reads the KV stream or every event, so that a large log runs it only if asked."""
+
+
+def query_rows(
+    context: Context, name: str, parameters: Mapping[str, Any] | None = None, **tables: pa.Table
+) -> list[Any]:
+    """The rows of a query in sql/, as dicts."""
+    query = sql_file(name, "fabriclog.replay.detectors")
+    return list(context.snapshot.arrow(query, dict(parameters or {}) or None, **tables).to_pylist())

@@ -1,0 +1,85 @@
+"""Lists the detectors, and runs them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors import (
+    cycles,
+    domains,
+    folded,
+    grants,
+    kv,
+    links,
+    pools,
+    samples,
+    saves,
+    sources,
+    stragglers,
+)
+from fabriclog.replay.detectors.detector import Detector, Finding
+from fabriclog.replay.detectors.thresholds import Config, Thresholds, read_thresholds
+from fabriclog.schemas.errors import InvalidInput
+
+_MODULES = (domains, pools, samples, stragglers, links, saves, kv, grants, sources, cycles, folded)
+DETECTORS: dict[str, Detector] = {
+    detector.kind: detector for module in _MODULES for detector in module.DETECTORS
+}
+
+
+def find(
+    context: Context,
+    kinds: Iterable[str] | None = None,
+    subjects: Iterable[str] | None = None,
+    config: Config = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[Finding]:
+    """The findings, oldest first. A subject also matches its aliases and a finding's `resource`."""
+    thresholds = read_thresholds(config)
+    chosen = tuple(DETECTORS) if kinds is None else tuple(dict.fromkeys(_listed(kinds)))
+    if unknown := [kind for kind in chosen if kind not in DETECTORS]:
+        raise InvalidInput(f"{unknown[0]!r} is not a kind of finding: {', '.join(DETECTORS)}")
+    found: list[Finding] = []
+    for done, kind in enumerate(chosen, 1):
+        found += detect(context, thresholds, kind)
+        if progress:
+            progress(done, len(chosen))
+    if subjects is not None:
+        topology = context.cluster.topology()
+        names = set(topology.spellings(map(topology.resolve, _listed(subjects))))
+        found = [each for each in found if names & {each.subject, each.resource}]
+    return sorted(found, key=lambda each: (each.clock, each.kind, each.subject, each.events))
+
+
+def detect(context: Context, thresholds: Thresholds, kind: str) -> list[Finding]:
+    """The findings of one kind. Each cut runs a detector once for each set of its thresholds."""
+    settings = thresholds.get(kind, {})
+
+    def run() -> list[Finding]:
+        findings = list(DETECTORS[kind].find(context, settings))
+        # Those of the `findings` view have their evidence from it, and must agree with it.
+        return findings if kind in folded.KINDS else list(_with_checked_evidence(context, findings))
+
+    return context.once(("findings", kind, *sorted(settings.items())), run)
+
+
+def _with_checked_evidence(context: Context, findings: list[Finding]) -> Iterator[Finding]:
+    """Whatever its detector says, a finding is causal only if `order` orders all its events."""
+    claimed = (event for each in findings if each.evidence == "causal" for event in each.events)
+    records = context.cluster.records.fetch(claimed)
+    for finding in findings:
+        if finding.evidence == "causal":
+            events = [records[event].found for event in finding.events if event in records]
+            events.sort(key=lambda event: event.clock)
+            if not all(
+                "causal" in (context.causality.link(a, b), context.causality.link(b, a))
+                for a, b in pairwise(events)
+            ):
+                finding = replace(finding, evidence="inferred")
+        yield finding
+
+
+def _listed(names: Iterable[str]) -> Iterable[str]:
+    """One name may be given by itself."""
+    return [names] if isinstance(names, str) else names

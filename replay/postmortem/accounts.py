@@ -1,0 +1,194 @@
+"""Writes outages up as incidents: their causes, timelines, impacts and losses."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.postmortem.answers import Cause, Entry, Impact, Incident
+from fabriclog.replay.postmortem.impact import Blow, impacts
+from fabriclog.replay.postmortem.losses import RECORDED_TIMES, Loss
+from fabriclog.replay.postmortem.outages import Outage, Outages
+from fabriclog.replay.postmortem.suspects import Suspect, fold_alike, to_cause
+from fabriclog.replay.postmortem.timeline import Selection, timelines
+from fabriclog.replay.postmortem.trouble import find_trouble
+from fabriclog.replay.subjects import Subject
+from fabriclog.replay.wording import distinct, some
+from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.schemas.times import to_naive_utc
+
+_SILENT_SHOWN = 5
+
+
+def blank_incident(outages: Outages) -> Incident:
+    """An incident with no cause, which says how complete the record is."""
+    lineup, context = outages.lineup, outages.lineup.context
+    silent = [s.resource or "" for s in lineup.findings if s.kind == "silent_source" and s.ended == CLOCK_LIMIT]
+    silence = f"silent, so nothing is known of them since: {some(sorted(silent), _SILENT_SHOWN)}"
+    return Incident(
+        position=str(context.position),
+        around=None,
+        complete=context.coverage.complete,
+        coverage=(*context.coverage.notes, *([silence] if silent else [])),
+    )
+
+
+def accounts(outages: Outages, chosen: Sequence[Outage]) -> list[Incident]:
+    """The incident of each outage. Their timelines and impacts take one query each in all."""
+    context, blank = outages.lineup.context, blank_incident(outages)
+    drafts = [_Account(outages, outage) for outage in chosen]
+    blows = {draft: blow for draft in drafts if (blow := draft.blow())}
+    found = dict(zip(blows, impacts(context, list(blows.values())), strict=True))
+    lines = timelines(context, [draft.selection() for draft in drafts])
+    return [
+        draft.incident(blank, found.get(draft), entries)
+        for draft, entries in zip(drafts, lines, strict=True)
+    ]
+
+
+class _Account:
+    """One outage on its way to being an incident."""
+
+    def __init__(self, outages: Outages, outage: Outage) -> None:
+        self._outages, self._outage, self._root = outages, outage, outage.root
+        self._lineup, self._cluster = outages.lineup, outages.lineup.cluster
+        self._family = outages.family(outage)
+        own = set(self._family)
+        # Its victims' other workers time out and are torn down, wherever they run.
+        self._reports = list(
+            dict.fromkeys(
+                symptom
+                for diagnosis in outage.diagnoses
+                for symptom, parent in diagnosis.symptoms.items()
+                if symptom not in own and parent in own
+            )
+        )
+
+    def blow(self) -> Blow | None:
+        """What it took away. None where it is about a job, and no resource."""
+        root = self._root
+        if root.resource is None:
+            return None
+        if root.finding and root.detector:
+            if root.detector.harm == Harm.NOTICE:
+                return None
+            failing = [root.resource]
+            if root.resource not in (touched := list(root.detector.touches(root.finding))):
+                failing = touched or ([root.resource] if root.is_hardware else [])
+            elif not root.is_hardware and len(touched) > 1:
+                failing = touched[1:]
+            last = max(self._cluster.faults.by_event[e].clock for e in root.finding.faults) if root.finding.faults else root.clock
+            return Blow(root.resource, failing, clock=last) if failing else None
+        if root.kind == "filesystem":
+            clients = list(distinct(each.host for each in self._family))
+            note = "these are the hosts that lost the server. Their jobs may have run on"
+            return Blow(root.resource, clients, clock=root.clock, notes=[note])
+        roots = [root, *self._outage.twins]
+        faults = [each.fault for each in roots if each.fault]
+        # A late report, or a wrong clock, may put the fault after its victims' ends.
+        first_end = min((each.ending.clock for each in self._outage.failures), default=root.clock)
+        failing = list(distinct(each.resource for each in roots))
+        return Blow(root.resource, failing, faults[::-1], clock=min(first_end, root.clock))
+
+    def selection(self) -> Selection:
+        root, endings = self._root, [failure.ending for failure in self._outage.failures]
+        places = distinct(name for each in self._family for name in (each.resource, each.host))
+        low = min([self._began, *(ending.clock for ending in endings)])
+        ends = [each.ended for each in self._family if each.ended < CLOCK_LIMIT]
+        ends += (ending.to_clock for ending in endings)
+        ends += (f.ending.restart_clock or 0 for f in self._outage.failures if f.loss.stretches.restart is not None or f.ending.time is None)
+        high = max([*ends, *(each.clock for each in self._family)]) if ends else CLOCK_LIMIT
+        jobs = (diagnosis.trouble.job for diagnosis in self._outage.diagnoses)
+        events = (e for s in (*self._family, *self._reports) if not self._is_proof(s) for e in s.events)
+        return Selection(
+            places if root.kind != "filesystem" else (),
+            distinct((*jobs, *(ending.restart_job for ending in endings))),
+            distinct(events),
+            low,
+            high,
+        )
+
+    def incident(self, blank: Incident, impact: Impact | None, entries: list[Entry]) -> Incident:
+        outage, causes = self._outage, self._causes()
+        losses = [failure.loss for failure in outage.failures]
+        losses += (Loss(self._lineup, d.trouble, self._root) for d in outage.diagnoses if not d.is_failure)
+        losses += self._corrupted(impact, {loss.job.job for loss in losses})
+        answers = sorted((loss.answer() for loss in losses), key=lambda x: (-x.gpu_milli, x.job))
+        hours = [each.gpu_hours for each in answers if each.gpu_hours is not None]
+        assumed = (each for loss in losses for each in loss.stretches.assumptions)
+        proofs = (self._entry(each) for each in self._family if self._is_proof(each))
+        return replace(
+            blank,
+            first_cause=causes[0],
+            causes=causes,
+            timeline=tuple(sorted([*entries, *proofs], key=lambda entry: entry.clock)),
+            impact=impact,
+            losses=tuple(answers),
+            gpu_hours_lost=sum(hours) if hours else None,
+            gpu_hours_basis=distinct((RECORDED_TIMES, *assumed)) if hours else (),
+            next_commands=self._next_commands([each.job for each in answers], impact),
+            event=self._root.event,
+            verdict=outage.verdict,
+            hosts=tuple(sorted(distinct(each.host for each in self._family))),
+            is_open=self._outages.is_open(outage),
+        )
+
+    @property
+    def _began(self) -> int:
+        """A clock has been wrong since long before it did harm."""
+        harmful = (each.began for each in self._family if each.harm != Harm.NOTICE)
+        return min(harmful, default=self._root.began)
+
+    def _causes(self) -> tuple[Cause, ...]:
+        """Its first cause as its victims' `why` gives it, then its symptoms, then any rivals."""
+        root, diagnoses = self._root, self._outage.diagnoses
+        head = [root, *self._outage.twins]
+        rivals: list[Cause] = []
+        if len({diagnosis.first for diagnosis in diagnoses}) == 1:
+            first, *others = diagnoses[0].causes()
+            lead = diagnoses[0].first or root
+            own = {each.event for each in self._family} | {e for s in self._family for e in s.events}
+            rivals = [c for c in others if c.symptom_of is None and own.isdisjoint(c.events)]
+        else:
+            lead = root
+            reason = "all that it hit followed from it" if diagnoses else "it hit no job"
+            first = to_cause(self._cluster, head, reason)
+        lines = [first]
+        if lead is not root:
+            lines.append(to_cause(self._cluster, head, f"it led to {lead.label}"))
+        told = {(each.resource, each.likeness) for each in (lead, *head)}
+        rest = [s for s in (*self._family, *self._reports) if (s.resource, s.likeness) not in told]
+        twins = self._outage.twins if first.repeats < len(head) and lead is root else []
+        lines += (to_cause(self._cluster, alike, "it hit the same job") for alike in fold_alike(twins))
+        reason = f"it followed from {root.label}"
+        lines += (to_cause(self._cluster, a, reason, symptom_of=root) for a in fold_alike(rest))
+        return (*lines, *rivals)
+
+    def _corrupted(self, impact: Impact | None, counted: set[str]) -> list[Loss]:
+        """The jobs that ended well during a silent fault, whose saves may hold its errors."""
+        root = self._root
+        if impact is None or root.began == root.clock:
+            return []
+        jobs = (Subject("job", job) for job in impact.jobs if job not in counted)
+        troubles = (replace(find_trouble(self._lineup, job), ending=None) for job in jobs)
+        return [Loss(self._lineup, trouble, root) for trouble in troubles]
+
+    @staticmethod
+    def _is_proof(suspect: Suspect) -> bool:
+        """Whether it is a finding that no fault's own line tells of."""
+        return suspect.finding is not None and not suspect.finding.faults
+
+    def _entry(self, suspect: Suspect) -> Entry:
+        time = None if suspect.time is None else to_naive_utc(suspect.time)
+        clock = max(suspect.began, self._began)
+        return Entry(suspect.event, clock, time, suspect.kind, suspect.resource, suspect.summary)
+
+    def _next_commands(self, jobs: list[str], impact: Impact | None) -> tuple[str, ...]:
+        root = self._root
+        is_known = impact is not None and root.kind != "filesystem"
+        commands = [["history", root.host or impact.resource]] if impact and is_known else []
+        commands += [["why", job] for job in jobs[:1]]
+        if root.finding:
+            commands.append(["findings", "--kind", root.kind])
+        commands.append(["state", "--at", root.event])
+        return tuple(shlex.join(["fabriclog", *words]) for words in commands)

@@ -1,0 +1,67 @@
+"""What to tell a job's owner, and which input would tell more."""
+
+from collections.abc import Iterator
+
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.postmortem.diagnosis import Diagnosis
+from fabriclog.replay.postmortem.lineup import Lineup
+from fabriclog.replay.postmortem.losses import Loss
+from fabriclog.replay.postmortem.suspects import Suspect
+from fabriclog.replay.wording import hostlist
+
+_RANGES_SHOWN = 4
+_WITHOUT_A_CAUSE = {
+    "hardware": "One of your job's hosts failed, which is no fault of your code: run it again.",
+    "software": "Your job ran out of memory: ask for more, or use less.",
+    "time_limit": "Your job reached its time limit: ask for more time, or save and resubmit.",
+    "preempted": "Your job was preempted to make room for other work: nothing is wrong with it.",
+    "cancelled": "Your job was cancelled: nothing on record says that it had failed.",
+    "unknown": "No fault on record explains your job's end, so start with its own output.",
+}
+
+
+def advice(lineup: Lineup, diagnosis: Diagnosis) -> str | None:
+    """One sentence for the owner of a job that is not well."""
+    verdict, cause, trouble = diagnosis.verdict, diagnosis.first, diagnosis.trouble
+    if verdict is None:
+        return None
+    if cause is None or verdict not in ("hardware", "software"):
+        return _WITHOUT_A_CAUSE[verdict]
+    what = _named(lineup, cause)
+    if cause.harm == Harm.SLOWS and not diagnosis.is_failure:
+        return f"Your job is slowed by {what}, and not by your code."
+    if not diagnosis.is_failure:
+        hint = ": check that it still makes progress" if trouble.outcome == "running" else ""
+        return f"Your job was exposed to {what}{hint}."
+    if verdict == "software":
+        if cause.fault and cause.fault.kind == "oom":
+            return f"Your job ran out of memory on {cause.host or cause.resource}: ask for more, or use less."
+        where = "in its own code or libraries" if cause.finding is None else "which is no hardware fault"
+        return f"Your job failed of {what}, {where}: running it again as it is may not help."
+    ending = trouble.ending
+    if ending and ending.restart_job and ending.restart_clock is not None:
+        again = "it was started again" + f" as {ending.restart_job}" * (ending.restart_job != ending.job)
+    else:
+        save = Loss(lineup, trouble, cause).safe_save
+        again = "run it again" + (f" from {save.name}" if save else "")
+    return f"Your job was ended by {what}, and not by your code: {again}."
+
+
+def missing_inputs(lineup: Lineup, diagnosis: Diagnosis) -> Iterator[str]:
+    """What to import or to read next, for a failure with no cause on record."""
+    hosts, faults = diagnosis.dependencies.hosts, lineup.cluster.faults.all
+    where = hostlist(hosts, _RANGES_SHOWN) or "its hosts"
+    states = (Harm.HOST_DOWN, Harm.HEALTH_CHECK, Harm.DRAIN)
+    if not any(fault.host in hosts and fault.harm not in states for fault in faults):
+        yield f"no kernel line of {where} is on record: import their journal or dmesg to rule out a fault"
+    if not any(fault.harm in states for fault in faults):
+        yield "no host's state is on record: import `sacctmgr show event`, or Kubernetes' nodes"
+    yield "the job's own output would tell of an error in its code"
+
+
+def _named(lineup: Lineup, cause: Suspect) -> str:
+    place = lineup.cluster.topology(cause.clock).label(cause.resource or "")
+    if cause.kind == "shared_domain_failure":
+        return f"a failure of {place}"
+    label = cause.label.replace("_", " ")
+    return f"a fault of {place} ({label})" if cause.is_hardware else f"{label} on {place}"
