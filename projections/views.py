@@ -25,7 +25,7 @@ EVENT_VIEWS = {
     "metrics": "metric_events",
     "control": "control_events",
 }
-_VIEW_FILES = ("state", "identity", "record", "findings", "analysis")
+_VIEW_FILES = ("state", "identity", "record", "overcommit", "findings", "analysis")
 _ENVELOPE = "source, epoch, seq, clock, type, causes, time, inferred, fact, prev, attrs"
 _STATEMENT = re.compile(r"^CREATE (?:VIEW|MACRO) ([\w.]+).*?;$", re.MULTILINE | re.DOTALL)
 _NAME = re.compile(r"(?:store\.)?\w+")

@@ -91,6 +91,12 @@ def test_an_open_state_keeps_its_files(cli, monkeypatch):
 def test_duckdb_1_reads_every_view_as_we_do(cli):
     cli.append(grant("s#4@4", "b", "g"), evict("s#6@6", 7, 8), note("t#1@1", "s/1#2"))
     cli.append(note("t#1@1", "s/1#2", message="other"))
+    # Two jobs from sacct that fit on either host alone, and not on both together.
+    claims = [{"resource": name, "gpu_milli": 600} for name in "xy"]
+    jobs = [
+        grant(f"u#{n}@{n}", f"j{n}", "x", fact=f"sacct/{n}") | {"claims": claims} for n in (3, 4)
+    ]
+    cli.append(gpu("u#1@1", "x"), gpu("u#2@2", "y"), *jobs)
     cli.ok("checkpoint", "create", "c", "--allow-gaps")
     names = [name + "(3)" * name.endswith("_at") for name in public_views() if "." not in name]
     script = f"""
@@ -111,7 +117,8 @@ for name in {names!r}:
     old, new = read(PYTHONPATH=str(OLD_DUCKDB)), read()
     assert old[0].startswith("1.")
     assert old[1:] == new[1:]
-    assert "overcommit" in next(line for line in old if line.startswith("findings"))
+    findings = next(line for line in old if line.startswith("findings"))
+    assert "overcommit" in findings and "on the 2 hosts of j3" in findings
 
 
 def test_one_project_repairs_a_moved_home_whatever_its_name(cli, tmp_path):

@@ -5,9 +5,12 @@ CREATE VIEW store.inferred_epochs AS
 SELECT DISTINCT source, epoch FROM store.runs WHERE inferred;
 
 CREATE VIEW store.overcommit_findings AS
-WITH witnesses AS (
+WITH onsets AS MATERIALIZED (
+    SELECT *, source || '/' || epoch || '#' || seq AS id FROM store.proven_overcommit
+),
+witnesses AS (
     SELECT row_id, source, epoch, seq, claimants, claimant_epochs, unnest(witnesses) AS witness
-    FROM store.overcommit
+    FROM onsets
 ),
 judged AS (
     SELECT
@@ -48,7 +51,7 @@ SELECT
     CASE WHEN is_causal THEN 'causal' ELSE 'inferred' END AS evidence,
     CASE WHEN list_contains(grants, id) THEN grants ELSE list_append(grants, id) END AS events,
     clock
-FROM (SELECT *, source || '/' || epoch || '#' || seq AS id FROM store.overcommit)
+FROM onsets
 JOIN judged USING (row_id);
 
 CREATE VIEW store.unmatched_findings AS

@@ -4,6 +4,7 @@ from collections import Counter
 from datetime import datetime
 
 from support.model_forms import QUANTITIES, sorted_set, unsigned
+from support.model_overcommit import Grant, Moment, Overcommits
 
 _RESOURCE_FIELDS = ("kind", "parent", "domains", "aliases", *QUANTITIES)
 _LINK_FIELDS = ("from", "to", "medium", "one_way")
@@ -52,9 +53,13 @@ class Cluster:
         self.findings = []
         self._declared = {}
         self._owners = {}
-        self._exceeded = set()
+        self._spread = set()
+        moments = []
         for event in effective_events:
             self._apply(event)
+            moments.append(self._moment())
+        for name in Overcommits(moments).subjects():
+            self._find("overcommit", name)
 
     def views(self):
         return {
@@ -97,15 +102,17 @@ class Cluster:
         }
         if event["type"] in effects:
             effects[event["type"]](event)
+
+    def _moment(self):
         exceeded = {
             (name, quantity)
             for name in self._declared
             for quantity in QUANTITIES
             if self._is_exceeded(name, quantity)
         }
-        for name in {name for name, _ in exceeded - self._exceeded}:
-            self._find("overcommit", name)
-        self._exceeded = exceeded
+        grants = [Grant(rows, name in self._spread) for name, rows in self.allocations.open.items()]
+        declared = {name: dict(fields) for name, fields in self._declared.items()}
+        return Moment(declared, grants, exceeded)
 
     def _find(self, kind, subject):
         self.findings.append({"kind": kind, "subject": subject})
@@ -140,6 +147,9 @@ class Cluster:
             for claim in event["claims"]
         ]
         self.allocations.start(event["allocation"], rows, event)
+        self._spread.discard(event["allocation"])
+        if len(rows) > 1 and (event.get("fact") or "").startswith("sacct/"):
+            self._spread.add(event["allocation"])
 
     def _release(self, event):
         if self._owners.pop(event["allocation"], None) is None:
