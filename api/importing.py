@@ -171,6 +171,13 @@ class _LogHistory:
         )
         return {row.pop("fact"): Held(**row) for row in rows}
 
+    def clocks(self, ids: Collection[str]) -> dict[str, int]:
+        rows = self._rows(
+            "SELECT id, clock FROM events WHERE id IN (SELECT id FROM wanted)",
+            wanted=pa.table({"id": pa.array(list(ids), pa.string())}),
+        )
+        return {row["id"]: row["clock"] for row in rows}
+
     def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
         columns = "".join(f', "{field}"' for field in fields)
         return self._rows(

@@ -36,7 +36,7 @@ def import_command(
             "--as",
             metavar="FORMAT",
             help="sacct, sacctmgr, slurm-topology, kubernetes, kernel, ibnetdiscover, nvidia-smi, "
-            "flight-recorder, prometheus, kv-events, avro, "
+            "flight-recorder, prometheus, kv-events, events, avro, "
             "alibaba, infinitehbd, mooncake or shiviz; or "
             "allocations or faults, for any table. Default: told by content.",
         ),

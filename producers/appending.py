@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fabriclog.log.protocol import Log, to_batches
-from fabriclog.producers.json_lines import parse_line
+from fabriclog.producers.json_lines import check_stamped, is_stamped, parse_line
 from fabriclog.producers.rounds import Rounds, poll_announcements
 from fabriclog.producers.stamping import Stamper, own_type_error, with_columns
 from fabriclog.producers.table_files import TopicTable, read_tables, write_tables
@@ -73,8 +73,8 @@ def append_lines(
         for number, line in enumerate(lines, 1):
             try:
                 given = parse_line(line)
-                if given is not None and _is_stamped(given):
-                    kept.add(_check_stamped(given), len(line))
+                if given is not None and is_stamped(given):
+                    kept.add(check_stamped(given), len(line))
                 elif given is not None:
                     fresh.add(run.stamp(given), len(line))
             except InvalidEvent as error:
@@ -184,28 +184,6 @@ class _Run:
 
     def _own_tables(self, events: list[Event]) -> Iterable[TopicTable]:
         return to_tables({**event, "time": self._now} for event in events).items()
-
-
-def _is_stamped(given: dict[str, Any]) -> bool:
-    stamp = [field for field in ("seq", "clock", "epoch", "prev") if given.get(field) is not None]
-    if not stamp:
-        return False
-    for field in ("source", "seq", "clock"):
-        if given.get(field) is None:
-            raise InvalidEvent(
-                field,
-                f"is required in a line that has {stamp[0]}: give source, seq and clock, "
-                f"or leave out {' and '.join(stamp)} to have the line stamped",
-            )
-    return True
-
-
-def _check_stamped(given: dict[str, Any]) -> Event:
-    if given.get("causes") is not None:
-        given["causes"] = read_causes(given["causes"]).ids
-    event = check_event(given)
-    event.setdefault("epoch", 1)
-    return event
 
 
 def _round_to_follow(

@@ -1,10 +1,12 @@
-"""Reads one line of JSON strictly, and says what is wrong with one that is not an object."""
+"""Reads an event's line of JSON strictly, and says what is wrong with a bad one."""
 
 import json
 from typing import Any, NoReturn
 
+from fabriclog.producers.tokens import read_causes
 from fabriclog.schemas.errors import InvalidEvent
-from fabriclog.schemas.model import EVENT_BYTES_MAX
+from fabriclog.schemas.model import EVENT_BYTES_MAX, Event
+from fabriclog.schemas.validation import check_event
 
 # JSON spends at most six characters on a byte.
 LINE_LENGTH_MAX = 8 * EVENT_BYTES_MAX
@@ -37,6 +39,30 @@ def parse_line(line: str) -> dict[str, Any] | None:
     if not isinstance(value, dict):
         raise InvalidEvent(None, f"this is not an object, and {_ONE_A_LINE}")
     return value
+
+
+def is_stamped(given: dict[str, Any]) -> bool:
+    """Whether the line brings its own id and clock. Half a stamp is refused."""
+    stamp = [field for field in ("seq", "clock", "epoch", "prev") if given.get(field) is not None]
+    if not stamp:
+        return False
+    for field in ("source", "seq", "clock"):
+        if given.get(field) is None:
+            raise InvalidEvent(
+                field,
+                f"is required in a line that has {stamp[0]}: give source, seq and clock, "
+                f"or leave out {' and '.join(stamp)} to have the line stamped",
+            )
+    return True
+
+
+def check_stamped(given: dict[str, Any]) -> Event:
+    """The event of a line that brings its own stamp."""
+    if given.get("causes") is not None:
+        given["causes"] = read_causes(given["causes"]).ids
+    event = check_event(given)
+    event.setdefault("epoch", 1)
+    return event
 
 
 def _explain(error: json.JSONDecodeError, indent: int) -> str:

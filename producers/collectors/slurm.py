@@ -9,7 +9,7 @@ from fabriclog.producers.collectors.polling import keep_trying
 from fabriclog.producers.collectors.programs import answer_of
 from fabriclog.producers.collectors.recording import Recording, Unreachable, now_micros
 from fabriclog.producers.collectors.settings import positive_seconds
-from fabriclog.producers.importers.model import Context, File, Format, Input, NoHistory
+from fabriclog.producers.importers.model import Context, Draft, File, Format, Input, NoHistory
 from fabriclog.producers.importers.options import Time, read_options
 from fabriclog.producers.importers.schedulers import sacct, sacctmgr
 from fabriclog.producers.importers.stamping import in_order
@@ -24,6 +24,8 @@ _JOB_COLUMNS = (
     "AllocTRES,ReqTRES,JobName"
 )
 _EVENT_COLUMNS = "Cluster,NodeName,Start,End,State,User,Reason"
+
+_Answer = tuple[Format[Any], list[Draft]]
 
 
 class Slurm:
@@ -45,58 +47,59 @@ class Slurm:
         )
 
         def poll() -> None:
-            command = ["sacct", "--allusers", "--allocations", "--duplicates", "--parsable2"]
-            command += [
-                "--noconvert",
-                f"--format={_JOB_COLUMNS}",
-                "-E",
-                "now",
-                "-S",
-                self._start(jobs),
-            ]
-            self._ask(
-                recording, jobs, sacct.FORMAT, [*command, *(["-M", cluster] if cluster else [])]
-            )
-            command = [
-                "sacctmgr",
-                "-P",
-                "show",
-                "event",
-                "Event=Node",
-                f"Start={self._start(nodes)}",
-            ]
-            command += [*([f"Clusters={cluster}"] if cluster else []), f"format={_EVENT_COLUMNS}"]
+            asked_at = now_micros()
+            # The nodes are asked last, so that their answer has the fault behind each job's end.
+            answers = [(jobs, self._ask(recording, sacct.FORMAT, self._sacct(jobs)))]
             try:
-                self._ask(recording, nodes, sacctmgr.FORMAT, command)
+                answers.append(
+                    (nodes, self._ask(recording, sacctmgr.FORMAT, self._sacctmgr(nodes)))
+                )
             except InvalidInput as error:
                 recording.warn(f"node events are not recorded: {error}")
+            _record(recording, answers, asked_at)
 
         keep_trying(recording, poll, self._interval)
+
+    def _sacct(self, position: Position) -> list[str]:
+        command = ["sacct", "--allusers", "--allocations", "--duplicates", "--parsable2"]
+        command += ["--noconvert", f"--format={_JOB_COLUMNS}"]
+        command += ["-E", "now", "-S", self._start(position)]
+        return command + (["-M", self._options.cluster] if self._options.cluster else [])
+
+    def _sacctmgr(self, position: Position) -> list[str]:
+        command = ["sacctmgr", "-P", "show", "event", "Event=Node"]
+        command += [f"Start={self._start(position)}"]
+        command += [f"Clusters={self._options.cluster}"] if self._options.cluster else []
+        return [*command, f"format={_EVENT_COLUMNS}"]
 
     def _start(self, position: Position) -> str:
         first = now_micros() - _OVERLAP_MICROS if self._since is None else self._since
         return f"{to_datetime(position.setdefault('from', first)):%Y-%m-%dT%H:%M:%S}"
 
-    def _ask(
-        self, recording: Recording, position: Position, format: Format[Any], command: Sequence[str]
-    ) -> None:
-        asked_at = now_micros()
+    def _ask(self, recording: Recording, format: Format[Any], command: Sequence[str]) -> _Answer:
         file = Input(command[0], answer_of(command, recording, _ENVIRONMENT), self._options)
         context = Context(self._options, NoHistory())
         try:
-            drafts = in_order(
-                format, format.relate([File(file.name, list(format.parse(file)))], context)
-            )
+            drafts = list(format.relate([File(file.name, list(format.parse(file)))], context))
         except InvalidInput as error:
             raise Unreachable(str(error)) from None
         recording.take_in(file)
+        return format, drafts
+
+
+def _record(recording: Recording, answers: list[tuple[Position, _Answer]], asked_at: int) -> None:
+    """Records what is new in one poll's answers, merged by time as an import would."""
+    known: set[str] = set()
+    for position, (_, drafts) in answers:
+        facts = {one.fact for one in drafts}
         # What has left the window never comes back into it, so only this answer is remembered.
-        for fact in position.keys() - {"from", *(one.fact for one in drafts)}:
+        for fact in position.keys() - {"from", *facts}:
             del position[fact]
-        for one in drafts:
-            if one.fact in position:
-                recording.counts.already_had += 1
-            else:
-                position[one.fact] = True
-                recording.add_draft(one)
+        known |= facts & position.keys()
+        position.update(dict.fromkeys(facts - position.keys(), True))
         position["from"] = max(position["from"], asked_at - _OVERLAP_MICROS)
+    for one in in_order(answer for _, answer in answers):
+        if one.fact in known:
+            recording.counts.already_had += 1
+        else:
+            recording.add_draft(one)

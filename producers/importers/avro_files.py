@@ -9,10 +9,10 @@ from typing import IO, Any
 
 import fastavro
 
-from fabriclog.producers.importers.model import Context, Draft, File, Format, Input, checked
+from fabriclog.producers.importers.kept_stamps import without_known_stamps
+from fabriclog.producers.importers.model import Draft, Format, Input, checked
 from fabriclog.producers.text import NotText, check_unpacked
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
-from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import STAMP_FIELDS, TOPICS, schema_text
 from fabriclog.schemas.resolution import body_reader
 
@@ -79,16 +79,4 @@ def parse(file: Input) -> Iterator[Draft]:
         yield Draft(checked(where, {k: value for k, value in record.items() if value is not None}))
 
 
-def relate(files: list[File[Draft]], context: Context) -> Iterator[Draft]:
-    drafts = [one for file in files for one in file.records]
-    epochs = {Epoch(one.event["source"], one.event["epoch"]) for one in drafts}
-    known = {tuple(map(event.get, STAMP_FIELDS)) for event in context.history.notes(epochs)}
-    for one in drafts:
-        if (stamp := tuple(map(one.event.get, STAMP_FIELDS))) in known:
-            context.already_had += 1
-        else:
-            known.add(stamp)
-            yield one
-
-
-FORMAT = Format("avro", lambda head: head[:1] == [_FIRST_LINE], parse, relate)
+FORMAT = Format("avro", lambda head: head[:1] == [_FIRST_LINE], parse, without_known_stamps)

@@ -131,6 +131,9 @@ class History(Protocol):
     def holders(self, facts: Collection[str]) -> dict[str, Held]:
         """The effective event of each of these facts that the log has."""
 
+    def clocks(self, ids: Collection[str]) -> dict[str, int]:
+        """The clock of each of these events that the log has."""
+
     def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
         """Effective events in replay order, with source, epoch, fact, time and these fields."""
 
@@ -147,6 +150,9 @@ class NoHistory:
     """An empty log."""
 
     def holders(self, facts: Collection[str]) -> dict[str, Held]:
+        return {}
+
+    def clocks(self, ids: Collection[str]) -> dict[str, int]:
         return {}
 
     def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:

@@ -143,7 +143,7 @@ def _unrecognised(name: str, head: list[str]) -> InvalidInput:
     if not any(map(str.strip, head)):
         return InvalidInput(f"{name} is empty")
     if '"type"' in head[0] and head[0].startswith("{"):
-        advice = "if these are fabriclog's own events, use `fabriclog append`"
+        advice = "if these are fabriclog's own events, --as events says what is amiss"
     else:
         advice = "--as FORMAT reads it as one of them, and says what is amiss"
     return InvalidInput(f"{name} is in none of the formats {', '.join(FORMATS)}; {advice}")

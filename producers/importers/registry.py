@@ -2,7 +2,14 @@
 
 from typing import Any
 
-from fabriclog.producers.importers import alibaba, avro_files, infinitehbd, mooncake, shiviz
+from fabriclog.producers.importers import (
+    alibaba,
+    avro_files,
+    event_lines,
+    infinitehbd,
+    mooncake,
+    shiviz,
+)
 from fabriclog.producers.importers.hardware import (
     flight_recorder,
     ibnetdiscover,
@@ -34,6 +41,7 @@ _IN_ORDER: tuple[Format[Any], ...] = (
     ibnetdiscover.FORMAT,
     nvidia_smi.FORMAT,
     prometheus.FORMAT,
+    event_lines.FORMAT,
     tables.ALLOCATIONS,
     tables.FAULTS,
     kernel.FORMAT,

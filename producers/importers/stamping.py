@@ -12,6 +12,7 @@ from fabriclog.schemas.model import EVENT_TYPES, Event
 _EPOCH_LIMIT = 2**53
 _ENDS = frozenset(("allocation.released", "fault.cleared", "resource.retired"))
 _DECLARATIONS = frozenset(("resource.declared", "link.declared"))
+_FAULTS = frozenset(("fault.raised", "fault.cleared"))
 
 
 @dataclass
@@ -70,6 +71,7 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> St
         return result
 
     held = _still_held(pending, history)
+    cited_clocks = _cited_clocks(pending, result.events, history)
     placement = history.placement()
     writers: dict[str, _Writer] = {}
     clock = 0
@@ -81,11 +83,14 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> St
                 clock = max(clock, known.clock)
             continue
         causes = [held[fact] for fact in draft.follows if fact in held]
-        clock = max(placement.clock_at(draft.time), clock + 1, *(one.clock + 1 for one in causes))
+        cited = draft.event.get("causes", ())
+        floor = max([clock, *(one.clock for one in causes), *(cited_clocks[id] for id in cited)])
+        clock = max(placement.clock_at(draft.time), floor + 1)
         if format.name not in writers:
             writers[format.name] = _Writer(format.name)
         writer = writers[format.name]
-        event = writer.stamp(draft.event | {"causes": sorted({one.id for one in causes})}, clock)
+        ids = sorted({*cited, *(one.id for one in causes)})
+        event = writer.stamp(draft.event | {"causes": ids}, clock)
         held[draft.fact] = Held(f"{writer.epoch}#{writer.seq}", clock, draft.time, True)
         result.events.append(event)
         result.added += 1
@@ -99,9 +104,10 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> St
     return result
 
 
-def in_order(format: Format[Any], drafts: Iterable[Draft]) -> list[Draft]:
+def in_order(drafts: Iterable[tuple[Format[Any], list[Draft]]]) -> list[Draft]:
     """Each fact once, in the order in which an import would stamp them."""
-    return [one.draft for one in _in_order({d.fact: _Pending(d, format) for d in drafts})]
+    pending = {one.fact: _Pending(one, format) for format, its in drafts for one in its}
+    return [one.draft for one in _in_order(pending)]
 
 
 def _is_earlier(draft: Draft, time: int | None) -> bool:
@@ -122,6 +128,43 @@ def _still_held(pending: dict[str, _Pending], history: History) -> dict[str, Hel
     return {fact: one for fact, one in held.items() if split_id(one.id)[:2] not in voided}
 
 
+def _cited_clocks(
+    pending: dict[str, _Pending], kept: list[Event], history: History
+) -> dict[str, int]:
+    """The clocks of the events that drafts cite by id, and 0 for those that are nowhere yet."""
+    ids = {id for one in pending.values() for id in one.draft.event.get("causes", ())}
+    if not ids:
+        return {}
+    own = {f"{one['source']}/{one['epoch']}#{one['seq']}": one["clock"] for one in kept}
+    return dict.fromkeys(ids, 0) | own | history.clocks(ids)
+
+
+def _ahead_of_releases(drafts: list[Draft]) -> set[str]:
+    """The facts that go first at an instant which has both a raise and a release.
+
+    Slurm marks a node down and ends its jobs in one second, and the fault is the earlier of the
+    two. Clears go along to keep their order with the raises, and so do declarations of the faulty
+    parts and their hosts.
+    """
+    releases = {one.time for one in drafts if one.event["type"] == "allocation.released"}
+    tied = [one for one in drafts if one.time in releases]
+    faulty = {
+        (one.time, name)
+        for one in tied
+        if one.event["type"] == "fault.raised"
+        for name in (one.event["resource"], one.event["resource"].partition("/")[0])
+    }
+    instants = {time for time, _ in faulty}
+
+    def goes_first(one: Draft) -> bool:
+        if one.event["type"] in _DECLARATIONS:
+            names = (one.event["resource"], *one.event.get("aliases", ()))
+            return any((one.time, name) in faulty for name in names)
+        return one.event["type"] in _FAULTS and one.time in instants
+
+    return {one.fact for one in tied if goes_first(one)}
+
+
 def _in_order(pending: dict[str, _Pending]) -> Iterator[_Pending]:
     """By time, then by turn, then as the files had them, with each cause before its effect."""
 
@@ -135,8 +178,13 @@ def _in_order(pending: dict[str, _Pending]) -> Iterator[_Pending]:
         starts = (pending[fact].draft for fact in one.draft.follows if fact in pending)
         return 2 if any(start.time == one.draft.time for start in starts) else 0
 
+    ahead = _ahead_of_releases([one.draft for one in pending.values()])
+
+    def place(one: _Pending) -> tuple[int, bool, int]:
+        return one.draft.time, one.draft.fact not in ahead, turn(one)
+
     waiting = dict(pending)
-    for first in sorted(pending.values(), key=lambda one: (one.draft.time, turn(one))):
+    for first in sorted(pending.values(), key=place):
         path = [first] if waiting.pop(first.draft.fact, None) else []
         while path:
             cause = next((fact for fact in path[-1].draft.follows if fact in waiting), None)
