@@ -119,6 +119,40 @@ def test_node_events(home):
     ]
 
 
+def test_planned_states_are_no_failures_and_slurms_actions_no_operators(home):
+    events = [
+        ("DOWN^", "Reboot ASAP : reboot issued", "reboot info", False),
+        ("BOOT*", "", "reboot info", False),
+        ("DRAIN", "Reboot ASAP", "reboot info", True),
+        ("DOWN*", "Reboot ASAP : reboot timed out", "down fatal", False),
+        ("DOWN", "Node unexpectedly rebooted", "down fatal", False),
+        ("MAINT*", "", "maintenance info", False),
+        ("DOWN+MAINT", "bad DIMM", "down fatal", True),
+        ("DOWN*", "Not responding", "down fatal", False),
+        ("DRAIN", "Kill task failed", "drain degraded", False),
+        ("DRAIN", "fan is not responding", "drain degraded", True),
+    ]
+    rows = [
+        f"n{n}|2026-03-09T01:00:00|Unknown|{state}|root(0)|{reason}\n"
+        for n, (state, reason, _, _) in enumerate(events)
+    ]
+    home.load(home.file("NodeName|TimeStart|TimeEnd|State|User|Reason\n" + "".join(rows)))
+
+    assert home.rows(
+        "SELECT kind || ' ' || severity, len(causes) > 0 FROM fault_events ORDER BY resource"
+    ) == [event[2:] for event in events]
+
+
+@pytest.mark.parametrize(("second", "first"), [(0, "fault.raised"), (1, "allocation.released")])
+def test_a_node_fails_before_the_job_that_ends_in_the_same_second(home, second, first):
+    jobs = HEADER + row("1", "NODE_FAIL", "09:01", "09:02", "09:03")
+    nodes = f"NodeName|TimeStart|TimeEnd|State\nn2|2026-03-09T03:00:0{second}|Unknown|DOWN*\n"
+    home.load(home.file(jobs), home.file(nodes))
+
+    ends = "type IN ('fault.raised', 'allocation.released')"
+    assert home.value(f"SELECT arg_min(type, clock) FROM events WHERE {ends}") == first
+
+
 def test_hostlists():
     assert expand_hostlist("r[1-2]b[08-09],login") == ["r1b08", "r1b09", "r2b08", "r2b09", "login"]
     for text, cause in (

@@ -52,6 +52,14 @@ _MEANINGS = (
     ("BOOT|@", "reboot", "info"),
     ("", "out_of_service", "info"),
 )
+# The reasons that slurmctld and slurmd give. Their user is SlurmUser, which is root by default.
+_SLURMS_OWN_REASON = re.compile(
+    r"not responding|node unexpectedly rebooted|kill task failed|(?:pro|epi)log (?:error|failure)"
+    r"|low (?:realmemory|cpus|tmpdisk|socket\*core)|gres/\S+ (?:count|gres|autodetect)"
+    r"|resumetimeout reached|batch job complete failure|duplicate jobid|slurmdspooldir is full"
+    r"|.*reboot (?:issued|timed out)",
+    re.IGNORECASE,
+)
 
 
 def recognises(head: list[str]) -> bool:
@@ -78,14 +86,14 @@ def _interval(file: Input, row: Row, cells: Cells) -> Iterator[Draft]:
     if end is not None and end < start:
         file.warn("an event ends before it starts, and gets no length", row.line)
     node, state = host_name(values["nodename"]), values.get("state", "").upper()
-    kind, severity = next(one[1:] for one in _MEANINGS if re.search(one[0], state or "DOWN"))
     # Slurm keeps one row for each node and start, and a later dump revises its end.
     key, fault = natural_key("sacctmgr", node, start), f"slurm/{node}@{utc_text(start)}"
     reason, user = values.get("reason") or None, values.get("user", "").partition("(")[0]
+    kind, severity = _meaning(state or "DOWN", (reason or "").lower())
     attrs = {"cluster": file.options.cluster or values.get("cluster"), "user": user}
     yield from short_names({node: start})
     follows = []
-    if user not in ("", "slurm") and kind != "not_responding":
+    if _is_operators(user, state or "DOWN", reason or ""):
         follows = [f"{key}/acted"]
         acted = {"action": kind, "resource": node, "actor": user, "message": reason}
         yield draft(row.where, "operator.acted", start, follows[0], (), **acted)
@@ -106,6 +114,38 @@ def _interval(file: Input, row: Row, cells: Cells) -> Iterator[Draft]:
     if end is not None:
         time, follows = max(start, end), [f"{key}/raised"]
         yield draft(row.where, "fault.cleared", time, f"{key}/cleared", follows, fault=fault)
+
+
+def _meaning(state: str, reason: str) -> tuple[str, str]:
+    """An event's kind and severity. A node that is down or silent by plan has not failed."""
+    if _is_planned_reboot(state, reason):
+        return "reboot", "info"
+    # A node can also be taken out for a cause of its own while a reservation covers it.
+    is_out = re.search("DOWN|DWN|DRAIN|DRNG|FAIL|INVAL", state)
+    has_own_cause = is_out and reason not in ("", "not responding")
+    if re.search(r"MAINT|\$", state) and not has_own_cause:
+        return "maintenance", "info"
+    return _meaning_of_state(state)
+
+
+def _meaning_of_state(state: str) -> tuple[str, str]:
+    return next(one[1:] for one in _MEANINGS if re.search(one[0], state))
+
+
+def _is_operators(user: str, state: str, reason: str) -> bool:
+    """Whether a person put the node in this state, and not Slurm by itself."""
+    if user in ("", "slurm") or _SLURMS_OWN_REASON.match(reason):
+        return False
+    return _meaning_of_state(state)[0] != "not_responding"
+
+
+def _is_planned_reboot(state: str, reason: str) -> bool:
+    """Whether the node reboots on request. `^` in a state is a reboot that was issued."""
+    if "reboot timed out" in reason or "unexpectedly" in reason:
+        return False
+    if re.search(r"\^|REBOOT_ISSUED|^(?:RE)?BOOT", state) or reason.endswith("reboot issued"):
+        return True
+    return reason.startswith(("reboot asap", "reboot requested")) and "*" not in state
 
 
 FORMAT = Format(
