@@ -3,12 +3,14 @@
 import json
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from fabriclog.collecting import Kernel, Kubernetes
 from support.collecting import Collecting
+from support.kernel_logs import EVICTED, LOCKUP, NFS_SILENT, OOM_KILL, RESTORED, journal
 from support.kube import listing, node, pod, watch
 
 XID = "NVRM: Xid (PCI:0000:3b:00): {}, pid=7, name=python, went wrong"
@@ -59,6 +61,36 @@ def test_the_journal_resumes_at_its_cursor_and_a_boot_clears(home, program, tmp_
     assert home.rows("FROM findings") == []
 
 
+def test_a_hosts_failures_are_collected_as_they_are_imported(home, program, tmp_path):
+    lines = [*OOM_KILL, LOCKUP, LOCKUP, EVICTED, RESTORED, NFS_SILENT]
+    (tmp_path / "journal").write_text("".join(journal(n, line) for n, line in enumerate(lines)))
+    program("journalctl", "print(open('journal').read())")
+    home.ok("collect", "kernel", "--once", "--host", "n1")
+
+    ends = "SELECT code, max(epoch(to_time)) - 1e6 FROM fault_history GROUP BY 1 ORDER BY 2"
+    assert home.rows(ends) == [
+        ("cgroup", 1),
+        ("soft", 3),
+        ("lustre_evicted", 5),
+        ("nfs_not_responding", None),
+    ]
+    assert home.json("import", tmp_path / "journal")["added"] == 0
+    assert home.rows("FROM findings") == []
+
+
+def test_a_momentary_fault_waits_across_runs_for_lines_that_may_still_come(home, tmp_path):
+    def collect(*seconds):
+        lines = (f"4,{n},{second * 10**6},-;{LOCKUP}\n" for n, second in enumerate(seconds))
+        (tmp_path / "kmsg").write_text("".join(lines))
+        where = ("--kmsg", tmp_path / "kmsg", "--host", "n1", "--boot-time", booted)
+        home.ok("collect", "kernel", *where, "--once")
+        return home.rows("SELECT attrs['count'], attrs['process'] FROM faults")
+
+    booted = int(time.time()) - 30
+    assert collect(10) == [("1", "python")]
+    assert collect(10, 20) == [("2", "python")]
+
+
 def test_kmsg_skips_what_it_had_and_shows_what_was_overwritten(home, tmp_path):
     def collect(boot_time, *lines):
         (tmp_path / "kmsg").write_text(
@@ -102,6 +134,18 @@ def test_slurm_counts_a_job_once_across_polls_failures_and_an_import(home, progr
     assert added == [3, 0, 1]
     assert home.json("import", tmp_path / "jobs")["added"] == 0
     assert [cause["resource"] for cause in home.json("why", "1")["causes"]] == ["n1"]
+
+
+@pytest.mark.parametrize(("second", "first"), [(0, "fault.raised"), (1, "allocation.released")])
+def test_slurm_merges_the_answers_of_one_poll_by_time(home, program, second, first):
+    jobs = "JobID|State|Start|End|NodeList\n1|NODE_FAIL|2026-03-09T02:00|2026-03-09T03:00|n1"
+    nodes = f"NodeName|TimeStart|TimeEnd|State\nn1|2026-03-09T03:00:0{second}|Unknown|DOWN*"
+    program("sacct", f"print({jobs!r})")
+    program("sacctmgr", f"print({nodes!r})")
+    home.ok("collect", "slurm", "--once", "--since", "2026-03-01")
+
+    ends = "type IN ('fault.raised', 'allocation.released')"
+    assert home.value(f"SELECT arg_min(type, clock) FROM events WHERE {ends}") == first
 
 
 def test_kubernetes_finds_what_was_deleted_between_two_watches(home, program, tmp_path):

@@ -8,6 +8,7 @@ from itertools import permutations
 import pytest
 
 from support.importing import Home
+from support.kernel_logs import journal
 
 OLD, NEW = (f"GPU-{digit * 8}-0000-4000-8000-000000000000" for digit in "ab")
 XID = "NVRM: Xid (PCI:0000:3b:00): {}, pid=7, name=python, went wrong"
@@ -16,11 +17,6 @@ XID = "NVRM: Xid (PCI:0000:3b:00): {}, pid=7, name=python, went wrong"
 @pytest.fixture
 def home(tmp_path):
     return Home(tmp_path)
-
-
-def journal(second, message, boot="a"):
-    entry = {"__REALTIME_TIMESTAMP": f"{1_000_000 + second}000000", "_HOSTNAME": "n1"}
-    return json.dumps(entry | {"_BOOT_ID": boot * 32, "MESSAGE": message}) + "\n"
 
 
 def scrape(uuid, xid=0, temp=30):
@@ -94,6 +90,16 @@ def test_one_gpu_has_one_identity_and_a_swapped_one_another(home, scrape_first):
     history = home.json("history", "n1/0000:3b:00.0")
     assert (history["subject"], history["faults"]) == (NEW, 0)
     assert home.state()["totals"]["gpu_milli_capacity"] == 1000
+
+
+@pytest.mark.parametrize(("later", "still_open"), [(OLD, []), (NEW, [("79",)])])
+def test_an_xid_ends_when_a_scrape_has_its_gpu_without_the_series(home, later, still_open):
+    home.load(home.file(scrape(OLD, xid=79)), "--observed-at", "100")
+    without = scrape(later).splitlines(keepends=True)[0]
+    without = without if later == OLD else without.replace("N1", "N2")
+    home.load(home.file(without), "--observed-at", "200")
+
+    assert home.rows("SELECT code FROM faults") == still_open
 
 
 def test_a_host_that_three_formats_describe_has_its_gpus_once(home):

@@ -19,6 +19,7 @@ from fabriclog.producers.collectors.recording import (
     Unreachable,
     now_micros,
 )
+from fabriclog.producers.importers.hardware.kernel_lines import GPFS_SENDER
 from fabriclog.producers.importers.hardware.kernel_records import Boot
 from fabriclog.producers.importers.hardware.kernel_stream import KernelStream
 from fabriclog.producers.importers.model import Input
@@ -29,6 +30,7 @@ from fabriclog.schemas.errors import InvalidInput
 _CURSOR = re.compile(r'"__CURSOR"\s*:\s*"([^"]+)"')
 _KMSG_SEQ = re.compile(r"[0-9]{1,4},([0-9]{1,19}),")
 _COMMIT_SECONDS, _RECOUNT_SECONDS, _RETRY_SECONDS = 0.5, 60, 2
+_QUIET_SECONDS = 2
 _READ_BYTES = 1 << 16
 _SAME_BOOT_MICROS = 120 * 10**6
 
@@ -58,15 +60,19 @@ class Kernel:
         file = Input(str(self._kmsg or "journalctl"), iter(()), self._options)
         stream = KernelStream(file, position.get("open"))
 
-        def settle(*, recounts: bool) -> None:
+        def settle(*, recounts: bool, is_caught_up: bool) -> None:
             for one in stream.recount() if recounts else ():
+                recording.add_draft(one)
+            # While older lines are still coming, the wall clock says nothing of their silences.
+            for one in stream.expire(now_micros() if is_caught_up else None):
                 recording.add_draft(one)
             position["open"] = stream.saved()
             recording.take_in(file)
             recording.commit()
 
         def attempt() -> None:
-            committed = recounted = time.monotonic()
+            committed = recounted = heard = time.monotonic()
+            is_caught_up = False
             lines = (
                 self._from_kmsg(self._kmsg, recording, position, stream)
                 if self._kmsg
@@ -79,20 +85,25 @@ class Kernel:
                             recording.add_draft(one)
                     except InvalidInput as error:
                         file.pass_over(0, str(error))
-                    if (now := time.monotonic()) - committed >= _COMMIT_SECONDS:
+                    now = time.monotonic()
+                    heard = now if line else heard
+                    if now - committed >= _COMMIT_SECONDS:
                         is_due = now - recounted >= _RECOUNT_SECONDS
                         committed, recounted = now, now if is_due else recounted
-                        settle(recounts=is_due)
+                        settle(recounts=is_due, is_caught_up=now - heard >= _QUIET_SECONDS)
                         if recording.is_over():
                             break
+                else:
+                    is_caught_up = True
             finally:
-                settle(recounts=True)
+                settle(recounts=True, is_caught_up=is_caught_up)
 
         keep_trying(recording, attempt, _RETRY_SECONDS)
 
     def _from_journal(self, recording: Recording, position: Position) -> Iterator[str]:
         """Like `_from_kmsg`, it gives an empty line whenever there is nothing to read."""
-        command = ["journalctl", "_TRANSPORT=kernel", "--output=json", "--all", "--no-pager"]
+        senders = ["_TRANSPORT=kernel", "+", f"SYSLOG_IDENTIFIER={GPFS_SENDER}", "_UID=0"]
+        command = ["journalctl", *senders, "--output=json", "--all", "--no-pager"]
         command += [] if recording.once else ["--follow", "--no-tail"]
         # With no cursor it begins with all that the journal has, which earlier boots are part of.
         command += [f"--after-cursor={position['cursor']}"] if "cursor" in position else []

@@ -78,6 +78,10 @@ class Standing:
                 where, f"{noun}.{end}", time, f"{key}/{end}", follows, **{noun: name}, **fields
             )
 
+    def began(self, noun: str, name: str) -> int:
+        """When an open fault was raised, or an open allocation granted."""
+        return int(self.memory[f"{noun}:{name}"][1])
+
     def names(self, noun: str, prefix: str = "") -> list[str]:
         """Those that are open, or for the noun `declared` those that exist."""
         return [key.partition(":")[2] for key in self.memory if key.startswith(f"{noun}:{prefix}")]

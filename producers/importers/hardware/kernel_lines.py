@@ -39,6 +39,8 @@ _ESCAPE = re.compile(r"\\x([0-9a-f]{2})")
 _OBJECT_START = re.compile(r'\{\s*"(?!dmesg")')
 _JSON_MARKS = ("{", "}", '"', "[{", "[\n", "]", "\x1e", "data: {")
 _OBJECT_LINES_MAX = 10_000
+# GPFS tells of an expel through its daemon, where other file systems do through the kernel.
+GPFS_SENDER = "mmfs"
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -92,11 +94,11 @@ class Envelopes:
             self._forms.sort(key=lambda other: other is not form)
         part, message = found.groupdict().get, line[found.end() :].rstrip()
         uptime = _micros(text) if (text := part("uptime")) else None
-        is_kernels: bool | None = (part("tag") or "kernel").lower() == "kernel"
+        is_kernels: bool | None = (part("tag") or "kernel").lower() in ("kernel", GPFS_SENDER)
         if micros := part("micros"):
             uptime = int(micros)
             message = _ESCAPE.sub(lambda code: chr(int(code[1], 16)), message)
-        elif part("date") and not part("facility") and not is_kernels:
+        elif part("date") and not is_kernels and ("," in found[0] or not part("facility")):
             # `dmesg --time-format iso` has no sender, but a message may start like one.
             if "," in found[0]:
                 start = found.start("host")
@@ -191,13 +193,15 @@ class Envelopes:
             or fields.get("__MONOTONIC_TIMESTAMP")
         )
         sender = fields.get("_TRANSPORT") or fields.get("SYSLOG_IDENTIFIER") or "kernel"
+        # Any user can log under any name, and the journal says who did.
+        is_gpfs = fields.get("SYSLOG_IDENTIFIER") == GPFS_SENDER and fields.get("_UID", "0") == "0"
         return Entry(
             _text(fields.get("MESSAGE")),
             self._read(_text(fields["__REALTIME_TIMESTAMP"]), number, 1),
             int(uptime) if uptime.isdecimal() and len(uptime) < 17 else None,
             _text(fields.get("_HOSTNAME")) or None,
             _text(fields.get("_BOOT_ID")).replace("-", "") or None,
-            _text(sender) == "kernel",
+            _text(sender) == "kernel" or is_gpfs,
         )
 
 

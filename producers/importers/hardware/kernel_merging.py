@@ -8,9 +8,10 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
-from fabriclog.producers.importers.hardware.kernel_messages import Symptom
+from fabriclog.producers.importers.hardware.kernel_meanings import Symptom
 from fabriclog.producers.importers.hardware.kernel_records import (
     MINUTE_US,
     NAME,
@@ -21,6 +22,7 @@ from fabriclog.producers.importers.hardware.kernel_records import (
     Part,
     Record,
     cleared,
+    passed,
 )
 from fabriclog.producers.importers.hardware.kernel_stream import DISORDER_US
 from fabriclog.producers.importers.hardware.timeline import still_needed
@@ -30,6 +32,7 @@ from fabriclog.schemas.model import Event
 # Boot times are worked out from clocks that drift, or typed by hand.
 _SAME_BOOT_US = 2 * MINUTE_US
 _RECOUNTS_CITED = 4
+_SYMPTOM_ATTRS = ("job", "pod", "process", "server", "dimm", "device", "port")
 
 
 @dataclass
@@ -63,7 +66,11 @@ def relate(files: list[File[Record]], context: Context) -> Iterator[Draft]:
         for end in (end for end in ends if end.is_given):
             *declarations, last = end.by.drafts()
             yield from (*declarations, Draft(last.event | {"fact": end.fact}))
-        bursts = [_Episode(one, one.fact, None, True) for one in records if isinstance(one, Burst)]
+        bursts = [
+            _Episode(one, one.fact, None, True)
+            for one in records
+            if isinstance(one, Burst) and not _is_held_as_before(one, held.episodes[host])
+        ]
         yield from _faults([*held.episodes[host], *bursts], ends, held.clears)
 
 
@@ -104,10 +111,25 @@ def _burst(host: str, event: Event, attrs: dict[str, Any]) -> Burst:
     place, _, label = event["fault"].removeprefix(f"{host}/").partition("/")
     verdict = (event["kind"], event["code"], event["severity"], event["message"] or "")
     symptom = Symptom(place, "", label, *verdict, attrs.get("after"), "outlasts_reboot" in attrs)
+    symptom = symptom._replace(
+        is_momentary="momentary" in attrs,
+        attrs=tuple((name, attrs[name]) for name in _SYMPTOM_ATTRS if name in attrs),
+    )
     uptime = int(attrs["uptime_us"]) if "uptime_us" in attrs else None
     first = Moment(int(attrs.get("first_us") or event["time"]), uptime, attrs.get("boot_id"))
     last, count = int(attrs.get("last_us", first.time)), int(attrs.get("count", 1))
     return Burst(host, symptom, first, last, count)
+
+
+def _is_held_as_before(burst: Burst, held: list[_Episode]) -> bool:
+    """Whether the log has its lines under the label that an earlier release gave them."""
+    symptom = burst.symptom
+    return symptom.former_label is not None and any(
+        one.burst.fault == f"{burst.host}/{symptom.place}/{symptom.former_label}"
+        and one.burst.first.time - DISORDER_US <= burst.first.time
+        and burst.last <= one.burst.last + DISORDER_US
+        for one in held
+    )
 
 
 def _parts(parts: list[Part], held: list[Event]) -> Iterator[Draft]:
@@ -115,13 +137,16 @@ def _parts(parts: list[Part], held: list[Event]) -> Iterator[Draft]:
     for event in held:
         seen[event["fact"].partition("@")[0]].append(event)
     for part in sorted(parts, key=lambda part: part.at.time):
-        host, one = part.drafts()
+        host, *devices = part.drafts()
+        yield host
+        if not devices:
+            continue
+        one = devices[0]
         sightings = seen[one.fact.partition("@")[0]]
         near = (event for event in sightings if abs(event["time"] - one.time) <= _SAME_BOOT_US)
         fact = next(near, one.event)["fact"]
         sightings.append(one.event | {"fact": fact})
-
-        yield from (host, one._replace(event=one.event | {"fact": fact}))
+        yield one._replace(event=one.event | {"fact": fact})
 
 
 def _ends(given: list[Boot | Mend], held: list[_End]) -> list[_End]:
@@ -175,17 +200,45 @@ def _faults(
     episodes = {fault: _merged(its, ends) for fault, its in by_fault.items()}
     for fault, its in episodes.items():
         wanted: dict[str, Draft] = {}
-        for one in its:
-            if one.is_given:
-                yield from _raises(one, episodes.values())
-            if end := _first_end(one.burst, ends):
+        held = clears.get(fault, [])
+        for one, following in zip_longest(its, its[1:]):
+            raises = list(_raises(one, episodes.values())) if one.is_given else []
+            end = _first_end(one.burst, ends)
+            if one.burst.symptom.is_momentary:
+                if end and following and following.burst.first.time <= end.by.time:
+                    end = None
+                yield from _raised_and_passed(one, raises, end, held)
+                continue
+            yield from raises
+            if end:
                 clear = cleared(fault, one.fact, end.by)
                 wanted[end.fact] = clear._replace(follows=(one.fact, end.fact))
-        held = clears.get(fault, [])
         times, is_given = {event["time"] for event in held}, any(one.is_given for one in its)
         for clear in still_needed(list(wanted.values()), held):
             if is_given or clear.time not in times:
                 yield clear
+
+
+def _raised_and_passed(
+    one: _Episode, raises: list[Draft], end: _End | None, clears: list[Event]
+) -> Iterator[Draft]:
+    """A momentary fault's raises and its clear. A recount follows the clear that the log has."""
+    if not raises:
+        return
+    first, *recounts = raises
+    yield first
+    burst, raised_as = one.burst, (one.fact, *one.recounts)[-1]
+    for recount in recounts:
+        ended = [
+            clear["fact"] for clear in clears if burst.first.time <= clear["time"] <= burst.last
+        ]
+        ended = [*ended[-1:], f"{raised_as}@cleared"] if recount.fact != raised_as else []
+        yield recount._replace(follows=(*recount.follows, *ended))
+        raised_as = recount.fact
+    clear = passed(burst, raised_as, end.by if end else None)
+    # The log may hold the recovery under the fact of another tool's copy.
+    facts = {end.by.fact: end.fact} if end else {}
+    yield clear._replace(follows=tuple(facts.get(fact, fact) for fact in clear.follows))
 
 
 def _first_end(burst: Burst, ends: list[_End]) -> _End | None:
@@ -236,9 +289,9 @@ def _raises(one: _Episode, others: Iterable[list[_Episode]]) -> Iterator[Draft]:
     burst, held = one.burst, one.held
     causes = []
     for its in others if burst.symptom.after else ():
-        if burst.comes_of(its[0].burst):
+        if burst.names_as_cause(its[0].burst):
             before = bisect_right(its, burst.first.time, key=lambda one: one.burst.first.time)
-            causes += [cause.fact for cause in its[:before][-1:]]
+            causes += [cause.fact for cause in its[:before][-1:] if burst.comes_of(cause.burst)]
     # Another tool's copy of the same lines is no news, though its times are a little earlier.
     is_news = held is not None and (
         burst.count > held.count or burst.symptom.message != held.symptom.message

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fabriclog.producers.importers.fields import SECOND_US
-from fabriclog.producers.importers.hardware.kernel_messages import Symptom
+from fabriclog.producers.importers.hardware.device_messages import ALSO_ENDED
+from fabriclog.producers.importers.hardware.kernel_meanings import HOST, Symptom
 from fabriclog.producers.importers.hardware.parts import declare_host, declare_slot
 from fabriclog.producers.importers.model import Draft, draft
 from fabriclog.producers.naming import slot_names
@@ -50,11 +51,23 @@ class Burst:
     @property
     def pause(self) -> int:
         """The silence that ends it. An application's next error is soon another job's."""
-        return (5 if self.symptom.severity in ("app", "info") else 60) * MINUTE_US
+        is_brief = self.symptom.is_momentary or self.symptom.severity in ("app", "info")
+        return (5 if is_brief else 60) * MINUTE_US
 
-    def comes_of(self, other: "Burst") -> bool:
+    def has_passed(self, time: int) -> bool:
+        """Whether it is momentary, and no line that belongs to it can come by this time."""
+        # A file system may say much later that it is back.
+        wait = 60 * MINUTE_US if self.symptom.kind == "filesystem" else self.pause
+        return self.symptom.is_momentary and time - self.last > wait
+
+    def names_as_cause(self, other: "Burst") -> bool:
         cause = f"{self.host}/{self.symptom.place}/{self.symptom.after}/"
         return other.fault != self.fault and f"{other.fault}/".startswith(cause)
+
+    def comes_of(self, other: "Burst") -> bool:
+        """Whether its line names the other as its cause. A panic speaks only of what just was."""
+        is_stale = self.symptom.place == HOST and self.first.time - other.last > 5 * MINUTE_US
+        return self.names_as_cause(other) and not is_stale
 
     def raised(self, fact: str, time: int, follows: list[str]) -> Draft:
         symptom, first = self.symptom, self.first
@@ -66,6 +79,8 @@ class Burst:
             "boot_id": first.boot_id,
             "after": symptom.after,
             "outlasts_reboot": "true" if symptom.outlasts_reboot else None,
+            "momentary": "true" if symptom.is_momentary else None,
+            **dict(symptom.attrs),
         }
         return draft(
             _WHERE,
@@ -74,7 +89,7 @@ class Burst:
             fact,
             follows,
             fault=self.fault,
-            resource=f"{self.host}/{symptom.place}",
+            resource=self.host if symptom.place == HOST else f"{self.host}/{symptom.place}",
             kind=symptom.kind,
             code=symptom.code,
             severity=symptom.severity,
@@ -129,11 +144,15 @@ class Mend(NamedTuple):
         return [draft(_WHERE, "note", self.time, self.fact, message=message, attrs=attrs)]
 
     def mends(self, burst: Burst) -> bool:
-        return f"{burst.fault}/".startswith(f"{self.faults}/")
+        if f"{burst.fault}/".startswith(f"{self.faults}/"):
+            return True
+        symptom = burst.symptom
+        others = ALSO_ENDED.get(self.faults.removeprefix(f"{burst.host}/{symptom.place}/"))
+        return bool(others and symptom.label.startswith(others) and not symptom.outlasts_reboot)
 
 
 class Part(NamedTuple):
-    """A device in a slot. A GPU whose UUID is known is named by that."""
+    """A device in a slot, or the host itself. A GPU whose UUID is known is named by that."""
 
     host: str
     place: str
@@ -143,6 +162,8 @@ class Part(NamedTuple):
 
     def drafts(self) -> list[Draft]:
         host, time = self.host, self.at.time
+        if self.place == HOST:
+            return [declare_host(_WHERE, host, time)]
         if self.uuid is None:
             part = declare_slot(_WHERE, host, self.place, self.kind, time)
         else:
@@ -159,3 +180,14 @@ Record = Burst | Boot | Mend | Part
 def cleared(fault: str, raised_as: str, by: Boot | Mend) -> Draft:
     fact = f"{raised_as}@cleared"
     return draft(_WHERE, "fault.cleared", by.time, fact, [raised_as, by.fact], fault=fault)
+
+
+def passed(burst: Burst, raised_as: str, by: Boot | Mend | None) -> Draft:
+    """Clears a momentary fault: at its last line, unless a line soon told of recovery.
+
+    `raised_as` is the fact of its latest raise, since a recount opens it again.
+    """
+    if isinstance(by, Mend) and burst.last <= by.time and not burst.has_passed(by.time):
+        return cleared(burst.fault, raised_as, by)
+    fact = f"{raised_as}@cleared"
+    return draft(_WHERE, "fault.cleared", burst.last, fact, [raised_as], fault=burst.fault)

@@ -3,19 +3,21 @@
 A fault is raised at its burst's first line, and raised again with its count when asked.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from fabriclog.producers.importers.fields import SECOND_US
+from fabriclog.producers.importers.hardware.kernel_context import Context
 from fabriclog.producers.importers.hardware.kernel_lines import Entry, Envelopes
-from fabriclog.producers.importers.hardware.kernel_messages import (
+from fabriclog.producers.importers.hardware.kernel_meanings import (
     Garbled,
     GpuSeen,
+    Meaning,
     Recovery,
     Symptom,
-    meaning_of,
 )
+from fabriclog.producers.importers.hardware.kernel_messages import meaning_of
 from fabriclog.producers.importers.hardware.kernel_records import (
     MINUTE_US,
     Boot,
@@ -25,6 +27,7 @@ from fabriclog.producers.importers.hardware.kernel_records import (
     Part,
     Record,
     cleared,
+    passed,
 )
 from fabriclog.producers.importers.model import Draft, Input
 from fabriclog.producers.naming import host_name
@@ -34,7 +37,6 @@ from fabriclog.schemas.errors import InvalidInput
 # Lines of different processors and tools are out of order by less than this.
 DISORDER_US = 2 * SECOND_US
 _BANNER = "Linux version "
-_LOST_GPU_LINES = 3
 
 
 @dataclass
@@ -46,8 +48,7 @@ class _Host:
     bursts: dict[tuple[str, str], Burst] = field(default_factory=dict)
     places: set[str] = field(default_factory=set)
     mended: dict[str, int] = field(default_factory=dict)
-    # The lines so far of a message that the driver spreads over three.
-    begun: list[str] = field(default_factory=list)
+    context: Context = field(default_factory=Context)
 
 
 class KernelReader:
@@ -84,6 +85,16 @@ class KernelReader:
     def forget(self, host: str) -> None:
         self._host(host).bursts.clear()
 
+    def end(self, burst: Burst) -> None:
+        """Makes the next like line begin a burst of its own."""
+        bursts, key = self._host(burst.host).bursts, (burst.symptom.place, burst.symptom.label)
+        if bursts.get(key) is burst:
+            del bursts[key]
+
+    def latest_time(self, host: str) -> int:
+        last = self._host(host).last
+        return last.time if last else 0
+
     def _bare(self, line: str) -> list[Entry]:
         """A line with no prefix goes on from the one before, or is from `dmesg -t`."""
         text = line.strip()
@@ -108,8 +119,10 @@ class KernelReader:
         now, boot = self._advance(host, entry)
         if boot:
             yield boot
-        meaning = None if entry.is_kernels is False else meaning_of(_joined(host, entry.message))
-        if meaning is None:
+        if entry.is_kernels is False:
+            return
+        meaning = host.context.meaning_of(entry.message, now.time, host.bursts.values())
+        if meaning is None or _is_routine(meaning, host.bursts.values()):
             return
         if isinstance(meaning, Garbled):
             self._file.pass_over(self._number, f"{meaning.what} is garbled or cut off")
@@ -192,16 +205,11 @@ def _is_new_boot(entry: Entry, last: Moment) -> bool:
     return entry.time > last.time or _tells_of_boot(entry)
 
 
-def _joined(host: _Host, message: str) -> str:
-    if "The NVIDIA GPU" in message:
-        host.begun = [message]
-    elif host.begun and "NVRM: " in message:
-        if "Xid" in message or "GPU at" in message or len(host.begun) >= _LOST_GPU_LINES:
-            host.begun = []
-        else:
-            host.begun.append(message)
-            return " ".join(host.begun)
-    return message
+def _is_routine(meaning: Meaning, bursts: Iterable[Burst]) -> bool:
+    """Whether it is a line that every boot prints, and that ends no fault here."""
+    if not isinstance(meaning, Recovery) or not meaning.is_routine:
+        return False
+    return not any(burst.symptom.label.startswith(f"{meaning.label}/") for burst in bursts)
 
 
 def _count(host: _Host, name: str, symptom: Symptom, now: Moment) -> Iterator[Record]:
@@ -215,6 +223,9 @@ def _count(host: _Host, name: str, symptom: Symptom, now: Moment) -> Iterator[Re
     if symptom.place not in host.places:
         host.places.add(symptom.place)
         yield Part(name, symptom.place, symptom.part, now)
+    if symptom.is_momentary:
+        # These are told apart by job or program, and so would pile up in an endless log.
+        host.bursts = {key: one for key, one in host.bursts.items() if not one.has_passed(now.time)}
     burst = Burst(name, symptom, now, now.time, int(not symptom.is_echo))
     host.bursts[symptom.place, symptom.label] = burst
     yield burst
@@ -225,6 +236,8 @@ class _Open:
     burst: Burst
     fact: str
     counted: int
+    # The fact of its latest recount.
+    recounted_as: str | None = None
 
 
 class KernelStream:
@@ -233,9 +246,9 @@ class KernelStream:
     def __init__(self, file: Input, saved: list[Any] | None = None) -> None:
         self._reader = KernelReader(file)
         self._open: dict[str, _Open] = {}
-        for (host, symptom, first, last, lines), fact, counted in saved or ():
+        for (host, symptom, first, last, lines), *progress in saved or ():
             burst = Burst(host, Symptom(*symptom), Moment(*first), last, lines)
-            self._open[burst.fault] = _Open(burst, fact, counted)
+            self._open[burst.fault] = _Open(burst, *progress)
             self._reader.resume(burst)
 
     def feed(self, line: str) -> list[Draft]:
@@ -250,12 +263,24 @@ class KernelStream:
         """Raises again, with their counts, the faults whose bursts have grown."""
         return [one for fault in self._open for one in self._recounted(fault)]
 
+    def expire(self, now: int | None = None) -> list[Draft]:
+        """Clears the momentary faults that have passed by `now`, or by their host's last line."""
+        return [
+            draft
+            for fault, one in list(self._open.items())
+            if one.burst.has_passed(now or self._reader.latest_time(one.burst.host))
+            for draft in self._passed(fault)
+        ]
+
     def saved(self) -> list[Any]:
         """The open faults, fit for JSON."""
         return [astuple(one) for one in self._open.values()]
 
     def _drafts(self, record: Record) -> Iterator[Draft]:
         if isinstance(record, Burst):
+            earlier = self._open.get(record.fault)
+            if earlier and earlier.burst.symptom.is_momentary:
+                yield from self._passed(record.fault)
             yield from self._recounted(record.fault)
             causes = [one.fact for one in self._open.values() if record.comes_of(one.burst)]
             self._open[record.fault] = _Open(record, record.fact, record.count)
@@ -265,11 +290,23 @@ class KernelStream:
         if isinstance(record, Part):
             return
         for fault, one in list(self._open.items()):
-            if record.mends(one.burst) and one.burst.last <= record.time:
+            if not record.mends(one.burst) or one.burst.last > record.time:
+                continue
+            if one.burst.symptom.is_momentary:
+                yield from self._passed(fault, record)
+            else:
                 yield from self._recounted(fault)
                 yield cleared(fault, self._open.pop(fault).fact, record)
+
+    def _passed(self, fault: str, by: Boot | Mend | None = None) -> Iterator[Draft]:
+        yield from self._recounted(fault)
+        one = self._open.pop(fault)
+        self._reader.end(one.burst)
+        yield passed(one.burst, one.recounted_as or one.fact, by)
 
     def _recounted(self, fault: str) -> Iterator[Draft]:
         if (one := self._open.get(fault)) and one.burst.count > one.counted:
             one.counted = one.burst.count
-            yield one.burst.recounted(one.fact)
+            recount = one.burst.recounted(one.fact)
+            one.recounted_as = recount.fact
+            yield recount

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fabriclog.producers.importers.hardware.kernel_messages import xid_severity
+from fabriclog.producers.importers.hardware.device_messages import xid_severity
 from fabriclog.producers.importers.model import Draft, draft, natural_key
 from fabriclog.producers.importers.standing import Memory, Standing
 from fabriclog.producers.importers.telemetry.exposition import DCGM, INFINIBAND, Series
@@ -125,15 +125,18 @@ class Readings:
             )
         increases: dict[str, float] = {}
         yield from self._samples(gpu, increases)
-        if (code := gpu.values.get("xid_errors")) is not None:
-            # It is the code of the latest Xid, and stays until the next one or a reset.
-            if code:
-                fields = {"severity": xid_severity(int(code)), "message": labels.get("err_msg")}
-                yield from self._fault(
-                    gpu, f"xid-{int(code)}", True, kind="xid", code=str(int(code)), **fields
-                )
-            for fault in () if code else self.standing.names("fault", f"{gpu.name}/xid-"):
-                yield from self.standing.end(gpu.where, gpu.time, "fault", fault)
+        # It is the code of the latest Xid, and stays until the next one or a reset. For a sound
+        # GPU, some exporters give 0 and others leave the series out.
+        if code := gpu.values.get("xid_errors"):
+            fields = {"severity": xid_severity(int(code)), "message": labels.get("err_msg")}
+            yield from self._fault(
+                gpu, f"xid-{int(code)}", True, kind="xid", code=str(int(code)), **fields
+            )
+        else:
+            for fault in self.standing.names("fault", f"{gpu.name}/xid-"):
+                # Another file of the same moment may have had the series.
+                if code is not None or self.standing.began("fault", fault) < gpu.time:
+                    yield from self.standing.end(gpu.where, gpu.time, "fault", fault)
         for name, label in (("row_remap_failure", "remap"), ("ecc_dbe_vol_total", "ecc")):
             if name in gpu.values:
                 yield from self._fault(gpu, label, gpu.values[name] > 0, kind=label, message=name)
