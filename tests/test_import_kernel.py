@@ -1,5 +1,7 @@
 """What kernel lines mean: a host's own failures, recoveries short of a boot, and severities."""
 
+import json
+
 import pytest
 
 from fabriclog.producers.importers.hardware.kernel_meanings import Symptom
@@ -26,6 +28,8 @@ NVME_RESET = "nvme nvme0: controller is down; will reset: CSTS=0xffffffff, PCI_S
 NVME_WORKS = "nvme nvme{}: 64/0/0 default/read/poll queues"
 READ_ONLY = "EXT4-fs (md0): Remounting filesystem read-only"
 MOUNTED = "EXT4-fs ({}): mounted filesystem with ordered data mode. Quota mode: none."
+XFS_DOWN = "XFS (md0): Log I/O Error Detected. Shutting down filesystem"
+GPFS_UNMOUNTED = "File System scratch unmounted by the system with return code 301 reason code 0"
 SPANS = (
     "SELECT code, epoch(from_time) - 1e6, epoch(to_time) - 1e6 FROM fault_history ORDER BY 2, 1, 3"
 )
@@ -52,10 +56,31 @@ def home(tmp_path):
             "oom cgroup app",
             {"pod": POD, "process": "vllm"},
         ),
+        (
+            "Task in /slurm/uid_5/job_3/step_0 killed as a result of limit of /slurm/uid_5/job_3",
+            "oom cgroup app",
+            {"job": "3"},
+        ),
         ("Out of memory: Killed process 9 (a b) total-vm:1kB", "oom host app", {"process": "a b"}),
         ("Kernel panic - not syncing: Fatal exception", "panic panic fatal", {}),
         ("Oops: 0002 [#1] PREEMPT SMP NOPTI", "panic oops degraded", {}),
+        ("divide error: 0000 [#1] SMP", "panic oops degraded", {}),
+        ("BUG: kernel NULL pointer dereference, address: 0008", "panic oops degraded", {}),
+        ("Unable to handle kernel paging request at virtual address ff", "panic oops degraded", {}),
         (MCE.format(" Exception: 5", "be"), "mce uncorrected fatal", {}),
+        ("mce: [Hardware Error]: Machine check events logged", "mce corrected info", {}),
+        ("[Hardware Error]: System Fatal error.", "mce uncorrected fatal", {}),
+        (
+            "[Hardware Error]: CPU:2 (19:1:1) MC17_STATUS[Over|CE|MiscV]: 0xdc2040000000011b",
+            "mce corrected info",
+            {},
+        ),
+        ("mce: Uncorrected hardware memory error in user-access", "mce uncorrected fatal", {}),
+        (
+            "Memory failure: 0x3f: Sending SIGBUS to a:9 due to hardware memory corruption",
+            "mce uncorrected fatal",
+            {},
+        ),
         (MCE.format(": 0", "9c"), "mce corrected info", {}),
         ("EDAC MC1: 1 UE memory read error on A1", "memory uncorrected fatal", {"dimm": "A1"}),
         ("EDAC MC0: 4 CE error on B2 (channel:1 slot:0)", "memory corrected info", {"dimm": "B2"}),
@@ -72,6 +97,16 @@ def home(tmp_path):
             "segfault segfault app",
             {"process": "python"},
         ),
+        (
+            "traps: python[77] general protection fault ip:7f1c sp:7ffd error:0 in libc.so.6",
+            "segfault general_protection app",
+            {"process": "python"},
+        ),
+        (
+            "python[77]: unhandled exception: DABT (lower EL), ESR 0x92000006",
+            "segfault unhandled_exception app",
+            {"process": "python"},
+        ),
         (EVICTED, "filesystem lustre_evicted degraded", {"server": "fs-OST0007"}),
         (NFS_SILENT, "filesystem nfs_not_responding degraded", {"server": "home1"}),
         (
@@ -80,6 +115,45 @@ def home(tmp_path):
             {"server": "big.example"},
         ),
         ("ceph: mds0 reconnect denied", "filesystem ceph_evicted degraded", {"server": "mds0"}),
+        ("ceph: mds0 hung", "filesystem ceph_not_responding degraded", {"server": "mds0"}),
+        (GPFS_UNMOUNTED, "filesystem gpfs_unmounted degraded", {"server": "scratch"}),
+        (
+            "[N] Lost membership in cluster big. Unmounting file systems.",
+            "filesystem gpfs_expelled degraded",
+            {"server": "big"},
+        ),
+        (
+            "nfs: server home1 not responding, timed out",
+            "filesystem nfs_timed_out degraded",
+            {"server": "home1"},
+        ),
+        (
+            "Lustre: fs-MDT0000-mdc-ffff9a: Connection to fs-MDT0000 (at 10.0.0.2@o2ib) was lost",
+            "filesystem lustre_not_responding degraded",
+            {"server": "fs-MDT0000"},
+        ),
+        (
+            "nvme nvme1: Disabling device after reset failure: -19",
+            "disk offline fatal",
+            {"device": "nvme1"},
+        ),
+        (
+            "sd 0:0:1:0: rejecting I/O to offline device",
+            "disk offline fatal",
+            {"device": "scsi-0:0:1:0"},
+        ),
+        (
+            "md/raid1:md0: Disk failure on sdb1, disabling device.",
+            "disk raid_member_failed degraded",
+            {"device": "sdb1"},
+        ),
+        ("BTRFS info (device sda2): forced readonly", "disk read_only fatal", {"device": "sda2"}),
+        (XFS_DOWN, "disk shut_down fatal", {"device": "md0"}),
+        (
+            "XFS (md0): Filesystem has been shut down due to log error (0x2).",
+            "disk shut_down fatal",
+            {"device": "md0"},
+        ),
         (NVME_RESET, "disk reset degraded", {"device": "nvme0"}),
         (READ_ONLY, "disk read_only fatal", {"device": "md0"}),
         (
@@ -107,6 +181,16 @@ def test_a_hosts_own_failures(line, verdict, attrs):
         "EDAC MC0: Giving out device to module skx_edac controller Skylake Socket#0 IMC#0",
         '"echo 0 > /proc/sys/kernel/hung_task_timeout_secs" disables this message.',
         "Lustre: fs-OST0007: haven't heard from client c1 in 227 seconds. I am evicting it.",
+        "Lustre: fs-MDT0000-lwp-OST0007: Connection to fs-MDT0000 (at 10.0.0.2@o2ib) was lost",
+        "[N] Expelling 10.0.0.9 (n9) from cluster big, as n9 is being expelled from it",
+        "ceph: mds0 caps renewed",
+        "rcu: Hierarchical RCU implementation. rcu_fanout_leaf=16",
+        "oom_reaper: reaped process 55 (python), now anon-rss:0kB",
+        "Memory failure: 0x3f: already hardware poisoned",
+        "nvme nvme0: I/O 12 QID 3 timeout, aborting",
+        "md/raid1:md0: active with 2 out of 2 mirrors",
+        "smpboot: CPU 3 is now offline",
+        "EXT4-fs (md0): mounted filesystem 0a1b ro with ordered data mode.",
         "EXT4-fs (loop3): Remounting filesystem read-only",
         "XFS (md0): User initiated shutdown received. Shutting down filesystem",
         "I/O error, dev sr0, sector 0 op 0x0:(READ) flags 0x0 phys_seg 1",
@@ -140,7 +224,7 @@ def test_severities_of_device_errors(line, severity):
     assert isinstance(found, Symptom) and found.severity == severity
 
 
-def test_a_link_fault_names_its_interface_where_the_line_does(home):
+def test_a_link_fault_names_its_interface_or_rdma_device(home):
     lines = [
         f"{NIC} ib0: Link down",
         "mlx5_core 0000:29:00.1 ens1f1np1: Link down",
@@ -152,7 +236,7 @@ def test_a_link_fault_names_its_interface_where_the_line_does(home):
     assert home.rows("SELECT attrs['port'], attrs['count'] FROM faults ORDER BY resource") == [
         ("ib0", "2"),
         ("ens1f1np1", "1"),
-        (None, "1"),
+        ("mlx5_2", "1"),
     ]
 
 
@@ -165,6 +249,10 @@ def test_a_link_fault_names_its_interface_where_the_line_does(home):
             f"{NIC} mlx5_0: Port: 1 Link ARMED",
             f"{NIC} mlx5_0: Port: 1 Link ACTIVE",
         ),
+        (f"{NIC} ib0: Link down", "mlx5_core 0000:18:00.1 ib1: Link up", f"{NIC} ib0: Link up"),
+        ("ceph: mds0 hung", "ceph: mds1 came back", "ceph: mds0 came back"),
+        (GPFS_UNMOUNTED, "Remount failed for device scratch", "Remounted scratch"),
+        (XFS_DOWN, "XFS (md1): Ending clean mount", "XFS (md0): Ending recovery (logdev: a)"),
         (PCIE, "pcieport 0000:80:01.0: AER: device recovery successful", AER.format("successful")),
         (
             SXID.format("10004, NVSWITCH Temperature 102C | TSENSE WARN Threshold 102C"),
@@ -241,3 +329,59 @@ def test_gpfs_is_heard_and_other_programs_are_not(home):
     home.load(home.file("".join(line.format(*sender) for sender in senders)))
 
     assert home.rows("SELECT code, attrs['count'] FROM fault_history") == [("gpfs_expelled", "1")]
+
+
+@pytest.mark.parametrize(
+    ("severity", "subject", "found"),
+    [
+        ("fatal", "section_type: memory error", [("n1", "memory uncorrected fatal")]),
+        ("corrected", "section_type: general processor error", [("n1", "mce corrected info")]),
+        ("recoverable", "device_id: 0000:3b:00.0", [("n1/0000:3b:00", "pcie non-fatal degraded")]),
+        ("info", "section_type: memory error", []),
+    ],
+)
+def test_a_firmwares_record_has_the_severity_of_its_section(home, severity, subject, found):
+    lines = (f"Error 0, type: {severity}", subject)
+    home.load(home.file("".join(journal(0, f"{{1}}[Hardware Error]:  {one}") for one in lines)))
+
+    verdicts = "SELECT resource, concat_ws(' ', kind, code, severity) FROM fault_history"
+    assert home.rows(verdicts) == found
+
+
+def test_lines_that_were_copied_from_a_web_page(home):
+    lines = (f"2026-03-09T01:00:00+00:00 n1 kernel: {EVICTED}\n", journal(0, NFS_SILENT))
+    home.load(home.file(lines[0].replace(" ", "\xa0")))
+    home.load(home.file(lines[1].replace(NFS_SILENT, NFS_SILENT.replace(" ", "\xa0"))))
+
+    assert home.rows("SELECT code FROM fault_history ORDER BY 1") == [
+        ("lustre_evicted",),
+        ("nfs_not_responding",),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "label"),
+    [
+        (xid(145, "RLW_RXPIPE Nonfatal XC0 i0 Link 02"), "0000:3b:00/xid-145/degraded"),
+        (SXID.format("11012, Non-fatal, Single bit ECC errors"), "0000:07:00/sxid-11012/degraded"),
+        (f"{NIC}: Health issue observed, severity(3) ERROR:", "0000:18:00/mlx5-health/fatal"),
+    ],
+)
+def test_a_line_that_an_earlier_release_rated_otherwise_is_not_raised_twice(home, line, label):
+    place, *_, severity = label.split("/")
+    held = {
+        "type": "fault.raised",
+        "fault": f"n1/{label}",
+        "resource": f"n1/{place}",
+        "kind": meaning_of(line).kind,
+        "severity": severity,
+        "time": 1_000_000,
+        "fact": f"kernel/n1/{label}@{10**12}",
+    }
+    home.load(home.file(json.dumps(held) + "\n"))
+    raises = "SELECT count(*) FROM fault_events WHERE type = 'fault.raised'"
+
+    home.load(home.file(journal(0, line)))
+    assert home.value(raises) == 1
+    home.load(home.file(journal(7200, line)))
+    assert home.value(raises) == 2

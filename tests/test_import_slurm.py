@@ -129,7 +129,7 @@ def test_planned_states_are_no_failures_and_slurms_actions_no_operators(home):
         ("MAINT*", "", "maintenance info", False),
         ("DOWN+MAINT", "bad DIMM", "down fatal", True),
         ("DOWN*", "Not responding", "down fatal", False),
-        ("DRAIN", "Kill task failed", "drain degraded", False),
+        ("DRAIN", "Kill\xa0task failed", "drain degraded", False),
         ("DRAIN", "fan is not responding", "drain degraded", True),
     ]
     rows = [

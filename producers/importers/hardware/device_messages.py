@@ -129,8 +129,8 @@ _MLX5 = (
     (r"health issue observed.*severity\([0-2]\).*|health recovery failed", "health", "fatal"),
     (r"high temperature on sensors.*", "temperature", "degraded"),
 )
-# The network interface. The RDMA core's "mlx5_0: Port: 1 Link DOWN" names none.
-_MLX5_PORT = re.compile(r":? ([\w.-]{1,15}): link down", re.I)
+# The network interface in "ib0: Link down", or the RDMA device in "mlx5_0: Port: 1 Link DOWN".
+_MLX5_PORT = re.compile(r":? ([\w.-]{1,64}): (?:port: \d+ )?link down", re.I)
 
 
 def _mlx5(found: re.Match[str]) -> Meaning | None:

@@ -7,7 +7,8 @@ from fabriclog.producers.importers.fields import SECOND_US
 from fabriclog.producers.importers.hardware.host_messages import memory_or_processor_error
 from fabriclog.producers.importers.hardware.kernel_meanings import (
     BusRecovery,
-    Meaning,
+    Garbled,
+    GpuSeen,
     Recovery,
     Symptom,
 )
@@ -42,7 +43,9 @@ class Context:
         # For each device that its bridge gave up on, when that was.
         self._given_up: dict[str, int] = {}
 
-    def meaning_of(self, message: str, time: int, bursts: Collection[Burst]) -> Meaning | None:
+    def meaning_of(
+        self, message: str, time: int, bursts: Collection[Burst]
+    ) -> Symptom | Recovery | GpuSeen | Garbled | None:
         """The message's meaning, in the light of the host's open bursts."""
         if "}[Hardware Error]" in message and (found := _FIRMWARE_LINE.search(message)):
             return self._firmware_error(found[1])

@@ -74,7 +74,8 @@ class Envelopes:
         line = line.lstrip("\0 \t")
         if line.startswith(_JSON_MARKS) or self._object:
             return self._from_json(line, number)
-        if entry := self._from_text(line, number):
+        # Lines that were copied from a ticket or a web page have no-break spaces.
+        if entry := self._from_text(line.replace("\N{NO-BREAK SPACE}", " "), number):
             return [entry]
         if boot := _NEW_BOOT.match(line):
             self._boot_id, self._has_rebooted = boot[1], True

@@ -28,7 +28,7 @@ _AT_THE_START = _compiled((*host_messages.PATTERNS, *storage_messages.PATTERNS))
 
 def meaning_of(message: str) -> Meaning | None:
     """None for the many messages that say nothing of faults."""
-    if not _HINT.search(message.lower()):
+    if not _HINT.search(message.lower().replace("\N{NO-BREAK SPACE}", " ")):
         return None
     is_long = "oom-kill:" in message
     return _meaning(message[: _OOM_SUMMARY_LENGTH_MAX if is_long else _MESSAGE_LENGTH_MAX])

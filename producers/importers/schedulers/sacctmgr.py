@@ -57,8 +57,7 @@ _SLURMS_OWN_REASON = re.compile(
     r"not responding|node unexpectedly rebooted|kill task failed|(?:pro|epi)log (?:error|failure)"
     r"|low (?:realmemory|cpus|tmpdisk|socket\*core)|gres/\S+ (?:count|gres|autodetect)"
     r"|resumetimeout reached|batch job complete failure|duplicate jobid|slurmdspooldir is full"
-    r"|.*reboot (?:issued|timed out)",
-    re.IGNORECASE,
+    r"|.*reboot (?:issued|timed out)"
 )
 
 
@@ -89,11 +88,12 @@ def _interval(file: Input, row: Row, cells: Cells) -> Iterator[Draft]:
     # Slurm keeps one row for each node and start, and a later dump revises its end.
     key, fault = natural_key("sacctmgr", node, start), f"slurm/{node}@{utc_text(start)}"
     reason, user = values.get("reason") or None, values.get("user", "").partition("(")[0]
-    kind, severity = _meaning(state or "DOWN", (reason or "").lower())
+    words = " ".join((reason or "").lower().split())
+    kind, severity = _meaning(state or "DOWN", words)
     attrs = {"cluster": file.options.cluster or values.get("cluster"), "user": user}
     yield from short_names({node: start})
     follows = []
-    if _is_operators(user, state or "DOWN", reason or ""):
+    if _is_operators(user, state or "DOWN", words):
         follows = [f"{key}/acted"]
         acted = {"action": kind, "resource": node, "actor": user, "message": reason}
         yield draft(row.where, "operator.acted", start, follows[0], (), **acted)
