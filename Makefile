@@ -5,7 +5,7 @@ PARTS := cli log producers projections replay schemas
 # The oldest DuckDB that must open state.duckdb. It has wheels up to Python 3.12.
 OLD_DUCKDB = $(shell $(PYTHON) -c "import sys; print('1.0.0' if sys.version_info < (3, 13) else '1.4.4')")
 
-.PHONY: install compiled demo test soak lint typecheck bench clean
+.PHONY: install compiled demo test soak lint typecheck bench accuracy clean
 
 install: $(VENV)/installed
 
@@ -47,6 +47,9 @@ typecheck: $(VENV)/installed-dev
 
 bench: compiled
 	$(BIN)/python benchmarks/run.py $(BENCH)
+
+accuracy: $(VENV)/installed
+	$(BIN)/python benchmarks/accuracy.py $(ACCURACY)
 
 clean:
 	rm -rf $(VENV) build *.egg-info
