@@ -28,15 +28,19 @@ if TYPE_CHECKING:
     from fabriclog.importing import ImportReport, import_files
     from fabriclog.producers.producer import Producer
     from fabriclog.recorder import Recorder, open
-    from fabriclog.replay.detectors.case import Finding
+    from fabriclog.replay.detectors.detector import Finding
     from fabriclog.replay.exports.exporting import Exported
     from fabriclog.replay.postmortem.answers import (
         Cause,
         Entry,
         History,
+        HostAction,
+        Hosts,
         Impact,
         Incident,
+        Incidents,
         JobLoss,
+        LostWork,
         Why,
     )
     from fabriclog.replay.reports.reporting import Assumptions, Report
@@ -55,11 +59,15 @@ _LOADED_ON_USE = {
     "Entry": "fabriclog.replay.postmortem.answers",
     "EventFilter": "fabriclog.replay.steps",
     "Exported": "fabriclog.replay.exports.exporting",
-    "Finding": "fabriclog.replay.detectors.case",
+    "Finding": "fabriclog.replay.detectors.detector",
     "History": "fabriclog.replay.postmortem.answers",
     "Impact": "fabriclog.replay.postmortem.answers",
     "ImportReport": "fabriclog.importing",
+    "HostAction": "fabriclog.replay.postmortem.answers",
+    "Hosts": "fabriclog.replay.postmortem.answers",
     "Incident": "fabriclog.replay.postmortem.answers",
+    "Incidents": "fabriclog.replay.postmortem.answers",
+    "LostWork": "fabriclog.replay.postmortem.answers",
     "JobLoss": "fabriclog.replay.postmortem.answers",
     "Producer": "fabriclog.producers.producer",
     "Recorder": "fabriclog.recorder",
@@ -89,9 +97,12 @@ __all__ = [
     "Finding",
     "History",
     "HomeNotFound",
+    "HostAction",
+    "Hosts",
     "Impact",
     "ImportReport",
     "Incident",
+    "Incidents",
     "IncompleteCut",
     "InvalidEvent",
     "InvalidInput",
@@ -99,6 +110,7 @@ __all__ = [
     "LogDamaged",
     "LogError",
     "LogUnavailable",
+    "LostWork",
     "Producer",
     "Recorder",
     "Report",

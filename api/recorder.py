@@ -29,7 +29,7 @@ from fabriclog.projections.projector import (
 from fabriclog.replay import checkpoints
 from fabriclog.replay.checkpoints import Checkpoint, CheckpointVerdict
 from fabriclog.replay.coverage import LogStatus
-from fabriclog.replay.detectors.case import Finding
+from fabriclog.replay.detectors.detector import Finding
 from fabriclog.replay.lookup import clocks_of, find_epoch
 from fabriclog.replay.state import State
 from fabriclog.replay.verification import Check, check_store, verify

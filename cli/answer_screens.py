@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 
 from fabriclog.cli import units
 from fabriclog.cli.sections import Section
-from fabriclog.replay.wording import count, some
+from fabriclog.replay.wording import count, hostlist, some
 
 if TYPE_CHECKING:
     from fabriclog import Cause, Entry, History, Impact, Why
 
 Shorten = Callable[[str], str]
 
-_WHAT_WIDTH = 88
+_WHAT_WIDTH, _RANGES_SHOWN = 88, 6
+_AREA_WORDS = {"suspect": "suspect", "normal": "normal", "unknown": "not sampled"}
 
 
 def impact_sections(impact: "Impact", shorten: Shorten, shown: int) -> list[Section]:
@@ -30,7 +31,7 @@ def impact_sections(impact: "Impact", shorten: Shorten, shown: int) -> list[Sect
         Section("Impact of", [judged]),
         Section(
             "Resources",
-            [kinds_lost(impact), some(sorted(impact.resources, key=links.__contains__), shown)],
+            [kinds_lost(impact), hostlist(set(impact.resources) - links or links, shown)],
         ),
         listed("Allocations", impact.allocations, held),
         Section("Uncertain", unsure if impact.uncertain_allocations else []),
@@ -56,7 +57,7 @@ def blocks_lost(impact: "Impact") -> str:
 
 
 def degraded_lines(impact: "Impact", shown: int) -> list[str]:
-    lines = [f"still working: {some(impact.degraded, shown)}"] if impact.degraded else []
+    lines = [f"still working: {hostlist(impact.degraded, shown)}"] if impact.degraded else []
     holders = impact.degraded_jobs or impact.degraded_allocations
     return [*lines, *([f"running on those: {some(holders, shown)}"] if holders else [])]
 
@@ -71,33 +72,58 @@ def storage_lines(impact: "Impact") -> list[str]:
 
 
 def why_sections(why: "Why", shorten: Shorten, shown: int) -> list[Section]:
-    when = " ".join(
-        filter(None, (why.event and f"at {shorten(why.event)}", units.moment(why.time)))
-    )
-    sections = [Section("Why", [f"{why.subject}: {why.outcome} {when}".rstrip()])]
+    when = ", ".join(filter(None, (units.moment(why.time), why.event and shorten(why.event))))
+    sections = [
+        Section("Job", [_job_line(why)] if why.job else []),
+        Section("Why", [why.outcome + (f" ({when})" if when else "")]),
+        Section(
+            "Verdict", [f"{why.verdict.replace('_', ' ')}. {why.advice}"] if why.verdict else []
+        ),
+    ]
+    if why.job and not why.verdict and not why.causes:
+        sections.append(Section("Verdict", ["nothing on record is wrong with it"]))
     for place, cause in enumerate(why.causes[:shown], 1):
         label = f"{place}. {'symptom' if cause.symptom_of else 'cause'}"
         sections.append(Section(label, cause_lines(cause, shorten)))
-    more = len(why.causes) - shown
-    areas = ", ".join(f"{area} {verdict}" for area, verdict in why.areas.items())
+    seen = [
+        f"{units.clipped(cause_title(each), _WHAT_WIDTH)}; {each.reason}" for each in why.also_seen
+    ]
+    is_sampled = any(verdict != "unknown" for verdict in why.areas.values())
+    areas = ", ".join(f"{area}: {_AREA_WORDS[verdict]}" for area, verdict in why.areas.items())
     return [
         *sections,
-        Section("", [f"... and {more:,} more (--limit 0 shows all)"] if more > 0 else []),
-        Section("Where", [areas] if areas else []),
+        Section("", _more(len(why.causes) - shown)),
+        Section("Also seen", [*seen[:shown], *_more(len(seen) - shown)]),
+        Section("Metrics", [areas] if is_sampled else []),
         Section("Note", why.notes),
     ]
 
 
-def cause_lines(cause: "Cause", shorten: Shorten) -> list[str]:
+def _job_line(why: "Why") -> str:
+    hosts = f" on {hostlist(why.hosts, _RANGES_SHOWN)}" if why.hosts else ""
+    return job_title(why.job or "", why.name, why.user or why.tenant) + hosts
+
+
+def job_title(job: str, name: str | None, owner: str | None) -> str:
+    """A job with its name and owner: 4411 (llm, ana)."""
+    known = ", ".join(filter(None, (name if name != job else None, owner)))
+    return f"{job} ({known})" if known else job
+
+
+def _more(left_out: int) -> list[str]:
+    return [f"... and {left_out:,} more (--limit 0 shows all)"] if left_out > 0 else []
+
+
+def cause_title(cause: "Cause") -> str:
     what = cause.severity or cause.kind.replace("_", " ")
     repeats = f", {cause.repeats:,} times" if cause.repeats > 1 else ""
-    tie = cause.reason + (f"; put down to {cause.symptom_of}" if cause.symptom_of else "")
+    return f"{cause.place or 'no resource'} ({what}{repeats}): {cause.summary}"
+
+
+def cause_lines(cause: "Cause", shorten: Shorten) -> list[str]:
     when = units.moment(cause.time) if cause.order_known else "order unknown"
     proof = ", ".join(filter(None, (when, *map(shorten, cause.events[:2]))))
-    return [
-        f"{cause.resource or 'no resource'} ({what}{repeats}): {cause.summary}",
-        f"{cause.evidence}: {tie}; {proof}",
-    ]
+    return [cause_title(cause), f"{cause.evidence}: {cause.reason}; {proof}"]
 
 
 def history_sections(history: "History", shorten: Shorten) -> list[Section]:
@@ -122,7 +148,7 @@ def timeline_section(
         (
             shorten(entry.event),
             units.moment(entry.time),
-            units.clipped(": ".join(filter(None, (entry.resource, entry.summary))), width)
+            units.clipped(": ".join(filter(None, (entry.place, entry.summary))), width)
             + (f" (and {entry.repeats - 1:,} like it)" if entry.repeats > 1 else "")
             + ("" if entry.order_known else " (order unknown)"),
         )

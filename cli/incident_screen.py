@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 from fabriclog.cli import answer_screens as screens
 from fabriclog.cli import units
 from fabriclog.cli.sections import Section
-from fabriclog.replay.wording import count, some
+from fabriclog.replay.wording import count, hostlist, some
 from fabriclog.schemas.ids import INT64_LIMIT
 
 if TYPE_CHECKING:
     from fabriclog import Impact, Incident, JobLoss, State
 
 _LINES_ON_A_SCREEN, _JOBS_ON_A_SCREEN, _RIVALS_ON_A_SCREEN = 10, 3, 2
+_RANGES_SHOWN = 6
 
 
 def incident_sections(
@@ -29,21 +30,19 @@ def incident_sections(
     kept = fitting(_LINES_ON_A_SCREEN)
     more = [f"... and {len(lines) - kept:,} more lines (--format markdown has all)"]
     return [
+        Section("Summary", _summary_lines(incident, fitting(_JOBS_ON_A_SCREEN))),
         Section(
             "Coverage", ["complete" if incident.complete else "INCOMPLETE", *incident.coverage]
         ),
         Section("First cause", screens.cause_lines(first, shorten) if first else []),
         Section(
-            "Or else",
-            [
-                screens.cause_lines(cause, shorten)[0]
-                for cause in rivals[: fitting(_RIVALS_ON_A_SCREEN)]
-            ],
+            "Other causes", [screens.cause_title(c) for c in rivals[: fitting(_RIVALS_ON_A_SCREEN)]]
         ),
         screens.timeline_section("Timeline", lines[:kept], shorten, fitting(80)),
         Section("", more if len(lines) > kept else []),
         Section(
-            "Blast radius", _blast_lines(incident.impact, fitting(4)) if incident.impact else []
+            "Blast radius",
+            _blast_lines(incident, incident.impact, fitting(4)) if incident.impact else [],
         ),
         Section("Lost", _lost_lines(incident)),
         Section(
@@ -51,15 +50,33 @@ def incident_sections(
             list(filter(None, map(_resume_line, incident.losses)))[: fitting(_JOBS_ON_A_SCREEN)],
         ),
         screens.timeline_section(
-            "Elsewhere", incident.other_incidents[: fitting(3)], shorten, fitting(80)
+            "Incidents nearby", incident.other_incidents[: fitting(3)], shorten, fitting(80)
         ),
         Section("Note", incident.notes),
         Section("Next", incident.next_commands, is_code=True),
     ]
 
 
-def _blast_lines(impact: "Impact", shown: int) -> list[str]:
-    lines = [f"{impact.resource}: {screens.kinds_lost(impact)}"]
+def _summary_lines(incident: "Incident", shown: int) -> list[str]:
+    if incident.verdict is None:
+        return []
+    hosts = f" on {hostlist(incident.hosts, _RANGES_SHOWN)}" if incident.hosts else ""
+    lines = [f"{incident.verdict}{hosts}, {'still open' if incident.is_open else 'over'}"]
+    for loss in incident.losses[:shown]:
+        job = screens.job_title(loss.job, loss.name, loss.user or loss.tenant)
+        fate = f"ended {units.moment(loss.time) or ''}".strip() if loss.event else "was not ended"
+        again = f", and went on as {loss.continued_by}" * (
+            loss.continued_by not in (None, loss.job)
+        )
+        lines.append(f"{job}, with {units.gpus(loss.gpu_milli)} GPUs, {fate}{again}")
+    if (more := len(incident.losses) - shown) > 0:
+        lines.append(f"and {count(more, 'more job')}")
+    return lines
+
+
+def _blast_lines(incident: "Incident", impact: "Impact", shown: int) -> list[str]:
+    places = {cause.resource: cause.place for cause in incident.causes}
+    lines = [f"{places.get(impact.resource, impact.resource)}: {screens.kinds_lost(impact)}"]
     if holders := impact.jobs or impact.allocations:
         tenants = f" ({some(impact.tenants, shown)})" if impact.tenants else ""
         lines.append(

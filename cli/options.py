@@ -108,6 +108,7 @@ Config = Annotated[
         help="The detectors' thresholds, as TOML. Default: FABRICLOG_THRESHOLDS.",
     ),
 ]
+Limit = Annotated[int, typer.Option(min=0, help="The most that a table lists; 0 lists all.")]
 OutputFormat = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the data.")
 ]

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import asdict, fields
 from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
 from itertools import chain, islice
@@ -64,6 +65,14 @@ def require_json_version() -> None:
 
 def print_json(record: Row) -> None:
     print(json.dumps(to_json({**record, "json_version": JSON_VERSION}), indent=2))
+
+
+def print_answer(answer: Any, row_type: Any, rows: Iterable[Any], form: str) -> None:
+    """A dataclass: under `json` whole, and otherwise as the rows that are its main part."""
+    if form == "json":
+        print_json(asdict(answer))
+    else:
+        print_rows([field.name for field in fields(row_type)], map(asdict, rows), form)
 
 
 def print_record(record: Row, form: str) -> None:

@@ -8,6 +8,7 @@ import typer
 import fabriclog
 from fabriclog.cli import units
 from fabriclog.cli.options import (
+    Config,
     Format,
     From,
     Home,
@@ -63,6 +64,7 @@ def report(
     cache_blocks: Annotated[
         list[int] | None, _assumed("A cache size to try. May be repeated.")
     ] = None,
+    config: Config = None,
     tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
@@ -84,7 +86,7 @@ def report(
     start = start_position(start, since)
     with open_state(home, log, end) as state:
         report_times(state, start)
-        made = state.report(*topics or (), start=start, assumptions=assumptions)
+        made = state.report(*topics or (), start=start, assumptions=assumptions, config=config)
         report_caveats(state)
     parts = {
         f"{topic}.{name}": each for topic, its in made.topics.items() for name, each in its.items()
@@ -146,6 +148,7 @@ def export(
     around: Annotated[
         str | None, position_option("--around", help="html: tell the incident nearest to this.")
     ] = None,
+    config: Config = None,
     tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,

@@ -81,7 +81,7 @@ def _gpus(totals: dict[str, int | None]) -> str:
 def _fault(row: Row) -> Row:
     detail = " ".join(filter(None, (row["kind"], row["code"], row["message"])))
     return {
-        "OPEN FAULT ON": row["resource"],
+        "OPEN FAULT ON": row["slot"] or row["resource"],
         "SEVERITY": row["severity"],
         "WHAT": units.clipped(detail or row["fault"], _DETAIL_WIDTH),
         "RAISED": units.moment(row["raised"]),

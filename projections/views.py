@@ -27,7 +27,7 @@ EVENT_VIEWS = {
 }
 _VIEW_FILES = (
     *("terms", "state", "identity", "topology", "faults", "jobs"),
-    *("record", "findings"),
+    *("record", "overcommit", "findings"),
 )
 _ENVELOPE = "source, epoch, seq, clock, type, causes, time, inferred, fact, prev, attrs"
 _STATEMENT = re.compile(r"^CREATE (?:VIEW|MACRO) ([\w.]+).*?;$", re.MULTILINE | re.DOTALL)

@@ -5,17 +5,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.context import Context
 from fabriclog.schemas.errors import InvalidInput
 
 _TOTALS = """
-WITH RECURSIVE known AS MATERIALIZED (FROM resolved_resources_at(4611686018427387904)),
-down(resource) AS (
-    SELECT resource FROM resolved_fault_history WHERE severity = 'fatal' AND to_clock IS NULL
-    UNION
-    SELECT r.resource
-    FROM (SELECT resource, unnest(list_append(domains, parent)) AS above FROM known) AS r
-    JOIN down ON down.resource = r.above
+WITH failed AS MATERIALIZED (
+    SELECT resource FROM failures WHERE to_clock IS NULL
+    UNION SELECT resource FROM isolations WHERE to_clock IS NULL
+),
+down AS (
+    FROM failed UNION SELECT resource FROM fails_with WHERE to_clock IS NULL AND above IN (FROM failed)
 ),
 -- One tool counts a node's GPUs and another names them. They are the same, so the larger stands.
 hosts AS (
@@ -23,11 +22,11 @@ hosts AS (
         greatest(sum(gpu_milli) FILTER (is_part), sum(gpu_milli) FILTER (NOT is_part)) AS total,
         greatest(sum(lost) FILTER (is_part), sum(lost) FILTER (NOT is_part)) AS lost
     FROM (
-        SELECT *, kind = 'gpu' AND parent IS NOT NULL AS is_part,
+        SELECT coalesce(host, resource) AS host, resource <> coalesce(host, resource) AS is_part, gpu_milli,
             CASE WHEN resource IN (FROM down) THEN gpu_milli END AS lost
-        FROM known
+        FROM resolved_resources_at(store.never()) JOIN resource_hosts USING (resource)
     )
-    GROUP BY CASE WHEN is_part THEN parent ELSE resource END
+    GROUP BY host
 )
 SELECT
     (SELECT count(*) FROM resources) AS resources,
@@ -47,8 +46,11 @@ SELECT
 """
 
 _FAULTS = """
-SELECT fault, resource, severity, kind, code, message, from_time AS raised, from_event AS event
-FROM faults WHERE {0}
+SELECT
+    fault, written AS resource, severity, f.kind, code, message, from_time AS raised,
+    from_event AS event, host, slot
+FROM (FROM resolved_fault_history WHERE to_clock IS NULL AND {0}) AS f
+LEFT JOIN resource_hosts USING (resource)
 ORDER BY list_position(['fatal', 'degraded', 'app', 'info'], severity), from_clock DESC, fault
 """
 _KV_HOLDERS = """
@@ -62,7 +64,8 @@ _SECTIONS = {
         SELECT
             resource AS pool, any_value(r.bytes) AS bytes, coalesce(sum(a.bytes), 0) AS bytes_held,
             count(DISTINCT allocation) AS allocations
-        FROM resources AS r LEFT JOIN allocations AS a USING (resource)
+        FROM resolved_resources_at(store.never()) AS r
+        LEFT JOIN (FROM resolved_allocation_history WHERE to_clock IS NULL) AS a USING (resource)
         WHERE kind IN ('pool', 'storage')
         GROUP BY ALL ORDER BY bytes_held / any_value(r.bytes) DESC NULLS LAST, pool
     """,
@@ -79,41 +82,52 @@ _SECTIONS = {
 
 # The chosen resource with all its parts, the chosen claims, and what those claims stand on.
 _FOCUS = """
-WITH RECURSIVE parts(resource) AS (
-    SELECT $resource::VARCHAR
-    UNION SELECT resource FROM resources WHERE list_contains(aliases, $resource)
-    UNION SELECT r.resource FROM resources AS r JOIN parts ON r.parent = parts.resource
+WITH RECURSIVE names AS MATERIALIZED (FROM aliases_at(store.never())),
+known AS MATERIALIZED (FROM resolved_resources_at(store.never())),
+places AS MATERIALIZED (SELECT resource, parent FROM store.placements WHERE to_clock IS NULL),
+parts(resource) AS (
+    SELECT coalesce((SELECT resource FROM names WHERE alias = $resource), $resource::VARCHAR)
+    UNION SELECT p.resource FROM places AS p JOIN parts ON p.parent = parts.resource
 ),
-claims AS (
-    FROM allocations
-    WHERE coalesce($resource, $job, $tenant) IS NOT NULL
+claims AS MATERIALIZED (
+    FROM resolved_allocation_history
+    WHERE to_clock IS NULL AND coalesce($resource, $job, $tenant) IS NOT NULL
         AND ($resource IS NULL OR resource IN (FROM parts))
         AND ($job IS NULL OR $job IN (job, allocation))
         AND ($tenant IS NULL OR tenant = $tenant)
 ),
-chosen AS (
+chosen AS MATERIALIZED (
     SELECT resource FROM claims
     UNION SELECT resource FROM parts WHERE $job IS NULL AND $tenant IS NULL
 ),
-bearing(resource) AS (
-    SELECT resource FROM chosen UNION SELECT $holder::VARCHAR
-    UNION SELECT above
-    FROM (SELECT resource, unnest(list_append(domains, parent)) AS above FROM resources)
-    SEMI JOIN bearing USING (resource)
+holders AS (
+    SELECT coalesce((SELECT resource FROM names WHERE alias = $holder), $holder::VARCHAR) AS resource
+    UNION SELECT resource FROM chosen WHERE $holder IS NULL
+),
+used AS MATERIALIZED (FROM chosen UNION FROM holders),
+bearing AS (
+    FROM used
+    UNION SELECT above FROM fails_with WHERE to_clock IS NULL AND resource IN (FROM used)
+    -- A claim on a whole host, or on a count of its GPUs, may be using any of its parts.
+    UNION SELECT resource FROM resource_hosts WHERE host IN (SELECT resource FROM claims)
+    UNION SELECT cause FROM isolations WHERE to_clock IS NULL AND (
+        resource IN (FROM used)
+        OR resource IN (SELECT host FROM resource_hosts SEMI JOIN used USING (resource))
+    )
 )
 """
 _FOCUSED_SECTIONS = {
     "resources": """
-        SELECT resource, kind, parent, gpu_milli, bytes FROM resources
+        SELECT resource, kind, parent, gpu_milli, bytes FROM known
         WHERE resource IN (FROM chosen) ORDER BY resource
     """,
     "allocations": """
-        SELECT allocation, job, tenant, resource, gpu_milli, bytes, from_event AS event
+        SELECT allocation, job, tenant, written AS resource, gpu_milli, bytes, from_event AS event
         FROM claims ORDER BY allocation, resource
     """,
     "faults": _FAULTS.format("resource IN (FROM bearing)"),
     "kv_holders": _KV_HOLDERS.format(
-        "holder = $holder OR ($holder IS NULL AND holder IN (FROM chosen))"
+        "holder IN (FROM holders UNION SELECT alias FROM names WHERE resource IN (FROM holders))"
     ),
 }
 
@@ -133,9 +147,10 @@ class Overview:
     sections: dict[str, Section]
 
 
-def overview(at: Snapshot, limit: int | None, focus: dict[str, str | None]) -> Overview:
+def overview(context: Context, limit: int | None, focus: dict[str, str | None]) -> Overview:
     """`focus` has resource, job, tenant and holder. Naming any gives its rows, not the summary."""
-    [totals] = at.arrow(_TOTALS).to_pylist()
+    at, isolations = context.snapshot, context.cluster.isolation_table
+    [totals] = at.arrow(_TOTALS, isolations=isolations).to_pylist()
     parameters: dict[str, Any] | None = None
     queries = _SECTIONS
     if any(name is not None for name in focus.values()):
@@ -145,7 +160,7 @@ def overview(at: Snapshot, limit: int | None, focus: dict[str, str | None]) -> O
         raise InvalidInput("the limit cannot be negative")
     sections = {}
     for name, query in queries.items():
-        rows = at.arrow(query, parameters)
+        rows = at.arrow(query, parameters, isolations=isolations)
         shown = rows if name in ("kinds", "findings") else rows.slice(0, limit)
         sections[name] = Section(shown, rows.num_rows)
     return Overview({key: None if n is None else int(n) for key, n in totals.items()}, sections)

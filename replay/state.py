@@ -2,30 +2,27 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from typing import Self
 
 import pyarrow as pa
 
-from fabriclog.projections.cut import Cut
 from fabriclog.projections.database import Parameters
-from fabriclog.projections.digest import state_digest
 from fabriclog.projections.home import Generation
-from fabriclog.projections.snapshot import Snapshot
-from fabriclog.replay.causality import Causality, Order, Vector
-from fabriclog.replay.coverage import Coverage, LogStatus, assess
-from fabriclog.replay.detectors.case import Finding
-from fabriclog.replay.detectors.running import find
+from fabriclog.replay.causality import Order, Vector
+from fabriclog.replay.context import Context
+from fabriclog.replay.coverage import Coverage, LogStatus
+from fabriclog.replay.detectors.detector import Finding
+from fabriclog.replay.detectors.registry import find
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.differences import differences
 from fabriclog.replay.exports.exporting import Exported, export
-from fabriclog.replay.lookup import Found, find_event
+from fabriclog.replay.lookup import Found
 from fabriclog.replay.overview import Overview, overview
-from fabriclog.replay.positions import resolve
-from fabriclog.replay.postmortem.answers import History, Impact, Incident, Why
+from fabriclog.replay.postmortem.answers import History, Hosts, Impact, Incident, Incidents, Why
 from fabriclog.replay.postmortem.history import history
+from fabriclog.replay.postmortem.hosts import hosts
 from fabriclog.replay.postmortem.impact import impact
-from fabriclog.replay.postmortem.incident import incident
+from fabriclog.replay.postmortem.incidents import incident, incidents
 from fabriclog.replay.postmortem.why import why
 from fabriclog.replay.reports.reporting import Assumptions, Report, report
 from fabriclog.replay.steps import EventFilter, Step, replay_steps
@@ -33,42 +30,33 @@ from fabriclog.schemas.errors import InvalidInput
 
 
 class State:
-    """It never changes, whatever is appended meanwhile. For use by one thread at a time.
+    """The cluster at one cut. It never changes, whatever is appended meanwhile. For use by one thread at a time.
 
     It keeps the files that it reads from being deleted, so close it when done.
     """
 
     def __init__(self, generation: Generation, position: str, status: LogStatus) -> None:
-        self._generation = generation
-        self._status = status
-        self._snapshots: list[Snapshot] = []
-        self.head = self._open(Cut())
-        self.causality = Causality(self.head)
-        try:
-            self.position = resolve(self.head, self.causality, position)
-            cut = self.position.cut
-            self.snapshot = self.head if cut == Cut() else self._open(cut)
-        except BaseException:
-            self.close()
-            raise
+        self._context = context = Context(generation, position, status)
+        self.position = context.position
+        self.head, self.snapshot, self.causality = context.head, context.snapshot, context.causality
 
-    @cached_property
+    @property
     def digest(self) -> str:
         """Equal for equal states, on any machine."""
-        return state_digest(self.snapshot)
+        return self._context.digest
 
-    @cached_property
+    @property
     def coverage(self) -> Coverage:
-        return assess(self.head, self.snapshot, self._status)
+        return self._context.coverage
 
     @property
     def complete(self) -> bool:
         return self.coverage.complete
 
-    @cached_property
+    @property
     def events(self) -> int:
         """How many events the cut has."""
-        return int(self.snapshot.value("SELECT coalesce(sum(events), 0) FROM store.frontier"))
+        return self._context.events
 
     def sql(self, query: str, parameters: Parameters = None, **tables: pa.Table) -> pa.Table:
         """Query the views. Arrow tables passed by name can be joined with them."""
@@ -90,7 +78,7 @@ class State:
         limit: int | None = 10,
     ) -> Overview:
         focus = {"resource": resource, "job": job, "tenant": tenant, "holder": holder}
-        return overview(self.snapshot, limit, focus)
+        return overview(self._context, limit, focus)
 
     def order(self, a: str, b: str) -> Order:
         return self.causality.order(self.find(a), self.find(b))
@@ -100,25 +88,32 @@ class State:
         return self.causality.past(self.find(event))
 
     def find(self, event: str) -> Found:
-        found = find_event(self.head, event)
-        if not self.position.cut.holds(found.epoch, found.seq, found.clock):
-            raise InvalidInput(f"{found.id} is in the log, but not in the cut at {self.position}")
-        return found
+        return self._context.find(event)
 
     def impact(self, name: str) -> Impact:
         """All that depended on a resource at this cut, or on a fault when it was raised."""
-        return impact(self, name)
+        return impact(self._context, name)
 
     def why(self, name: str, *, config: Config = None, deep: bool = False) -> Why:
         """The ranked causes of some trouble. `deep` reads the KV stream however large it is."""
-        return why(self, name, config, deep=deep)
+        return why(self._context, name, config, deep=deep)
 
     def history(self, name: str, *, limit: int | None = None) -> History:
-        return history(self, name, limit)
+        return history(self._context, name, limit)
 
     def incident(self, around: str | None = None, *, config: Config = None) -> Incident:
-        """The incident nearest to a position, or else the latest grave one."""
-        return incident(self, around, config)
+        """The incident nearest to a position, else the latest that cost something, or at all."""
+        return incident(self._context, around, config)
+
+    def incidents(
+        self, start: str = "start", *, limit: int | None = None, config: Config = None
+    ) -> Incidents:
+        """The incidents from `start` to this cut, costliest first, and all the work that was lost."""
+        return incidents(self._context, start, limit, config)
+
+    def hosts(self, *, scheduler: str | None = None, config: Config = None) -> Hosts:
+        """The hosts to drain, repair or watch. `scheduler` is slurm or kubernetes, for commands."""
+        return hosts(self._context, scheduler, config)
 
     def findings(
         self,
@@ -129,13 +124,17 @@ class State:
         progress: Callable[[int, int], None] | None = None,
     ) -> list[Finding]:
         """Run the detectors. `config` overrides thresholds: a TOML file, or a mapping like one."""
-        return find(self, kinds, subjects, config, progress)
+        return find(self._context, kinds, subjects, config, progress)
 
     def report(
-        self, *topics: str, start: str = "start", assumptions: Assumptions | None = None
+        self,
+        *topics: str,
+        start: str = "start",
+        assumptions: Assumptions | None = None,
+        config: Config = None,
     ) -> Report:
         """Figures on capacity, reliability and kv, for the window from `start` to this cut."""
-        return report(self, topics, start, assumptions or Assumptions())
+        return report(self._context, topics, start, assumptions or Assumptions(), config)
 
     def export(
         self,
@@ -146,11 +145,11 @@ class State:
         around: str | None = None,
     ) -> Exported:
         """Write the window from `start` to this cut as html, perfetto, shiviz, parquet or avro."""
-        return export(self, kind, output, start, around)
+        return export(self._context, kind, output, start, around)
 
     def at(self, position: str) -> "State":
         """Another cut of the very same events."""
-        return State(self._generation.reopen(), position, self._status)
+        return State(self._context.generation.reopen(), position, self._context.status)
 
     def replay(
         self, start: str = "start", only: EventFilter | None = None, limit: int | None = None
@@ -166,9 +165,7 @@ class State:
         return differences(self.snapshot, later.snapshot)
 
     def close(self) -> None:
-        while self._snapshots:
-            self._snapshots.pop().close()
-        self._generation.close()
+        self._context.close()
 
     def __enter__(self) -> Self:
         return self
@@ -178,7 +175,3 @@ class State:
 
     def __repr__(self) -> str:
         return f"<State at {self.position}>"
-
-    def _open(self, cut: Cut) -> Snapshot:
-        self._snapshots.append(Snapshot(self._generation, cut))
-        return self._snapshots[-1]

@@ -9,6 +9,8 @@ import pyarrow as pa
 from fabriclog.projections.digest import STATE_COLUMNS
 from fabriclog.projections.snapshot import Snapshot
 from fabriclog.projections.views import EVENT_VIEWS
+from fabriclog.replay.cluster.rows import names_table
+from fabriclog.replay.cluster.topology import TopologyHistory
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES, TOPICS, topic_fields
@@ -58,7 +60,7 @@ class EventFilter:
 
     sources: Sequence[str] = ()
     about: str | None = None
-    """A resource, allocation, job, tenant, fault, holder, reader or request."""
+    """A resource with its parts, or an allocation, job, tenant, fault, holder, reader or request."""
 
     bookkeeping: bool = False
 
@@ -73,7 +75,7 @@ def replay_steps(
     start: Snapshot, end: Snapshot, only: EventFilter, limit: int | None = None
 ) -> Iterator[Step]:
     """The events that are in `end` and not in `start`."""
-    query, parameters, tables = _selection(start, only)
+    query, parameters, tables = _selection(start, end, only)
     findings: dict[str, list[dict[str, Any]]] = {}
     after = (0, "", 0, 0)
     while limit is None or limit > 0:
@@ -104,7 +106,7 @@ def replay_steps(
 
 
 def _selection(
-    start: Snapshot, only: EventFilter
+    start: Snapshot, end: Snapshot, only: EventFilter
 ) -> tuple[str, dict[str, Any], dict[str, pa.Table]]:
     conditions, parameters, tables = ["true"], {}, {}
     if only.types:
@@ -135,20 +137,31 @@ def _selection(
             f" FROM ({query}) AS e SEMI JOIN skipped AS p"
             f" ON {same} AND e.seq BETWEEN p.from_seq AND p.to_seq"
         )
-    about: dict[str, Any] = {} if only.about is None else {"about": only.about}
-    return query, parameters | about, tables
+    if only.about is not None:
+        tables["about"] = names_table(_names_within(end, only.about))
+    return query, parameters, tables
+
+
+def _names_within(snapshot: Snapshot, name: str) -> set[str]:
+    """A name and, if it is a resource, all that it ever contained, with their links and aliases."""
+    history = TopologyHistory(snapshot)
+    meant = {name, *(resource for resource, _, _ in history.aliases.get(name, ()))}
+    parts = {part for each in meant for part in history.parts_ever(each)}
+    return parts | {alias for part in parts for alias, _, _ in history.other_names.get(part, ())}
 
 
 def _mentions(topic: str) -> str:
     """An ending names only what it ends, so it is found through the span that it closed."""
-    fields = [f'"{name}" = $about' for name in _NAMING_FIELDS if name in topic_fields(topic)]
+    fields = [f'"{name}" IN (FROM about)' for name in _NAMING_FIELDS if name in topic_fields(topic)]
     if topic == "allocations":
         fields.append(
-            "allocation IN (SELECT allocation FROM allocation_events WHERE $about IN (job, tenant)"
-            " OR list_contains([claim.resource FOR claim IN claims], $about))"
+            "allocation IN (SELECT allocation FROM allocation_events"
+            " WHERE job IN (FROM about) OR tenant IN (FROM about)"
+            " UNION SELECT allocation FROM (SELECT allocation, unnest(claims) AS claim"
+            " FROM allocation_events) WHERE claim.resource IN (FROM about))"
         )
     elif topic == "faults":
-        fields.append("id IN (SELECT to_event FROM fault_history WHERE resource = $about)")
+        fields.append("id IN (SELECT to_event FROM fault_history WHERE resource IN (FROM about))")
     return " OR ".join(fields)
 
 

@@ -29,7 +29,9 @@ def hostlist(names: Iterable[str], shown: int | None = None) -> str:
     """
     names = sorted(set(names), key=lambda name: (len(name), name))
     if shown is not None and hostlist(names).count(",") >= shown:
-        fitting = bisect_left(range(len(names)), shown, key=lambda n: hostlist(names[: n + 1]).count(","))
+        fitting = bisect_left(
+            range(len(names)), shown, key=lambda n: hostlist(names[: n + 1]).count(",")
+        )
         return f"{hostlist(names[:fitting])} and {len(names) - fitting:,} more"
     numbers: dict[tuple[str, str], set[str]] = {}
     for name in names:

@@ -73,7 +73,9 @@ class Claims:
         """The grant that a claim is a part of."""
         if claim.from_event not in self._grants:
             # A claim on a slot is split where its GPU was swapped, and counts once.
-            claims = [each for each in self.of(claim.allocation) if each.from_event == claim.from_event]
+            claims = [
+                each for each in self.of(claim.allocation) if each.from_event == claim.from_event
+            ]
             first = [each for each in claims if each.from_clock == claims[0].from_clock]
             names = frozenset(each.resource for each in claims if each.resource)
             self._grants[claim.from_event] = Grant(

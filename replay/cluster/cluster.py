@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from fabriclog.projections.snapshot import Snapshot
 from fabriclog.replay.causality import Causality
 from fabriclog.replay.cluster.claims import Claims
@@ -12,9 +14,9 @@ from fabriclog.replay.cluster.cordons import Cordon, read_cordons
 from fabriclog.replay.cluster.damage import Damage
 from fabriclog.replay.cluster.fabric import Fabric
 from fabriclog.replay.cluster.faults import Fault, Faults, open_span
+from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.jobs import Jobs
 from fabriclog.replay.cluster.records import Records
-from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.repairs import Repairs
 from fabriclog.replay.cluster.rows import Intervals
 from fabriclog.replay.cluster.saves import Saves
@@ -22,6 +24,10 @@ from fabriclog.replay.cluster.topology import PORT_KINDS, Topology, TopologyHist
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
 _FABRICS_REMEMBERED = 8
+_ISOLATIONS = pa.schema(
+    dict.fromkeys(("resource", "cause", "event"), pa.string())
+    | dict.fromkeys(("from_clock", "to_clock", "from_time", "to_time"), pa.int64())
+)
 
 
 class Isolation(NamedTuple):
@@ -113,11 +119,14 @@ class Cluster:
 
     def isolations(self) -> Iterator[Isolation]:
         """What each fatal fault cut off. It is out of service as if it had failed itself."""
-        for fault in self.faults.fatal if self.history.links else ():
+        has_links = self._snapshot.rows("FROM store.topology_spans WHERE kind = 'link' LIMIT 1")
+        for fault in self.faults.fatal if has_links else ():
             damage = self.damage_of(fault)
             # A host that lost two paths is back as soon as either is.
             earlier = (other for name in damage.dead_paths for other in self.faults.on(name))
-            others = [f for f in earlier if f.severity == "fatal" and f.overlaps(*[fault.clock] * 2)]
+            others = [
+                f for f in earlier if f.severity == "fatal" and f.overlaps(*[fault.clock] * 2)
+            ]
             pending = set(damage.cut_off)
             for other in sorted(others, key=lambda each: each.ended):
                 if pending and other.ended < fault.ended:
@@ -125,6 +134,24 @@ class Cluster:
                     yield from (Isolation(name, fault, other) for name in sorted(pending - still))
                     pending &= still
             yield from (Isolation(name, fault, fault) for name in sorted(pending))
+
+    @cached_property
+    def isolation_table(self) -> pa.Table:
+        """`isolations`, to lend to a query. Its times are microseconds."""
+        rows = (
+            (
+                name,
+                fault.resource,
+                fault.event,
+                fault.clock,
+                until.to_clock,
+                fault.time,
+                until.to_time,
+            )
+            for name, fault, until in self.isolations()
+        )
+        named = [dict(zip(_ISOLATIONS.names, row, strict=True)) for row in rows]
+        return pa.Table.from_pylist(named, _ISOLATIONS)
 
     @cached_property
     def wiring_changes(self) -> list[int]:

@@ -148,7 +148,7 @@ class Faults:
     def _has_infiniband(self) -> bool:
         ports = (fault.port or "" for fault in self.all)
         media = self._topology.link_media_known_from
-        return "infiniband" in media or any(port.startswith("ib") for port in ports)
+        return "infiniband" in media or any(port.startswith(("ib", "mlx5_")) for port in ports)
 
     def _load(self, name: str | None) -> list[Fault]:
         table = self._snapshot.arrow(

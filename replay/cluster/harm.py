@@ -55,7 +55,13 @@ HARDWARE = frozenset(
 _DOWN_KINDS = ("down", "not_responding", "notready")
 _DRAIN_KINDS = ("drain", "failing", "cordon", "cordoned", "maintenance", "reboot", "out_of_service")
 # The driver stops a channel after the program's own error, and contains an ECC error to one process.
-_XIDS = {"43": Harm.JOB_ERROR, "45": Harm.NOTICE, "94": Harm.GLITCH, "92": Harm.WEAR, "63": Harm.WEAR}
+_XIDS = {
+    "43": Harm.JOB_ERROR,
+    "45": Harm.NOTICE,
+    "94": Harm.GLITCH,
+    "92": Harm.WEAR,
+    "63": Harm.WEAR,
+}
 
 
 def _words(*words: str) -> re.Pattern[str]:

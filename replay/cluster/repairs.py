@@ -7,6 +7,7 @@ job that surely had the part went on to succeed.
 
 from collections.abc import Callable
 from itertools import zip_longest
+from typing import NamedTuple
 
 from fabriclog.replay.cluster.claims import Claims
 from fabriclog.replay.cluster.cordons import Cordon
@@ -22,6 +23,11 @@ _STATES = (Harm.HOST_DOWN, Harm.HEALTH_CHECK, Harm.DRAIN)
 _PROOF_OF_WORK = 10 * MINUTE
 
 
+class Moment(NamedTuple):
+    clock: int
+    time: int | None
+
+
 class Repairs:
     """Tells for each fault when it was over."""
 
@@ -33,38 +39,42 @@ class Repairs:
         topology: Callable[[int], Topology],
     ) -> None:
         self._cordons, self._claims, self._jobs, self._topology = cordons, claims, jobs, topology
-        self._mended: dict[Fault, int | None] = {}
+        self._mended: dict[Fault, Moment | None] = {}
 
-    def mended_at(self, fault: Fault) -> int | None:
-        """The clock at which a fault was cleared or evidently mended. None if it is still open."""
-        if fault.to_clock is not None or not fault.inferred or fault.harm in _STATES:
-            return fault.to_clock
+    def mended(self, fault: Fault) -> Moment | None:
+        """When a fault was cleared or evidently mended. None if it is still open."""
+        if fault.to_clock is not None:
+            return Moment(fault.to_clock, fault.to_time)
+        if not fault.inferred or fault.harm in _STATES:
+            return None
         if fault not in self._mended:
-            signs = (self._back_in_service(fault), self._worked_again(fault))
-            self._mended[fault] = min(filter(None, signs), default=None)
+            signs = filter(None, (self._back_in_service(fault), self._worked_again(fault)))
+            self._mended[fault] = min(signs, key=lambda sign: sign.clock, default=None)
         return self._mended[fault]
 
     def is_open(self, fault: Fault, clock: int = CLOCK_LIMIT) -> bool:
         """Whether a fault had not been mended by a clock, or by the cut."""
-        mended = self.mended_at(fault)
-        return mended is None or mended > clock
+        mended = self.mended(fault)
+        return mended is None or mended.clock > clock
 
-    def _back_in_service(self, fault: Fault) -> int | None:
-        later = [c for c in self._cordons.get(fault.host or "", ()) if c.to_clock > fault.last_clock]
+    def _back_in_service(self, fault: Fault) -> Moment | None:
+        later = [
+            c for c in self._cordons.get(fault.host or "", ()) if c.to_clock > fault.last_clock
+        ]
         reach = 0
         for cordon, following in zip_longest(later, later[1:]):
             reach = max(reach, cordon.to_clock)
             # A host that goes from drained to down was not back in between.
             if following is None or not _continues(following, cordon, reach):
-                return reach if reach < CLOCK_LIMIT else None
+                return Moment(reach, cordon.to_time) if reach < CLOCK_LIMIT else None
         return None
 
-    def _worked_again(self, fault: Fault) -> int | None:
+    def _worked_again(self, fault: Fault) -> Moment | None:
         if fault.harm != Harm.FATAL or fault.host is None:
             return None
         claims, topology = self._claims(), self._topology(fault.clock)
         starts = (
-            holding.from_clock
+            Moment(holding.from_clock, holding.from_time)
             for name in {fault.resource, fault.host}
             for claim in claims.on(name, fault.last_clock, CLOCK_LIMIT)
             if claim.from_clock > fault.last_clock
@@ -74,7 +84,7 @@ class Repairs:
             and holding.outcome == "succeeded"
             and (holding.to_time or 0) - (holding.from_time or 0) >= _PROOF_OF_WORK
         )
-        return min(starts, default=None)
+        return min(starts, key=lambda start: start.clock, default=None)
 
 
 def _continues(following: Cordon, cordon: Cordon, reach: int) -> bool:

@@ -5,10 +5,12 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import groupby, pairwise
 from typing import Any, TypeVar
 
-from fabriclog.replay.causality import causal_if
-from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
+from fabriclog.replay.detectors.detector import (
+    Detector,
+    Finding,
+    Settings,
+)
 from fabriclog.replay.wording import distinct
 from fabriclog.schemas.ids import CLOCK_LIMIT, split_id
 

@@ -28,7 +28,9 @@ _SUSPECTS_SHOWN = 16
 _RANGES_SHOWN = 8
 _POWER_KINDS = ("pdu", "chassis", None)
 # A host that said this before it fell silent died of a fault of its own.
-_OWN_DEATH = re.compile(r"panic|oops|mce|machine.check|lock.?up|ecc|edac|memory|sxid|disk|nvme|raid")
+_OWN_DEATH = re.compile(
+    r"panic|oops|mce|machine.check|lock.?up|ecc|edac|memory|sxid|disk|nvme|raid"
+)
 _OWN_DEATH_WINDOW = 30 * MINUTE
 
 
@@ -177,7 +179,9 @@ class _Together:
                 break
             self._forget(self._timed.popleft())
         for is_timed, ends in self._ends.items():
-            while ends and ends[0][0] <= latest.clock and not (is_timed and latest.time is not None):
+            while (
+                ends and ends[0][0] <= latest.clock and not (is_timed and latest.time is not None)
+            ):
                 self._forget(heapq.heappop(ends)[2])
 
     def _forget(self, fault: Fault) -> None:

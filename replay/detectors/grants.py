@@ -7,9 +7,14 @@ import pyarrow as pa
 from fabriclog.replay.causality import causal_if
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
-from fabriclog.replay.wording import distinct
+from fabriclog.replay.detectors.detector import (
+    Detector,
+    Finding,
+    Settings,
+    query_rows,
+)
 from fabriclog.replay.lookup import Found
+from fabriclog.replay.wording import distinct
 
 _DEAD = pa.schema(
     {"number": pa.int64(), "resource": pa.string(), "clock": pa.int64(), "to_clock": pa.int64()}
@@ -36,7 +41,7 @@ def stale_leaders(context: Context, settings: Settings) -> Iterator[Finding]:
 def grants_while_faulty(context: Context, settings: Settings) -> Iterator[Finding]:
     cluster = context.cluster
     faults = [fault for fault in cluster.faults.fatal if not fault.is_repeat]
-    ends = [cluster.repairs.mended_at(fault) for fault in faults]
+    ends = [end and end.clock for end in map(cluster.repairs.mended, faults)]
     dead = [
         {"number": number, "resource": name, "clock": fault.clock, "to_clock": ends[number]}
         for number, fault in enumerate(faults)

@@ -7,15 +7,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from fabriclog.replay.causality import Evidence
-from fabriclog.replay.cluster.rows import names_table
-from fabriclog.replay.causality import causal_if
+from fabriclog.replay.causality import Evidence, causal_if
 from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.cluster.rows import names_table
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
-from fabriclog.replay.wording import distinct
+from fabriclog.replay.detectors.detector import (
+    Detector,
+    Finding,
+    Settings,
+    query_rows,
+    subject_and_related,
+)
 from fabriclog.replay.lookup import Found
-from fabriclog.replay.wording import count
+from fabriclog.replay.wording import count, distinct
 from fabriclog.schemas.model import FIRST_LIVE_CLOCK, ROUND_BITS
 
 # Concurrent events of live producers may sort either way when they are this close.
@@ -27,7 +31,9 @@ _PAIRS = pa.schema({"reader": pa.string(), "name": pa.string()})
 def stale_reads(context: Context, settings: Settings) -> Iterator[Finding]:
     causality = context.causality
     proofs: dict[tuple[str, str], list[tuple[Evidence, dict[str, Any]]]] = defaultdict(list)
-    for _, group in groupby(query_rows(context, "stale_reads"), lambda row: row["read"]["event_id"]):
+    for _, group in groupby(
+        query_rows(context, "stale_reads"), lambda row: row["read"]["event_id"]
+    ):
         rows = list(group)
         read = Found.of(**rows[0]["read"])
         past = causality.past(read, min(row["write"]["clock"] for row in rows))
@@ -102,9 +108,7 @@ def unflushed_kv(context: Context, settings: Settings) -> Iterator[Finding]:
     rows = query_rows(context, "unflushed", **tables)
     records = cluster.records.fetch(e for row in rows for e in (row["write"], row["event"]))
     for row in rows:
-        link = context.causality.link(
-            records[row["write"]].found, records[row["event"]].found
-        )
+        link = context.causality.link(records[row["write"]].found, records[row["event"]].found)
         yield Finding(
             "unflushed_kv",
             cluster.topology(row["clock"]).resolve(row["holder"]),
@@ -134,7 +138,9 @@ def unauthorized_reads(context: Context, settings: Settings) -> Iterator[Finding
         # That there never was such an allocation depends on no order.
         is_certain = not row["was_ever_allowed"] and context.is_complete("allocations")
         message = f"it made {count(row['reads'], 'read')} of {row['pool']}, and no allocation"
-        yield _about_pool(context, "unauthorized_read", row, f"{message} joined the two", is_certain)
+        yield _about_pool(
+            context, "unauthorized_read", row, f"{message} joined the two", is_certain
+        )
 
 
 def bulk_reads(context: Context, settings: Settings) -> Iterator[Finding]:
@@ -146,7 +152,9 @@ def bulk_reads(context: Context, settings: Settings) -> Iterator[Finding]:
         yield _about_pool(context, "bulk_read", row, message, False)
 
 
-def _about_pool(context: Context, kind: str, row: dict[str, Any], message: str, causal: bool) -> Finding:
+def _about_pool(
+    context: Context, kind: str, row: dict[str, Any], message: str, causal: bool
+) -> Finding:
     reader, pool = map(context.cluster.topology(row["clock"]).resolve, (row["reader"], row["pool"]))
     events, span = distinct(row["events"]), (row["clock"], row["to_clock"])
     return Finding(kind, reader, message, causal_if(causal), events, *span, related=(pool,))
@@ -158,7 +166,9 @@ def _pools(context: Context, kinds: tuple[str, ...]) -> list[str]:
     return context.cluster.topology().spellings(declared)
 
 
-def _of_reads(kind: str, find: Callable[[Context, Settings], Iterator[Finding]], **more: Any) -> Detector:
+def _of_reads(
+    kind: str, find: Callable[[Context, Settings], Iterator[Finding]], **more: Any
+) -> Detector:
     return Detector(kind, find, Harm.BREAKS, is_incident=True, is_costly=True, **more)
 
 
@@ -167,7 +177,10 @@ DETECTORS = (
     Detector("unflushed_kv", unflushed_kv),
     _of_reads("read_after_evict", reads_after_eviction),
     _of_reads(
-        "unauthorized_read", unauthorized_reads, touches=subject_and_related, explains=("bulk_read",)
+        "unauthorized_read",
+        unauthorized_reads,
+        touches=subject_and_related,
+        explains=("bulk_read",),
     ),
     _of_reads("bulk_read", bulk_reads, touches=subject_and_related),
 )

@@ -1,21 +1,26 @@
 """`link_flap` and `unreachable_peers`."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from bisect import bisect_left, bisect_right
 from functools import lru_cache
-from fabriclog.schemas.ids import CLOCK_LIMIT
 from itertools import combinations, takewhile
 
-from fabriclog.replay.cluster.faults import Fault
-from fabriclog.replay.cluster.cluster import Cluster
-from fabriclog.schemas.times import HOUR, SECOND
 from fabriclog.replay.causality import causal_if
+from fabriclog.replay.cluster.cluster import Cluster
+from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
-from fabriclog.replay.wording import distinct
-from fabriclog.replay.wording import count, duration
+from fabriclog.replay.detectors.detector import (
+    Detector,
+    Finding,
+    Settings,
+    nothing,
+    query_rows,
+)
+from fabriclog.replay.wording import count, distinct, duration
+from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.schemas.times import HOUR, SECOND
 
 _MESHES_REMEMBERED = 8
 _EVENTS_SHOWN = 6

@@ -2,19 +2,23 @@
 
 import math
 import statistics
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from fabriclog.replay.cluster.faults import Fault
-from fabriclog.replay.cluster.topology import Topology
 from fabriclog.replay.causality import causal_if
 from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.cluster.topology import Topology
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
-from fabriclog.replay.wording import distinct
+from fabriclog.replay.detectors.detector import (
+    Detector,
+    Finding,
+    Settings,
+    query_rows,
+    subject_and_related,
+)
 from fabriclog.replay.lookup import Found
-from fabriclog.replay.wording import count, some
+from fabriclog.replay.wording import count, distinct, some
 
 HEALTH_GAUGES = ("latency_us", "throughput_gbps", "loss_ratio")
 _BASELINE_SAMPLES_MAX = 32
@@ -187,7 +191,9 @@ def _pauses(context: Context, series: dict[str, Any], frames: float) -> Iterator
             name = topology.resolve(series["resource"])
             onset = Found.of(series["ids"][start], clocks[start], series["inferred"])
             to_clock = clocks[index] if index < len(clocks) else None
-            yield _Pause(onset, name, to_clock, _surroundings(topology, name) if has_network else {""})
+            yield _Pause(
+                onset, name, to_clock, _surroundings(topology, name) if has_network else {""}
+            )
             start = None
 
 

@@ -4,12 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from fabriclog.replay.causality import causal_if
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows, nothing, subject_and_related
-from fabriclog.replay.wording import distinct
-from fabriclog.replay.wording import count, duration, some
+from fabriclog.replay.detectors.detector import (
+    Detector,
+    Finding,
+    Settings,
+    query_rows,
+)
+from fabriclog.replay.wording import count, distinct, duration, some
 
 
 def clock_skews(context: Context, settings: Settings) -> Iterator[Finding]:

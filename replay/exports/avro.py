@@ -9,7 +9,6 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import fastavro
 import numpy as np
@@ -21,14 +20,12 @@ from fabriclog.projections.cut import Cut
 from fabriclog.projections.digest import state_digest
 from fabriclog.projections.layout import events_table
 from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.context import Context
 from fabriclog.replay.window import Window
 from fabriclog.schemas.fast_avro import encode_bodies, varint
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import schema_text
 from fabriclog.schemas.tables import arrow_schema
-
-if TYPE_CHECKING:
-    from fabriclog.replay.state import State
 
 _BEARING = """
 SELECT source, epoch FROM events WHERE clock > $start OR type = 'source.voided'
@@ -42,13 +39,13 @@ WHERE coalesce(to_clock > $start, true)
 """
 
 
-def needed_cut(state: "State", window: Window) -> Cut:
+def needed_cut(context: Context, window: Window) -> Cut:
     """The epochs that wrote in the window or left something standing, and all that they cite.
 
     Each goes in from its first event, so the copy has no gaps. If the state would still differ,
     as when an epoch that is left out released something, the whole cut is needed.
     """
-    snapshot, whole = state.snapshot, state.position.cut
+    snapshot, whole = context.snapshot, context.position.cut
     if not window.start:
         return whole
     cites = defaultdict(set)

@@ -6,21 +6,18 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fabriclog.projections.snapshot import Snapshot
+from fabriclog.replay.context import Context
 from fabriclog.replay.exports.avro import needed_cut, write_avro
 from fabriclog.replay.exports.files import replacing
+from fabriclog.replay.exports.page.export import write_page
 from fabriclog.replay.exports.parquet import parquet_queries, write_parquet
 from fabriclog.replay.exports.perfetto import write_perfetto
 from fabriclog.replay.exports.shiviz import write_shiviz
-from fabriclog.replay.page.export import write_page
 from fabriclog.replay.window import window_of
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.model import TOPICS
-
-if TYPE_CHECKING:
-    from fabriclog.replay.state import State
 
 KINDS = ("html", "perfetto", "shiviz", "parquet", "avro")
 
@@ -33,23 +30,23 @@ class Exported:
 
 
 def export(
-    state: "State", kind: str, output: str | os.PathLike[str], start: str, around: str | None
+    context: Context, kind: str, output: str | os.PathLike[str], start: str, around: str | None
 ) -> Exported:
     """Parquet and Avro go to a folder, unless the path ends in .parquet or .avro."""
     if kind not in KINDS:
         raise InvalidInput(f"{kind!r} is not a kind of export: {', '.join(KINDS)}")
     if around is not None and kind != "html":
         raise InvalidInput("--around is for html. Give the others a window, with --from and --to")
-    path, window = os.fspath(output), window_of(state, start)
-    home = state.head.generation.folder.parents[1]
+    path, window = os.fspath(output), window_of(context, start)
+    home = context.head.generation.folder.parents[1]
     if Path(path).resolve().is_relative_to(home / "store") or Path(path).resolve().parent == home:
         raise InvalidInput(
             f"cannot write {path}: that is inside the home, among the log's own files"
         )
     is_one_file = path.lower().endswith(f".{kind}") or kind not in ("parquet", "avro")
     with ExitStack() as stack:
-        # An export leaves tables behind, so it gets a state of its own.
-        own = stack.enter_context(state.at(state.position.text))
+        # An export leaves tables behind, so it gets a context of its own.
+        own = stack.enter_context(context.at(context.position.text))
         writers: Mapping[str, Callable[[Path], int]]
         if kind == "parquet":
             writers = {

@@ -1,17 +1,14 @@
 """Parquet: a window's events in one table, and in a folder the views beside them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fabriclog.projections.digest import STATE_COLUMNS
 from fabriclog.projections.views import EVENT_VIEWS
+from fabriclog.replay.context import Context
 from fabriclog.replay.window import Window
-
-if TYPE_CHECKING:
-    from fabriclog.replay.state import State
 
 _HISTORIES = ("resource", "link", "allocation", "queue", "fault", "kv")
 _ROW_GROUP_ROWS = 1 << 17
@@ -28,8 +25,8 @@ def parquet_queries(window: Window) -> dict[str, str]:
     }
 
 
-def write_parquet(state: "State", query: str, path: Path) -> int:
-    batches = state.snapshot.batches(query)
+def write_parquet(context: Context, query: str, path: Path) -> int:
+    batches = context.snapshot.batches(query)
     waiting, rows = [first := next(batches)], first.num_rows
     with pq.ParquetWriter(path, first.schema, compression="zstd") as writer:
         for batch in batches:

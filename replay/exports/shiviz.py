@@ -4,16 +4,13 @@ import json
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
+from fabriclog.replay.context import Context
 from fabriclog.replay.exports.lines import keep_lines, window_events
 from fabriclog.replay.window import Window
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import Epoch, split_id
-
-if TYPE_CHECKING:
-    from fabriclog.replay.state import State
 
 _HEADER = "(?<host>\\S+) (?<clock>{.*})\\n(?<event>.*)\n\n"
 _ENTRIES_MAX = 20_000_000
@@ -26,9 +23,9 @@ ORDER BY max(clock) OVER (PARTITION BY source, epoch ORDER BY seq), source, epoc
 """
 
 
-def write_shiviz(state: "State", window: Window, path: Path) -> int:
+def write_shiviz(context: Context, window: Window, path: Path) -> int:
     """ShiViz wants each host's events counted from 1 with no hole, so they are numbered anew."""
-    snapshot, chosen = state.snapshot, window_events(window.start)
+    snapshot, chosen = context.snapshot, window_events(window.start)
     counts = snapshot.rows(f"SELECT source, epoch, count(*) FROM {chosen} GROUP BY ALL")
     if (events := sum(row[2] for row in counts)) * max(len(counts), 100) > _ENTRIES_MAX:
         raise InvalidInput(

@@ -9,13 +9,12 @@ from fabriclog.replay.postmortem.answers import Cause, Entry, Impact, Incident
 from fabriclog.replay.postmortem.impact import Blow, impacts
 from fabriclog.replay.postmortem.losses import RECORDED_TIMES, Loss
 from fabriclog.replay.postmortem.outages import Outage, Outages
-from fabriclog.replay.postmortem.suspects import Suspect, fold_alike, to_cause
+from fabriclog.replay.postmortem.suspects import Suspect, fold_alike, to_cause, to_entry
 from fabriclog.replay.postmortem.timeline import Selection, timelines
 from fabriclog.replay.postmortem.trouble import find_trouble
 from fabriclog.replay.subjects import Subject
 from fabriclog.replay.wording import distinct, some
 from fabriclog.schemas.ids import CLOCK_LIMIT
-from fabriclog.schemas.times import to_naive_utc
 
 _SILENT_SHOWN = 5
 
@@ -23,7 +22,11 @@ _SILENT_SHOWN = 5
 def blank_incident(outages: Outages) -> Incident:
     """An incident with no cause, which says how complete the record is."""
     lineup, context = outages.lineup, outages.lineup.context
-    silent = [s.resource or "" for s in lineup.findings if s.kind == "silent_source" and s.ended == CLOCK_LIMIT]
+    silent = [
+        s.resource or ""
+        for s in lineup.findings
+        if s.kind == "silent_source" and s.ended == CLOCK_LIMIT
+    ]
     silence = f"silent, so nothing is known of them since: {some(sorted(silent), _SILENT_SHOWN)}"
     return Incident(
         position=str(context.position),
@@ -77,7 +80,11 @@ class _Account:
                 failing = touched or ([root.resource] if root.is_hardware else [])
             elif not root.is_hardware and len(touched) > 1:
                 failing = touched[1:]
-            last = max(self._cluster.faults.by_event[e].clock for e in root.finding.faults) if root.finding.faults else root.clock
+            last = (
+                max(self._cluster.faults.by_event[e].clock for e in root.finding.faults)
+                if root.finding.faults
+                else root.clock
+            )
             return Blow(root.resource, failing, clock=last) if failing else None
         if root.kind == "filesystem":
             clients = list(distinct(each.host for each in self._family))
@@ -96,10 +103,16 @@ class _Account:
         low = min([self._began, *(ending.clock for ending in endings)])
         ends = [each.ended for each in self._family if each.ended < CLOCK_LIMIT]
         ends += (ending.to_clock for ending in endings)
-        ends += (f.ending.restart_clock or 0 for f in self._outage.failures if f.loss.stretches.restart is not None or f.ending.time is None)
+        ends += (
+            f.ending.restart_clock or 0
+            for f in self._outage.failures
+            if f.loss.stretches.restart is not None or f.ending.time is None
+        )
         high = max([*ends, *(each.clock for each in self._family)]) if ends else CLOCK_LIMIT
         jobs = (diagnosis.trouble.job for diagnosis in self._outage.diagnoses)
-        events = (e for s in (*self._family, *self._reports) if not self._is_proof(s) for e in s.events)
+        events = (
+            e for s in (*self._family, *self._reports) if not self._is_proof(s) for e in s.events
+        )
         return Selection(
             places if root.kind != "filesystem" else (),
             distinct((*jobs, *(ending.restart_job for ending in endings))),
@@ -111,7 +124,9 @@ class _Account:
     def incident(self, blank: Incident, impact: Impact | None, entries: list[Entry]) -> Incident:
         outage, causes = self._outage, self._causes()
         losses = [failure.loss for failure in outage.failures]
-        losses += (Loss(self._lineup, d.trouble, self._root) for d in outage.diagnoses if not d.is_failure)
+        losses += (
+            Loss(self._lineup, d.trouble, self._root) for d in outage.diagnoses if not d.is_failure
+        )
         losses += self._corrupted(impact, {loss.job.job for loss in losses})
         answers = sorted((loss.answer() for loss in losses), key=lambda x: (-x.gpu_milli, x.job))
         hours = [each.gpu_hours for each in answers if each.gpu_hours is not None]
@@ -147,7 +162,9 @@ class _Account:
         if len({diagnosis.first for diagnosis in diagnoses}) == 1:
             first, *others = diagnoses[0].causes()
             lead = diagnoses[0].first or root
-            own = {each.event for each in self._family} | {e for s in self._family for e in s.events}
+            own = {each.event for each in self._family} | {
+                e for s in self._family for e in s.events
+            }
             rivals = [c for c in others if c.symptom_of is None and own.isdisjoint(c.events)]
         else:
             lead = root
@@ -159,7 +176,9 @@ class _Account:
         told = {(each.resource, each.likeness) for each in (lead, *head)}
         rest = [s for s in (*self._family, *self._reports) if (s.resource, s.likeness) not in told]
         twins = self._outage.twins if first.repeats < len(head) and lead is root else []
-        lines += (to_cause(self._cluster, alike, "it hit the same job") for alike in fold_alike(twins))
+        lines += (
+            to_cause(self._cluster, alike, "it hit the same job") for alike in fold_alike(twins)
+        )
         reason = f"it followed from {root.label}"
         lines += (to_cause(self._cluster, a, reason, symptom_of=root) for a in fold_alike(rest))
         return (*lines, *rivals)
@@ -179,9 +198,7 @@ class _Account:
         return suspect.finding is not None and not suspect.finding.faults
 
     def _entry(self, suspect: Suspect) -> Entry:
-        time = None if suspect.time is None else to_naive_utc(suspect.time)
-        clock = max(suspect.began, self._began)
-        return Entry(suspect.event, clock, time, suspect.kind, suspect.resource, suspect.summary)
+        return replace(to_entry(self._cluster, suspect), clock=max(suspect.began, self._began))
 
     def _next_commands(self, jobs: list[str], impact: Impact | None) -> tuple[str, ...]:
         root = self._root

@@ -36,11 +36,17 @@ def advice(lineup: Lineup, diagnosis: Diagnosis) -> str | None:
     if verdict == "software":
         if cause.fault and cause.fault.kind == "oom":
             return f"Your job ran out of memory on {cause.host or cause.resource}: ask for more, or use less."
-        where = "in its own code or libraries" if cause.finding is None else "which is no hardware fault"
+        where = (
+            "in its own code or libraries"
+            if cause.finding is None
+            else "which is no hardware fault"
+        )
         return f"Your job failed of {what}, {where}: running it again as it is may not help."
     ending = trouble.ending
     if ending and ending.restart_job and ending.restart_clock is not None:
-        again = "it was started again" + f" as {ending.restart_job}" * (ending.restart_job != ending.job)
+        again = "it was started again" + f" as {ending.restart_job}" * (
+            ending.restart_job != ending.job
+        )
     else:
         save = Loss(lineup, trouble, cause).safe_save
         again = "run it again" + (f" from {save.name}" if save else "")

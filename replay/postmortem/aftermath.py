@@ -5,9 +5,9 @@ overturned by a guess. No link closes a circle.
 """
 
 import re
-from dataclasses import replace
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.faults import Fault
@@ -47,7 +47,9 @@ def link_aftermath(cluster: Cluster, windows: Windows, faults: dict[Fault, Suspe
     _follow_failed_wholes(cluster, windows, faults)
     on_host: dict[str, list[Suspect]] = defaultdict(list)
     for suspect in faults.values():
-        on_host[suspect.host or cluster.topology(suspect.clock).unit(_place(suspect))].append(suspect)
+        on_host[suspect.host or cluster.topology(suspect.clock).unit(_place(suspect))].append(
+            suspect
+        )
     for suspects in on_host.values():
         _follow_on_one_host(cluster, windows, suspects)
 
@@ -70,7 +72,11 @@ def link_findings(cluster: Cluster, findings: list[Suspect], faults: dict[Fault,
         for name in {_place(cause), *cause.finding.related}:
             for kind in cause.detector.explains:
                 effects = (
-                    [faults[fault] for fault in cluster.faults.on(name) if fault.severity != "fatal"]
+                    [
+                        faults[fault]
+                        for fault in cluster.faults.on(name)
+                        if fault.severity != "fatal"
+                    ]
                     if kind == "fault"
                     else at[kind, name]
                 )

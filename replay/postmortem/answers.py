@@ -134,6 +134,8 @@ class Entry:
     summary: str
     repeats: int = 1
     order_known: bool = True
+    place: str | None = None
+    """The resource as people know it: a GPU by its host and slot."""
 
 
 @dataclass(frozen=True)

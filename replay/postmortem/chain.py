@@ -36,7 +36,9 @@ class Chain:
     def reach(self, causes: Iterable[str]) -> set[str]:
         """These events, and all that they lead to."""
         known = self.events
-        return closure(known.keys() & set(causes), lambda e: known.keys() & set(self._onward(known[e])))
+        return closure(
+            known.keys() & set(causes), lambda e: known.keys() & set(self._onward(known[e]))
+        )
 
     def nearest_faults(self, causes: Iterable[str]) -> Iterator[str]:
         """The raises that these events are, or lead to without passing another or a job's life."""

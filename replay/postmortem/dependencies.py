@@ -76,7 +76,9 @@ class Dependencies:
         clock = suspect.clock if suspect else self._trouble.high
         topology = self._cluster.topology(clock)
         if self._claims([name], suspect):
-            return Tie(Bond.HELD, f"{self._it} held it" if self._trouble.job else "it is the subject")
+            return Tie(
+                Bond.HELD, f"{self._it} held it" if self._trouble.job else "it is the subject"
+            )
         if self._fabric.is_path(name):
             return self._tie_of_path(name, suspect, topology)
         parts = (part for part in self._below.get(name, ()) if name in topology.fails_with(part))
@@ -124,7 +126,9 @@ class Dependencies:
                 return None
             if len(gpus) == 2:
                 is_held = all(tie and tie.bond == Bond.HELD for tie in ties)
-                return Tie(Bond.HELD if is_held else Bond.SHARED, f"it joins GPUs that {self._it} held")
+                return Tie(
+                    Bond.HELD if is_held else Bond.SHARED, f"it joins GPUs that {self._it} held"
+                )
         own = next((h for end in (name, *ends) if (h := topology.host(end)) in self.hosts), None)
         if own and not self._claims(self._on_host[own], suspect):
             return None
@@ -134,7 +138,9 @@ class Dependencies:
             return Tie(Bond.SHARED, f"it joins the GPUs of {own}")
         if suspect and suspect.fault and suspect.harm == Harm.FATAL:
             damage = self._cluster.damage_of(suspect.fault)
-            is_lost = not damage.lost.isdisjoint(self._held) or not damage.lost.isdisjoint(self._units)
+            is_lost = not damage.lost.isdisjoint(self._held) or not damage.lost.isdisjoint(
+                self._units
+            )
             if is_lost or damage.splits(self._held):
                 return Tie(Bond.ONLY_PATH, f"{self._it} had no other path")
         if own:

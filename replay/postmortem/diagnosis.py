@@ -273,7 +273,9 @@ class Diagnosis:
 
     def _is_own(self, record: Record) -> bool:
         names = self._names
-        return record.job in names or (record.type.startswith("allocation.") and record.name in names)
+        return record.job in names or (
+            record.type.startswith("allocation.") and record.name in names
+        )
 
     @cached_property
     def _names(self) -> set[str]:
@@ -294,10 +296,14 @@ class Diagnosis:
         first, candidate = self.first, self._candidates.get(suspect)
         if first is None or candidate is None or suspect.harm not in _REPORTS:
             return False
-        if first.harm == Harm.SLOWS or (suspect.fault and suspect.fault.job and not candidate.is_named):
+        if first.harm == Harm.SLOWS or (
+            suspect.fault and suspect.fault.job and not candidate.is_named
+        ):
             return False
         if candidate.gap is None or first.time is None or suspect.time is None:
-            return (suspect.began >= first.began or not first.order_known) and self._is_near(suspect)
+            return (suspect.began >= first.began or not first.order_known) and self._is_near(
+                suspect
+            )
         skew = self._lineup.windows.skew
         is_at_the_end = -skew <= candidate.gap <= self._lineup.windows.crash
         return suspect.time >= first.time - skew and (is_at_the_end or suspect.harm == Harm.TIMEOUT)
@@ -356,7 +362,9 @@ def _rank_of(candidate: Candidate) -> Rank:
     suspect, gap = candidate.suspect, candidate.gap
     if candidate.is_sure:
         strength = Strength.SURE
-        is_stale = not candidate.fits_closely if gap is None else gap > candidate.lineup.windows.timeout
+        is_stale = (
+            not candidate.fits_closely if gap is None else gap > candidate.lineup.windows.timeout
+        )
     else:
         is_weak = candidate.is_slight or suspect.harm == Harm.HEALTH_CHECK or candidate.predates
         strength = Strength.POSSIBLE if is_weak and not candidate.is_condition else Strength.LIKELY

@@ -78,7 +78,9 @@ def _of_resource(context: Context, name: str) -> _Story:
 def _of_holder(context: Context, subject: Subject) -> _Story:
     cluster = context.cluster
     is_job = subject.kind == "job"
-    holdings = (cluster.jobs.holdings if is_job else cluster.jobs.holdings_of_allocation)(subject.name)
+    holdings = (cluster.jobs.holdings if is_job else cluster.jobs.holdings_of_allocation)(
+        subject.name
+    )
     claims = [c for name in {h.allocation for h in holdings} for c in cluster.claims.of(name)]
     low = min((claim.from_clock for claim in claims), default=0)
     dependencies = Dependencies(cluster, Trouble("running", claims, low, CLOCK_LIMIT, subject.name))

@@ -33,7 +33,9 @@ def hosts(context: Context, scheduler: str | None = None, config: Config = None)
     """Those to drain, then to repair, then to watch. Without `scheduler`, the sources tell which."""
     if scheduler not in (None, *get_args(Scheduler)):
         raise InvalidInput(f"{scheduler!r} is not a scheduler: {', '.join(get_args(Scheduler))}")
-    is_kubernetes = scheduler == "kubernetes" if scheduler else context.snapshot.value(_IS_KUBERNETES)
+    is_kubernetes = (
+        scheduler == "kubernetes" if scheduler else context.snapshot.value(_IS_KUBERNETES)
+    )
     triage = _Triage(outages_of(context, config), bool(is_kubernetes))
     found = [action for host in triage.hosts if (action := triage.judge(host))]
     order = get_args(Action)
@@ -77,7 +79,9 @@ class _Triage:
         self._mean = sum(map(len, self._incidents.values())) / max(len(all_hosts), 2)
 
     def judge(self, host: str) -> HostAction | None:
-        cordon = next((c for c in self._cluster.cordons.get(host, ()) if c.to_clock == CLOCK_LIMIT), None)
+        cordon = next(
+            (c for c in self._cluster.cordons.get(host, ()) if c.to_clock == CLOCK_LIMIT), None
+        )
         incidents = self._incidents.get(host, [])
         unmended = list(self._unmended(host))
         broken = next((each for each in unmended if self._needs_draining(each)), None)
@@ -94,11 +98,23 @@ class _Triage:
             since = None if cordon.from_time is None else to_naive_utc(cordon.from_time)
             reason += f"; {record}" * is_offender
             return HostAction(
-                host, "repair", reason, None, since, cordon.event, False, len(incidents), self._jobs(host)
+                host,
+                "repair",
+                reason,
+                None,
+                since,
+                cordon.event,
+                False,
+                len(incidents),
+                self._jobs(host),
             )
         elif is_offender:
             labels = some(dict.fromkeys(each.label for each in incidents))
-            action, reason, first = "repair", f"a repeat offender, with {record}: {labels}", incidents[0]
+            action, reason, first = (
+                "repair",
+                f"a repeat offender, with {record}: {labels}",
+                incidents[0],
+            )
             command = None if cordon else self._drain_command(host, record)
         elif warning := next((each for each in unmended if self._is_worth_watching(each)), None):
             action, reason, first = "watch", self._told(warning), warning
@@ -109,7 +125,15 @@ class _Triage:
             return None
         since = None if first.time is None else to_naive_utc(first.time)
         return HostAction(
-            host, action, reason, command, since, first.event, not cordon, len(incidents), self._jobs(host)
+            host,
+            action,
+            reason,
+            command,
+            since,
+            first.event,
+            not cordon,
+            len(incidents),
+            self._jobs(host),
         )
 
     def _unmended(self, host: str) -> Iterator[Suspect]:
@@ -126,7 +150,9 @@ class _Triage:
         return suspect.fault is not None and suspect.harm == Harm.FATAL and not is_switchs
 
     def _is_worth_watching(self, suspect: Suspect) -> bool:
-        is_spare = suspect.fault is not None and self._cluster.faults.is_off_the_fabric(suspect.fault)
+        is_spare = suspect.fault is not None and self._cluster.faults.is_off_the_fabric(
+            suspect.fault
+        )
         is_own = suspect.root.host == suspect.host and suspect.root.is_hardware
         return suspect.harm in _WORTH_WATCHING and is_own and not is_spare
 
@@ -140,7 +166,9 @@ class _Triage:
 
     def _jobs(self, host: str) -> tuple[str, ...]:
         parts = self._cluster.topology().parts([host])
-        claims = (c for part in parts for c in self._cluster.claims.on(part, CLOCK_LIMIT, CLOCK_LIMIT))
+        claims = (
+            c for part in parts for c in self._cluster.claims.on(part, CLOCK_LIMIT, CLOCK_LIMIT)
+        )
         return tuple(sorted({claim.owner for claim in claims}))
 
     def _drain_command(self, host: str, reason: str) -> str:

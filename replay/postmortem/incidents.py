@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
-from fabriclog.replay.postmortem.answers import Entry, Incident, Incidents, LostWork
-from fabriclog.replay.postmortem.outages import Failure, Outage, Outages, outages_of
+from fabriclog.replay.period import period_of
 from fabriclog.replay.postmortem.accounts import accounts, blank_incident
+from fabriclog.replay.postmortem.answers import Incident, Incidents, LostWork
+from fabriclog.replay.postmortem.outages import Failure, Outage, Outages, outages_of
+from fabriclog.replay.postmortem.suspects import to_entry
 from fabriclog.replay.postmortem.timeline import Selection, timeline
-from fabriclog.replay.window import Window, clock_at, period_of, window_of
+from fabriclog.replay.window import Window, clock_at, window_of
 from fabriclog.replay.wording import count, duration
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.times import HOUR, SECOND, to_micros, to_naive_utc
@@ -30,7 +32,9 @@ def incidents(
     period = period_of(context, start, window)
     failures = [each for each in outages.failures if each.ending.clock > window.start]
     listed = [outage for outage in outages.all if _is_within(outage, window)]
-    listed.sort(key=lambda o: (-o.gpu_hours, not o.diagnoses, not outages.is_open(o), -o.root.clock))
+    listed.sort(
+        key=lambda o: (-o.gpu_hours, not o.diagnoses, not outages.is_open(o), -o.root.clock)
+    )
     shown = listed if limit is None else listed[:limit]
     notes = list(period.doubts)
     if minor := sum(outage.root.clock > window.start for outage in outages.minor):
@@ -73,10 +77,11 @@ def incident(context: Context, around: str | None = None, config: Config = None)
     [told] = accounts(outages, [chosen])
     others = (outage for outage in outages.all if outage is not chosen)
     near = sorted(others, key=lambda each: abs(each.root.clock - chosen.root.clock))[:_OTHERS_SHOWN]
+    near.sort(key=lambda each: each.root.clock)
     return replace(
         told,
         around=around,
-        other_incidents=tuple(_entry(each) for each in sorted(near, key=lambda o: o.root.clock)),
+        other_incidents=tuple(to_entry(context.cluster, each.root) for each in near),
         notes=(*notes, *told.notes),
     )
 
@@ -93,14 +98,19 @@ def _nearest(outages: Outages, around: str) -> tuple[Outage | None, list[str]]:
         event = context.find(around.removeprefix("event:").strip())
         for outage in candidates:
             releases = (e for failure in outage.failures for e in failure.ending.releases)
-            if event.id in {*releases, *(e for s in outages.family(outage) for e in (s.event, *s.events[-1:]))}:
+            if event.id in {
+                *releases,
+                *(e for s in outages.family(outage) for e in (s.event, *s.events[-1:])),
+            }:
                 return outage, []
         if record := context.cluster.records.get(event.id):
             time = record.time
     elif position.time is not None:
         time = to_micros(position.time)
     if time is None or any(outage.root.time is None for outage in candidates):
-        return min(outages.all or candidates, key=lambda o: _apart(_clocks(o), clock), default=None), []
+        return min(
+            outages.all or candidates, key=lambda o: _apart(_clocks(o), clock), default=None
+        ), []
     moment = time
 
     def distance(outage: Outage) -> tuple[int, int]:
@@ -148,12 +158,6 @@ def _without_a_cause(outages: Outages, around: str | None, notes: list[str]) -> 
 
 def _is_within(outage: Outage, window: Window) -> bool:
     return window.start == 0 or any(clock > window.start for clock in _clocks(outage))
-
-
-def _entry(outage: Outage) -> Entry:
-    root = outage.root
-    time = None if root.time is None else to_naive_utc(root.time)
-    return Entry(root.event, root.clock, time, root.kind, root.resource, root.summary)
 
 
 def _total(name: str | None, failures: list[Failure]) -> LostWork:

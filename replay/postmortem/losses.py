@@ -137,7 +137,9 @@ class Loss:
     def _last_step(self, safe: Save) -> int | None:
         low, high = safe.first.event.clock, self._trouble.high
         marks = (mark for job in self._run for mark in self._lineup.cluster.jobs.progress(job))
-        return max((m.step for m in marks if low <= m.clock <= high and m.step is not None), default=None)
+        return max(
+            (m.step for m in marks if low <= m.clock <= high and m.step is not None), default=None
+        )
 
     def _in_gpu_hours(self, micros: int | None) -> float | None:
         return None if micros is None else self.gpu_milli / 1000 * micros / HOUR

@@ -106,7 +106,9 @@ class Outages:
         """The roots of the incidents in which hardware failed. Failure rates count these."""
         roots = (root for outage in self.all for root in (outage.root, *outage.twins))
         # A client that lost its file server has not failed.
-        return [r for r in roots if r.harm in HARDWARE and not (r.harm == Harm.FILESYSTEM and r.host)]
+        return [
+            r for r in roots if r.harm in HARDWARE and not (r.harm == Harm.FILESYSTEM and r.host)
+        ]
 
     def family(self, outage: Outage) -> list[Suspect]:
         """An outage's roots, and all that followed from them."""
@@ -122,7 +124,9 @@ class Outages:
             return suspect.ended == CLOCK_LIMIT and not suspect.finding.faults
         lasts = suspect.harm in (*STATES, Harm.FATAL, Harm.LINK_DOWN, Harm.SLOWS, Harm.WEAR)
         # An eviction or an error is over as it happens, though no event says so.
-        if suspect.fault is None or not (lasts or is_mere_wait(suspect) or not suspect.fault.inferred):
+        if suspect.fault is None or not (
+            lasts or is_mere_wait(suspect) or not suspect.fault.inferred
+        ):
             return False
         is_physical = suspect.is_hardware or suspect.harm in STATES
         return is_physical and self.lineup.cluster.repairs.is_open(suspect.fault)
@@ -143,7 +147,9 @@ class Outages:
     def _add_running_jobs(self) -> None:
         for job in self.lineup.cluster.jobs.running if self.lineup.suspects else ():
             diagnosis = Diagnosis(self.lineup, of_running_job(self.lineup, job))
-            if (cause := diagnosis.first) and (cause.root in self._by_root or self._is_grave(cause.root)):
+            if (cause := diagnosis.first) and (
+                cause.root in self._by_root or self._is_grave(cause.root)
+            ):
                 outage = self._twins.get(cause.root) or self._outage(cause.root)
                 outage.diagnoses.append(diagnosis)
 
@@ -153,7 +159,9 @@ class Outages:
             root = outage.root
             for other in (each for diagnosis in outage.diagnoses for each in diagnosis.roots):
                 is_together = abs((other.time or 0) - (root.time or 0)) <= self.lineup.windows.skew
-                is_free = other.follows is None and other not in self._by_root and other not in twins
+                is_free = (
+                    other.follows is None and other not in self._by_root and other not in twins
+                )
                 if is_free and is_together and other.likeness == root.likeness:
                     twins[other] = outage
                     outage.twins.append(other)

@@ -46,7 +46,9 @@ class Candidate:
         suspect, trouble, skew = self.suspect, self.trouble, self.lineup.windows.skew
         if suspect.time is None or trouble.time is None:
             return None
-        is_live = suspect.fault is not None and not suspect.fault.inferred and not trouble.is_imported
+        is_live = (
+            suspect.fault is not None and not suspect.fault.inferred and not trouble.is_imported
+        )
         if is_live and trouble.low < suspect.clock < trouble.high and suspect.order_known:
             started = suspect.time if trouble.start is None else trouble.start
             if not started - skew <= suspect.time <= trouble.time + skew:
@@ -62,7 +64,9 @@ class Candidate:
     def is_sure(self) -> bool:
         """Whether the job cannot have gone on working after it."""
         bond = self.tie.bond
-        is_needed = bond == Bond.HELD or (bond == Bond.ONLY_PATH and self.dependencies.is_distributed)
+        is_needed = bond == Bond.HELD or (
+            bond == Bond.ONLY_PATH and self.dependencies.is_distributed
+        )
         return self.is_named or (is_needed and self.suspect.harm in _STOPS_A_HOST)
 
     @property
@@ -149,7 +153,11 @@ def can_do_this_harm(candidate: Candidate) -> str | None:
         case "running":
             is_open = suspect.ended > candidate.trouble.high or suspect.ended == CLOCK_LIMIT
             lasts = is_open and (harm in (Harm.SLOWS, Harm.LINK_DOWN) or not candidate.trouble.job)
-            can = lasts or suspect.finding is not None or (candidate.is_sure and not candidate.is_named)
+            can = (
+                lasts
+                or suspect.finding is not None
+                or (candidate.is_sure and not candidate.is_named)
+            )
             return None if can else "the job is still running"
     # Someone ended it. That hides a failure only if the job cannot have been working.
     if candidate.is_sure or (is_measured and suspect.is_hardware):
@@ -164,7 +172,9 @@ def was_in_use(candidate: Candidate) -> str | None:
     if fault and fault.job and trouble.job and not candidate.is_named:
         return f"it is about the job {fault.job}"
     if ending and ending.failed_node and suspect.host and trouble.outcome == "node_failed":
-        if suspect.host != candidate.lineup.cluster.topology(trouble.high).resolve(ending.failed_node):
+        if suspect.host != candidate.lineup.cluster.topology(trouble.high).resolve(
+            ending.failed_node
+        ):
             return f"the scheduler says that it was {ending.failed_node} that failed"
     if trouble.job is None or trouble.outcome == "node_failed":
         return None
@@ -232,7 +242,9 @@ def was_still_broken(candidate: Candidate) -> str | None:
         return "it had been mended when the job began"
     can_last = suspect.harm in (*_STOPS_A_HOST, Harm.LINK_DOWN)
     if candidate.gap is None:
-        return None if can_last and suspect.ended >= trouble.high else "it came before the job began"
+        return (
+            None if can_last and suspect.ended >= trouble.high else "it came before the job began"
+        )
     if not can_last or (suspect.harm in STATES and trouble.outcome != "node_failed"):
         return "it came before the job began"
     ran = (trouble.time or 0) - (trouble.start or 0)
@@ -284,9 +296,17 @@ def fits_no_other_job_better(candidate: Candidate) -> str | None:
     """One GPU or one process belongs to one job. On a shared host, the closest ending takes it."""
     suspect, trouble, gap = candidate.suspect, candidate.trouble, candidate.gap
     topology = candidate.lineup.cluster.topology(suspect.clock)
-    is_one_gpu = candidate.tie.bond == Bond.SHARED and topology.kind(suspect.resource or "") == "gpu"
+    is_one_gpu = (
+        candidate.tie.bond == Bond.SHARED and topology.kind(suspect.resource or "") == "gpu"
+    )
     is_one_jobs = is_one_gpu or suspect.harm in (Harm.JOB_ERROR, Harm.HEALTH_CHECK)
-    if gap is None or not is_one_jobs or candidate.is_named or candidate.predates or not trouble.job:
+    if (
+        gap is None
+        or not is_one_jobs
+        or candidate.is_named
+        or candidate.predates
+        or not trouble.job
+    ):
         return None
     for job, other_gap in _neighbours_that_failed(candidate):
         if abs(other_gap) + MINUTE < abs(gap):
@@ -338,7 +358,10 @@ def _neighbours_that_failed(candidate: Candidate) -> Iterator[tuple[str, int]]:
     for claim in cluster.claims.on(suspect.host or "", trouble.low, until):
         if claim.owner != trouble.job and claim.gpu_milli:
             for ending in cluster.jobs.endings(claim.owner):
-                if ending.outcome == "failed" and ending.from_clock <= claim.from_clock < ending.clock:
+                if (
+                    ending.outcome == "failed"
+                    and ending.from_clock <= claim.from_clock < ending.clock
+                ):
                     if ending.time is not None and suspect.time is not None:
                         if (gap := ending.time - suspect.time) >= -lineup.windows.skew:
                             yield ending.job, gap

@@ -8,7 +8,7 @@ from fabriclog.replay.cluster.harm import HARDWARE, Harm
 from fabriclog.replay.cluster.records import Record
 from fabriclog.replay.cluster.topology import STORES
 from fabriclog.replay.detectors.detector import Detector, Finding
-from fabriclog.replay.postmortem.answers import Area, Cause
+from fabriclog.replay.postmortem.answers import Area, Cause, Entry
 from fabriclog.replay.wording import distinct
 from fabriclog.schemas.times import SECOND, to_naive_utc
 
@@ -105,7 +105,11 @@ def of_fault(fault: Fault) -> Suspect:
 
 
 def _lasted(fault: Fault) -> int | None:
-    return None if fault.time is None or fault.to_time is None else fault.to_time - fault.time
+    if fault.time is None or fault.to_time is None:
+        return None
+    # A kernel log closes a file system's error at its last line, if it tells of no recovery.
+    is_unknown = fault.harm == Harm.FILESYSTEM and fault.to_time == fault.last_time
+    return None if is_unknown else fault.to_time - fault.time
 
 
 def of_findings(cluster: Cluster, detector: Detector, findings: list[Finding]) -> list[Suspect]:
@@ -122,7 +126,10 @@ def of_findings(cluster: Cluster, detector: Detector, findings: list[Finding]) -
         # A switch that is known by its links' loss can do no more than they can.
         if harm == Harm.FATAL and faults and all(each.harm == Harm.LINK_DOWN for each in faults):
             durations = list(map(_lasted, faults))
-            harm, lasted = Harm.LINK_DOWN, None if None in durations else max(d or 0 for d in durations)
+            harm, lasted = (
+                Harm.LINK_DOWN,
+                None if None in durations else max(d or 0 for d in durations),
+            )
         suspects.append(
             Suspect(
                 finding.kind,
@@ -197,6 +204,14 @@ def to_cause(
         host=first.host,
         place=topology.label(first.resource) if first.resource else None,
     )
+
+
+def to_entry(cluster: Cluster, suspect: Suspect) -> Entry:
+    """A suspect as a line of a timeline."""
+    time = None if suspect.time is None else to_naive_utc(suspect.time)
+    place = suspect.resource and cluster.topology(suspect.clock).label(suspect.resource)
+    what = suspect.kind, suspect.resource, suspect.summary
+    return Entry(suspect.event, suspect.clock, time, *what, place=place)
 
 
 def fold_alike(suspects: list[Suspect], kept_apart: int = 3) -> list[list[Suspect]]:

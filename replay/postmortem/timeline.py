@@ -31,21 +31,29 @@ class Selection(NamedTuple):
 
 
 def timeline(
-    context: Context, selection: Selection, *, faults: Iterable[str] = (), claimed: Iterable[str] = ()
+    context: Context,
+    selection: Selection,
+    *,
+    faults: Iterable[str] = (),
+    claimed: Iterable[str] = (),
 ) -> list[Entry]:
     """One timeline. It also has the faults of these names, and all grants of `claimed`."""
     rows = _rows(context, [selection], faults, claimed)
-    return _folded((row, _entry(row)) for row in rows)
+    return _folded((row, _entry(context, row)) for row in rows)
 
 
 def timelines(context: Context, selections: Sequence[Selection]) -> list[list[Entry]]:
     """A timeline for each selection, from one query."""
     rows = _rows(context, selections, (), ()) if selections else []
-    entries = [_entry(row) for row in rows]
+    entries = [_entry(context, row) for row in rows]
     clocks = [row["clock"] for row in rows]
     about: dict[tuple[str, str], list[int]] = defaultdict(list)
     for number, row in enumerate(rows):
-        names = {"resources": ["resource"], "holders": ["job", "allocation"], "events": ["id", "clears"]}
+        names = {
+            "resources": ["resource"],
+            "holders": ["job", "allocation"],
+            "events": ["id", "clears"],
+        }
         for what, columns in names.items():
             for name in {row[column] for column in columns} - {None}:
                 about[what, name].append(number)
@@ -88,9 +96,11 @@ def _folded(lines: Iterable[tuple[dict[str, Any], Entry]]) -> list[Entry]:
     return entries
 
 
-def _entry(row: dict[str, Any]) -> Entry:
+def _entry(context: Context, row: dict[str, Any]) -> Entry:
     stamp = row["id"], row["clock"], row["time"]
-    return Entry(*stamp, row["type"], row["resource"], _summary(row), order_known=row["order_known"])
+    what = row["type"], row["resource"], _summary(row)
+    place = row["resource"] and context.cluster.topology(row["clock"]).label(row["resource"])
+    return Entry(*stamp, *what, order_known=row["order_known"], place=place)
 
 
 def _summary(row: dict[str, Any]) -> str:

@@ -176,7 +176,9 @@ def _of_event(lineup: Lineup, record: Record) -> Trouble:
     claims = [_standing_for(place) for place in places]
     if fault and not fault.is_real:
         # A program's error can come from anything that its job held.
-        on_it = (c for place in places for c in cluster.claims.on(place, record.clock, record.clock))
+        on_it = (
+            c for place in places for c in cluster.claims.on(place, record.clock, record.clock)
+        )
         claims += (
             claim
             for allocation in dict.fromkeys(each.allocation for each in on_it)
@@ -185,7 +187,9 @@ def _of_event(lineup: Lineup, record: Record) -> Trouble:
         )
     is_failure = fault is not None and not fault.is_real
     low = min((c.from_clock for c in claims if c.allocation), default=record.clock)
-    return _up_to(Trouble("failed" if is_failure else "running", claims, low, 0, fault=fault), record)
+    return _up_to(
+        Trouble("failed" if is_failure else "running", claims, low, 0, fault=fault), record
+    )
 
 
 def _up_to(trouble: Trouble, record: Record) -> Trouble:

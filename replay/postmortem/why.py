@@ -23,13 +23,18 @@ _SAMPLED = "SELECT DISTINCT resource FROM metric_events WHERE effective AND list
 
 def why(context: Context, name: str, config: Config = None, *, deep: bool = False) -> Why:
     """Explain a job, an allocation, a fault, an event or a resource. A job may go by its name."""
-    subject = identify(context, name, ("job", "allocation", "fault", "event", "resource", "job name"))
+    subject = identify(
+        context, name, ("job", "allocation", "fault", "event", "resource", "job name")
+    )
     lineup = lineup_of(context, config, deep=deep)
     diagnosis = Diagnosis(lineup, trouble := find_trouble(lineup, subject))
     causes = diagnosis.causes()
     record = context.cluster.records.get(diagnosis.event) if diagnosis.event else None
     job = context.cluster.jobs.get(trouble.job) if trouble.job else None
-    is_settled = diagnosis.first is not None and diagnosis.first.harm in (Harm.FATAL, Harm.HOST_DOWN)
+    is_settled = diagnosis.first is not None and diagnosis.first.harm in (
+        Harm.FATAL,
+        Harm.HOST_DOWN,
+    )
     return Why(
         subject=subject.name,
         kind="job" if subject.kind == "job name" else subject.kind,
@@ -86,7 +91,9 @@ def _areas(context: Context, diagnosis: Diagnosis, causes: tuple[Cause, ...]) ->
 
 def _notes(lineup: Lineup, diagnosis: Diagnosis, causes: tuple[Cause, ...]) -> Iterator[str]:
     trouble, chain = diagnosis.trouble, diagnosis.chain
-    is_unexplained = diagnosis.verdict == "unknown" or (trouble.outcome == "node_failed" and not causes)
+    is_unexplained = diagnosis.verdict == "unknown" or (
+        trouble.outcome == "node_failed" and not causes
+    )
     if not causes and (is_unexplained or trouble.job is None):
         yield "no evidence: it cites no cause, and nothing on record can explain it"
     if is_unexplained:

@@ -3,25 +3,19 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
-from fabriclog.projections.database import quote
-from fabriclog.replay.cluster.inquiry import Inquiry
-from fabriclog.replay.detectors.case import Case
-from fabriclog.replay.detectors.saves import training_saves
-from fabriclog.replay.detectors.thresholds import read_thresholds
-from fabriclog.replay.postmortem.trouble import BAD_ENDING
-from fabriclog.replay.reports.period import period_of
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.thresholds import Config
+from fabriclog.replay.period import period_of
+from fabriclog.replay.reports.model_rows import model_rows
 from fabriclog.replay.reports.steps import Steps
 from fabriclog.replay.reports.topics import TOPICS, Part
 from fabriclog.replay.window import Window, window_of
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.times import to_datetime
-
-if TYPE_CHECKING:
-    from fabriclog.replay.state import State
 
 _POOLING_VARIATION, _POOLING_GPUS, _POOLING_DENSITY = 0.3, 128, 1.0
 _REFERENCES_MAX = 5_000_000
@@ -67,15 +61,21 @@ class Report:
 
 
 def report(
-    state: "State", topics: Iterable[str] | None, start: str, assumptions: Assumptions
+    context: Context,
+    topics: Iterable[str] | None,
+    start: str,
+    assumptions: Assumptions,
+    config: Config = None,
 ) -> Report:
     """A topic may be narrowed to one of its parts, as in `capacity.tenants`."""
     chosen = _choose(topics)
-    window = window_of(state, start)
-    starts, ends, doubts = period_of(state, start, window)
-    # The steps leave tables behind, so they get a state of their own.
-    with state.at(state.position.text) as own:
-        steps = Steps(own.snapshot, _literals(own, window, starts, ends, assumptions, chosen))
+    window = window_of(context, start)
+    starts, ends, doubts = period_of(context, start, window)
+    literals = _literals(window, starts, ends, assumptions)
+    literals |= model_rows(context, window, set(chosen), config, assumptions.save_seconds)
+    # The steps leave tables behind, so they get a context of their own.
+    with context.at(context.position.text) as own:
+        steps = Steps(own.snapshot, literals)
         figures = {
             topic: {part.name: _figures(steps, topic, part, assumptions) for part in parts}
             for topic, parts in chosen.items()
@@ -86,10 +86,10 @@ def report(
     capacity = figures.get("capacity", {})
     return Report(
         start=start,
-        end=str(state.position),
+        end=str(context.position),
         from_time=None if starts is None else to_datetime(starts),
         to_time=None if ends is None else to_datetime(ends),
-        complete=state.complete,
+        complete=context.coverage.complete,
         topics=figures,
         notes=notes,
         pooling=_pooling_hint(capacity) if {"demand", "memory"} <= capacity.keys() else None,
@@ -110,12 +110,7 @@ def _choose(names: Iterable[str] | None) -> dict[str, list[Part]]:
 
 
 def _literals(
-    state: "State",
-    window: Window,
-    starts: int | None,
-    ends: int | None,
-    given: Assumptions,
-    topics: Iterable[str],
+    window: Window, starts: int | None, ends: int | None, given: Assumptions
 ) -> dict[str, str]:
     numbers = asdict(given)
     sizes = numbers.pop("cache_blocks")
@@ -126,15 +121,9 @@ def _literals(
     numbers = {f"assumed_{name}": value for name, value in numbers.items()}
     numbers |= {"assumed_gpu_bytes": given.gpu_gb * 10**9, "starts": starts, "ends": ends}
     numbers |= {"from_clock": window.start, "to_clock": window.end}
-    saves = (
-        training_saves(Case(Inquiry(state), read_thresholds())) if "reliability" in topics else []
-    )
-    torn = (quote(save.first.event.id) for save in saves if save.tear)
     return {name: f"{'NULL' if n is None else f'({n})'}::BIGINT" for name, n in numbers.items()} | {
         "is_timed": str(starts is not None),
         "cache_blocks": f"{list(sizes)}::BIGINT[]",
-        "torn_saves": f"[{', '.join(torn)}]::VARCHAR[]",
-        "bad_ending": quote(BAD_ENDING),
     }
 
 

@@ -18,8 +18,8 @@ TOPICS = {
             "gpu_hours",
             "GPU-hours by state",
             True,
-            "Out of service is idle under a fatal fault or a cordon, and unknown is idle on a host "
-            "whose agent was silent. Stranded is idle GPU that this window's mix of requests "
+            "Out of service is idle under a fatal fault, a cordon or a lost fabric, and unknown is idle "
+            "on a host whose agent was silent. Stranded is idle GPU that this window's mix of requests "
             "cannot use, and fragmentation is its share of what was idle.",
         ),
         Part("tenants", "GPU-hours by tenant"),
@@ -45,15 +45,15 @@ TOPICS = {
             "mttf",
             "Failures and MTTF",
             True,
-            "A failure is a fatal fault. The 95% interval takes failures to be independent. "
-            "mttf_hours is for the whole cluster.",
+            "A failure is an incident in which hardware failed. The 95% interval takes failures to "
+            "be independent. mttf_hours is for the whole cluster.",
         ),
         Part("causes", "Failures by cause"),
         Part(
             "repair",
             "Repair time",
             True,
-            "From a failure's raise to its clear. Open ones are left out.",
+            "From a fatal fault's raise to its clear. Open ones are left out.",
         ),
         Part(
             "lemons",
@@ -65,20 +65,25 @@ TOPICS = {
             "flapping_links",
             "Flapping links",
             False,
-            "Those that went down three times in 12 hours.",
+            "Those that went down as often as the finding link_flap asks: three times in 12 hours.",
         ),
         Part(
             "work_lost",
             "Work lost",
             True,
             "A failed attempt redoes its work since its last whole save. A job that recorded none "
-            "is assumed to save every {save_seconds} s, and a restart to take {restart_seconds} s.",
+            "is assumed to save every {save_seconds} s. To that come the time until it was ended, "
+            "and until it ran again. ETTR also assumes a restart to take {restart_seconds} s.",
         ),
+        Part("lost_by_verdict", "Work lost by verdict"),
+        Part("lost_by_cause", "Work lost by cause", False, "A blank cause is not on record."),
+        Part("lost_by_tenant", "Work lost by tenant"),
         Part(
             "ettr",
             "ETTR by job",
             False,
-            "ETTR is productive time over productive, unproductive and queued.",
+            "ETTR is productive time over productive, unproductive and queued. It assumes "
+            "a restart to take {restart_seconds} s.",
         ),
     ),
     "kv": (

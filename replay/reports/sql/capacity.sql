@@ -188,7 +188,7 @@ WITH gpus AS (
             sum(ends - starts) FILTER (bytes IS NOT NULL) AS micros
         FROM declarations
         WHERE kind = 'gpu' AND starts < ends
-        GROUP BY resource, written
+        GROUP BY resource
     )
     GROUP BY resource
 ), sized AS (
@@ -203,7 +203,7 @@ WITH gpus AS (
             ELSE coalesce(sized.byte_micros, 0) + unsized_micros * $assumed_gpu_bytes END AS memory,
         (
             SELECT sum(c.bytes::HUGEINT * (c.ends - c.starts))
-            FROM timed_claims AS c JOIN latest AS l ON l.resource = c.resource
+            FROM timed_claims AS c JOIN hosts AS l ON l.resource = c.resource
             WHERE l.kind IN ('gpu', 'pool') AND c.bytes > 0
         ) AS model,
         (SELECT sum(byte_micros) FROM kv_presence) AS kv

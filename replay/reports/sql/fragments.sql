@@ -30,6 +30,10 @@ count(*) FILTER (outcome = 'granted') AS granted,
     quantile_cont(micros, 0.95) / 1e6 AS p95_seconds, max(micros) / 1e6 AS max_seconds,
     sum(micros_in_window) / 3.6e9 AS queued_hours;
 
+CREATE FRAGMENT loss_figures AS
+count(*) AS failed_attempts, sum(gpu_hours) AS gpu_hours_lost,
+    sum(gpu_hours) / nullif(sum(sum(gpu_hours)) OVER (), 0) AS share;
+
 CREATE FRAGMENT hit_figures AS
 coalesce(sum(reads), 0)::BIGINT AS reads, sum(tokens)::BIGINT AS tokens,
     sum(hit_tokens)::BIGINT AS hit_tokens, sum(hit_tokens) / nullif(sum(tokens), 0) AS hit_ratio,

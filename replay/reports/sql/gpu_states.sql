@@ -2,7 +2,7 @@
 -- host, then for the cluster. At each step, claims that name no finer place take what is idle.
 
 -- A GPU with no declared capacity counts only as one of those that its node declares.
-CREATE TABLE gpu_capacity AS
+CREATE TABLE declared_capacity AS
 SELECT d.resource, h.host, coalesce(d.gpu_milli, 1000) AS gpu_milli, d.starts, d.ends
 FROM declarations AS d
 JOIN hosts AS h ON h.resource = d.resource
@@ -11,6 +11,24 @@ LEFT JOIN (
 ) AS own ON own.resource = h.host
 WHERE d.starts < d.ends
     AND (d.gpu_milli > 0 OR (d.gpu_milli IS NULL AND d.kind = 'gpu' AND own.starts < d.ends));
+
+-- Under --assume-gpus, the hosts that were ever out of service are taken out of the assumed total,
+-- each with the most GPUs that it is known to have.
+CREATE TABLE assumed_capacity AS
+WITH hit AS (
+    SELECT DISTINCT h.resource, h.kind, h.host
+    FROM outage_spans AS o JOIN bearers AS b ON b.above = o.resource JOIN hosts AS h ON h.resource = b.resource
+    WHERE h.is_machine AND $assumed_gpus > 0 AND NOT EXISTS (SELECT 1 FROM declared_capacity)
+), sized AS (
+    SELECT host, gpu_milli FROM store.host_sizes WHERE gpu_milli > 0 AND host IN (SELECT host FROM hit)
+)
+SELECT host AS resource, host, gpu_milli, $starts AS starts, $ends AS ends FROM sized
+UNION ALL
+SELECT resource, host, 1000, $starts, $ends FROM hit SEMI JOIN sized USING (host)
+WHERE kind = 'gpu' AND resource <> host;
+
+CREATE TABLE gpu_capacity AS
+SELECT * FROM declared_capacity UNION ALL SELECT * FROM assumed_capacity;
 
 CREATE TABLE units AS
 SELECT resource, host FROM gpu_capacity UNION SELECT host, host FROM gpu_capacity;
@@ -22,7 +40,7 @@ SELECT
     coalesce(u.resource, h.host) AS resource, coalesce(u.host, h.host) AS host,
     CASE
         WHEN u.resource IS NOT NULL OR h.host IS NOT NULL THEN 'placed'
-        WHEN c.resource IS NULL OR $assumed_gpus > 0 AND NOT EXISTS (SELECT 1 FROM units)
+        WHEN c.resource IS NULL OR $assumed_gpus > 0 AND NOT EXISTS (SELECT 1 FROM declared_capacity)
             OR c.resource IN (SELECT above FROM bearers SEMI JOIN units USING (resource))
             THEN 'unplaced'
         ELSE 'undeclared'
@@ -33,32 +51,6 @@ LEFT JOIN (SELECT resource, min(host) AS host FROM units GROUP BY resource) AS u
 LEFT JOIN (SELECT resource, host FROM hosts WHERE host IN (SELECT host FROM units)) AS h
     ON h.resource = c.resource
 WHERE c.gpu_milli > 0 OR c.cpu_milli > 0;
-
--- From a cordon or drain to the action that brings the resource back.
-CREATE TABLE cordon_spans AS
-WITH acts AS (
-    SELECT
-        coalesce(a.resource, e.resource) AS resource, e.id, e.clock, e.time,
-        lower(e.action) IN ('cordon', 'drain') AS takes_out
-    FROM control_events AS e
-    LEFT JOIN aliases AS a ON a.alias = e.resource
-        AND a.from_clock <= e.clock AND coalesce(a.to_clock, 9223372036854775807) > e.clock
-    WHERE e.type = 'operator.acted' AND e.effective AND e.resource IS NOT NULL
-        AND lower(e.action) IN ('cordon', 'drain', 'uncordon', 'undrain', 'resume', 'return')
-), spans AS (
-    SELECT
-        resource, takes_out, clock AS from_clock, time AS from_time, id AS from_event,
-        lead(clock) OVER in_order AS to_clock, lead(time) OVER in_order AS to_time,
-        lead(id) OVER in_order AS to_event
-    FROM acts
-    WINDOW in_order AS (PARTITION BY resource ORDER BY clock, id)
-)
-SELECT
-    resource,
-    $clipped,
-    $doubts
-FROM spans
-WHERE takes_out AND $in_window;
 
 -- A host's agent is a source that has its name, or that declared parts of this host alone. It is
 -- silent from a heartbeat to its next sign of life, if that is five usual pauses and a minute later.
@@ -100,7 +92,7 @@ WHERE p.type = 'source.heartbeat'
 
 CREATE TABLE unit_levels AS
 WITH terms AS (
-    SELECT resource, host, starts, ends, gpu_milli AS capacity, 1 AS names FROM gpu_capacity
+    SELECT resource, host, starts, ends, gpu_milli AS capacity FROM gpu_capacity
     UNION ALL BY NAME
     SELECT resource, host, starts, ends, gpu_milli AS held, cpu_milli AS cpu_held
     FROM placed_claims
@@ -114,11 +106,7 @@ WITH terms AS (
     SELECT
         u.resource, u.host, greatest(b.starts, o.starts) AS starts, least(b.ends, o.ends) AS ends,
         1 AS outages
-    FROM (
-        SELECT resource, starts, ends FROM failure_spans WHERE starts < ends
-        UNION ALL
-        SELECT resource, starts, ends FROM cordon_spans WHERE starts < ends
-    ) AS o
+    FROM outage_spans AS o
     JOIN bearers AS b ON b.above = o.resource
     JOIN units AS u ON u.resource = b.resource
     UNION ALL BY NAME
@@ -127,7 +115,7 @@ WITH terms AS (
 ), changes AS (
     SELECT
         resource, host, moment,
-        sum(sign * coalesce(capacity, 0)) AS capacity, sum(sign * coalesce(names, 0)) AS names,
+        sum(sign * coalesce(capacity, 0)) AS capacity,
         sum(sign * coalesce(cpu, 0)) AS cpu, sum(sign * coalesce(cpu_names, 0)) AS cpu_names,
         sum(sign * coalesce(held, 0)) AS held, sum(sign * coalesce(cpu_held, 0)) AS cpu_held,
         sum(sign * coalesce(outages, 0)) AS outages, sum(sign * coalesce(silent, 0)) AS silent
@@ -138,10 +126,9 @@ WITH terms AS (
     )
     GROUP BY resource, host, moment
 )
--- One thing that is declared under two names has its capacity once.
 SELECT
     resource, host, moment, lead(moment) OVER so_far AS next_moment,
-    sum(capacity) OVER so_far // greatest(sum(names) OVER so_far, 1) AS capacity,
+    sum(capacity) OVER so_far AS capacity,
     sum(cpu) OVER so_far // nullif(sum(cpu_names) OVER so_far, 0) AS cpu,
     sum(held) OVER so_far AS held, sum(cpu_held) OVER so_far AS cpu_held,
     sum(outages) OVER so_far > 0 AS is_out, sum(silent) OVER so_far > 0 AS is_silent
@@ -283,8 +270,9 @@ WITH terms AS (
     UNION ALL BY NAME
     SELECT starts, ends, gpu_milli AS unplaced FROM placed_claims WHERE placement = 'unplaced'
     UNION ALL BY NAME
-    SELECT $starts AS starts, $ends AS ends, $assumed_gpus * 1000 AS capacity, capacity AS idle
-    WHERE $assumed_gpus > 0 AND NOT EXISTS (SELECT 1 FROM units)
+    SELECT $starts AS starts, $ends AS ends, $assumed_gpus * 1000 - taken AS capacity, capacity AS idle
+    FROM (SELECT coalesce(sum(gpu_milli), 0) AS taken FROM assumed_capacity WHERE resource = host)
+    WHERE $assumed_gpus > 0 AND NOT EXISTS (SELECT 1 FROM declared_capacity)
 ), changes AS (
     SELECT moment, sum(sign * COLUMNS(* EXCLUDE (starts, ends, moment, sign))) AS '\0'
     FROM (SELECT *, unnest([starts, ends]) AS moment, unnest([1, -1]) AS sign FROM terms)

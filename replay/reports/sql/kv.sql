@@ -109,9 +109,9 @@ ORDER BY written DESC, tier;
 -- one. If the pool had it first, the cache was only filling itself.
 CREATE TABLE write_backs AS
 WITH pools AS (
-    SELECT resource AS holder FROM latest WHERE kind IN ('pool', 'storage')
+    SELECT resource AS holder FROM hosts WHERE kind IN ('pool', 'storage')
     UNION
-    SELECT a.alias FROM aliases_at($to_clock) AS a JOIN latest AS l ON l.resource = a.resource
+    SELECT a.alias FROM aliases_at($to_clock) AS a JOIN hosts AS l ON l.resource = a.resource
     WHERE l.kind IN ('pool', 'storage')
 ), writes AS NOT MATERIALIZED (
     SELECT

@@ -13,98 +13,66 @@ WHERE $in_window;
 CREATE VIEW timed_claims AS
 SELECT * FROM claim_spans WHERE starts < ends;
 
--- Declarations under their resolved names. One for a slot is split where the part in it changes.
-CREATE TABLE declarations AS
-WITH named AS (
-    SELECT
-        coalesce(a.resource, h.resource) AS resource, h.resource AS written,
-        h.kind, h.parent, h.domains, h.gpu_milli, h.cpu_milli, h.bytes, h.from_event,
-        greatest(h.from_clock, coalesce(a.from_clock, 0)) AS from_clock,
-        least(h.to_clock, a.to_clock) AS to_clock,
-        CASE WHEN a.from_clock > h.from_clock THEN a.from_time ELSE h.from_time END AS from_time,
-        CASE WHEN h.to_clock IS NULL OR a.to_clock < h.to_clock THEN a.to_time ELSE h.to_time END
-            AS to_time
-    FROM resource_history AS h
-    LEFT JOIN aliases AS a ON a.alias = h.resource
-        AND coalesce(a.to_clock, 9223372036854775807) > h.from_clock
-        AND a.from_clock < coalesce(h.to_clock, 9223372036854775807)
-    WHERE h.kind <> 'link' AND h.from_clock <= $to_clock
-)
 -- An inventory often has no time. It then holds from the resource's last change that had one.
+CREATE TABLE declarations AS
 SELECT
-    * EXCLUDE (from_time, to_time), coalesce(to_clock > $to_clock, true) AS is_open,
+    resource, kind, gpu_milli, cpu_milli, bytes, from_event, from_clock,
+    coalesce(to_clock > $to_clock, true) AS is_open,
     greatest(max(epoch_us(from_time)) OVER so_far, $starts) AS starts,
     CASE WHEN coalesce(to_clock > $to_clock, true) THEN $ends
         ELSE least(coalesce(epoch_us(coalesce(to_time, max(from_time) OVER so_far)), $starts), $ends)
     END AS ends
-FROM named
-WINDOW so_far AS (PARTITION BY written ORDER BY from_clock);
+FROM resolved_resource_history
+WHERE kind <> 'link' AND from_clock <= $to_clock
+WINDOW so_far AS (PARTITION BY resource ORDER BY from_clock);
 
--- Each resource as it was last declared.
-CREATE TABLE latest AS
-SELECT d.resource, d.kind, coalesce(a.resource, d.parent) AS parent
-FROM (
-    SELECT
-        resource, first(kind ORDER BY written <> resource, from_clock DESC, written) AS kind,
-        first(parent ORDER BY parent IS NULL, from_clock DESC, written) AS parent
-    FROM declarations
-    GROUP BY resource
-) AS d
-LEFT JOIN aliases_at($to_clock) AS a ON a.alias = d.parent;
-
--- A resource's host is the node that contains it. A GPU outside any node has its parent.
+-- Whatever is no part of a machine stands for itself.
 CREATE TABLE hosts AS
-WITH RECURSIVE climbed(resource, above) AS (
-    SELECT resource, resource FROM latest
-    UNION
-    SELECT c.resource, l.parent
-    FROM climbed AS c
-    JOIN latest AS l ON l.resource = c.above AND l.kind <> 'node' AND l.parent IS NOT NULL
-), nodes AS (
-    SELECT c.resource, min(c.above) AS node
-    FROM climbed AS c
-    JOIN latest AS l ON l.resource = c.above AND l.kind = 'node'
-    GROUP BY c.resource
-)
-SELECT
-    l.resource, l.kind,
-    coalesce(n.node, CASE WHEN l.kind = 'gpu' THEN l.parent END, l.resource) AS host,
-    n.node IS NOT NULL OR l.kind = 'gpu' AS is_machine
-FROM latest AS l
-LEFT JOIN nodes AS n ON n.resource = l.resource;
+SELECT resource, kind, coalesce(host, resource) AS host, host IS NOT NULL AS is_machine
+FROM resource_hosts;
 
--- All that a resource fails with: itself, what contains it and their domains, while they do.
+-- Each resource with itself and all that it fails with, while it does.
 CREATE TABLE bearers AS
-WITH RECURSIVE edges AS (
-    SELECT e.resource, coalesce(a.resource, e.above) AS above, e.starts, e.ends
-    FROM (
-        SELECT resource, unnest(list_append(domains, parent)) AS above, starts, ends
-        FROM declarations
-        WHERE starts < ends
-    ) AS e
-    LEFT JOIN aliases_at($to_clock) AS a ON a.alias = e.above
-    WHERE e.above IS NOT NULL
-), climbed(resource, above, starts, ends) AS (
-    SELECT resource, resource, $starts, $ends
-    FROM (
-        SELECT resource FROM latest
-        UNION SELECT host FROM hosts
-        UNION SELECT resource FROM claim_spans WHERE resource IS NOT NULL
-    )
-    UNION
-    SELECT c.resource, e.above, greatest(c.starts, e.starts), least(c.ends, e.ends)
-    FROM climbed AS c
-    JOIN edges AS e ON e.resource = c.above AND e.starts < c.ends AND c.starts < e.ends
-)
-SELECT * FROM climbed;
+SELECT resource, resource AS above, $starts AS starts, $ends AS ends FROM hosts
+UNION ALL
+SELECT
+    resource, above, greatest(epoch_us(from_time), $starts),
+    CASE WHEN coalesce(to_clock > $to_clock, true) THEN $ends
+        ELSE least(coalesce(epoch_us(coalesce(to_time, from_time)), $starts), $ends) END
+FROM fails_with
+WHERE from_clock <= $to_clock;
 
 CREATE TABLE failure_spans AS
 SELECT
     fault, resource, kind, code, from_clock, to_clock, from_time, to_time,
     $clipped,
     $doubts
-FROM failures
+FROM (
+    SELECT f.* REPLACE (
+        coalesce(f.to_clock, m.clock) AS to_clock, coalesce(f.to_time, make_timestamp(m.time)) AS to_time
+    )
+    FROM failures AS f LEFT JOIN (SELECT DISTINCT ON (from_event) * FROM $mended ORDER BY clock DESC) AS m
+        USING (from_event)
+)
 WHERE $in_window;
+
+CREATE TABLE cordon_spans AS
+SELECT
+    resource,
+    $clipped,
+    $doubts
+FROM cordons
+WHERE $in_window;
+
+-- A resource is out of service under a fatal fault or a cordon, and while the fabric has lost it.
+CREATE TABLE outage_spans AS
+SELECT resource, starts, ends FROM failure_spans WHERE starts < ends
+UNION ALL
+SELECT resource, starts, ends FROM cordon_spans WHERE starts < ends
+UNION ALL
+SELECT resource, greatest(from_time, $starts), CASE WHEN is_open THEN $ends ELSE least(to_time, $ends) END
+FROM $isolations
+WHERE from_time IS NOT NULL AND (is_open OR to_time IS NOT NULL);
 
 CREATE TABLE wait_spans AS
 SELECT

@@ -9,7 +9,7 @@ const pools = ofKind("pool", "storage");
 // `share` is which of a host's GPUs the cell stands for, where they are only counted.
 function addCell(name, host, share = null) {
   const node = el("span", { class: "cell" });
-  cells.push({ node, name, host, share, above: failsWith(name), look: null });
+  cells.push({ node, name, host, share, look: null });
   return node;
 }
 
@@ -78,7 +78,7 @@ function showMap(state) {
     const own = (cell.share == null && cell.host != null && state.claimsOn.get(cell.name)) || null;
     const held = own ?? countedClaims(state, cell, taken);
     const jobs = [...new Set(held.map((claim) => claim.job))];
-    const open = cell.above.flatMap((name) => state.faultsOn.get(name) ?? []);
+    const open = failsWith(cell.name, state.stop).flatMap((name) => state.faultsOn.get(name) ?? []);
     const health = ["fatal", "degraded"].find((severity) => open.some((fault) => fault.severity === severity));
     const milli = held.reduce((sum, claim) => sum + claim.gpu_milli, 0);
     const isAbsent = resources.has(cell.name) && !holds(resources.get(cell.name), state.stop);

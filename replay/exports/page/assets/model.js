@@ -15,8 +15,10 @@ function unpack({ rows, columns }) {
   return table;
 }
 
-const [events, resourceRows, claims, faults, cutOffs] =
+const [events, resourceRows, claims, troubles, cutOffs] =
   [data.events, data.resources, data.claims, data.faults, data.cut_offs].map(unpack);
+// A host that the fabric has lost is drawn as failed, and has no fault of its own.
+const faults = troubles.filter((row) => !row.is_isolation);
 const resources = new Map(resourceRows.map((row) => [row.resource, row]));
 const idOf = (event) => `${event.source}/${event.epoch}#${event.seq}`;
 const rowOfEvent = new Map(events.map((event, row) => [idOf(event), row]));
@@ -45,18 +47,14 @@ for (const claim of claims) {
 const badges = new Map([...jobWeights].sort((a, b) => b[1] - a[1]).map(([job], place) =>
   [job, { letter: "ABCDEFGHJKLMNPQRSTUVWYZabdeghkmnqrt".at(place % 35), hue: HUES[place % HUES.length] }]));
 
-function failsWith(name) {
-  const found = new Set([name]);
-  for (const each of found) {
-    const resource = resources.get(each);
-    for (const above of [resource?.parent, ...(resource?.domains ?? [])]) if (above != null) found.add(above);
-  }
-  return [...found];
-}
+const spansAbove = Map.groupBy(unpack(data.fails_with), (row) => row.resource);
+const failsWith = (name, stop) =>
+  [name, ...(spansAbove.get(name) ?? []).filter((span) => holds(span, stop)).map((span) => span.above)];
 
 function stateAt(stop) {
   const held = claims.filter((claim) => holds(claim, stop));
   const open = faults.filter((fault) => holds(fault, stop));
   const byResource = (rows) => Map.groupBy(rows, (row) => row.resource);
-  return { stop, held, open, claimsOn: byResource(held), faultsOn: byResource(open) };
+  const faultsOn = byResource(troubles.filter((row) => holds(row, stop)));
+  return { stop, held, open, claimsOn: byResource(held), faultsOn };
 }

@@ -4,7 +4,7 @@ SELECT
     h.* EXCLUDE (from_clock, to_clock), opening.stop AS "from",
     coalesce(closing.stop, (SELECT count(*) FROM page_stops)) AS "to"
 FROM (
-    SELECT * REPLACE (coalesce(to_clock, 9223372036854775807) AS to_clock) FROM ({history})
+    SELECT * REPLACE (coalesce(to_clock, store.never()) AS to_clock) FROM ({history})
 ) AS h
 ASOF JOIN page_stops AS opening ON h.from_clock <= opening.clock
 ASOF LEFT JOIN page_stops AS closing ON h.to_clock <= closing.clock

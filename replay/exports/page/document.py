@@ -6,7 +6,7 @@ import json
 from importlib.resources import files
 from string import Template
 
-from fabriclog.replay.page.packing import Json
+from fabriclog.replay.exports.page.packing import Json
 
 # They share one scope, and each may use those before it.
 _SCRIPTS = (
@@ -36,7 +36,7 @@ def render(data: Json) -> bytes:
 
 
 def _asset(name: str) -> str:
-    return (files("fabriclog.replay.page") / "assets" / name).read_text(encoding="utf-8")
+    return (files("fabriclog.replay.exports.page") / "assets" / name).read_text(encoding="utf-8")
 
 
 def _hash(text: str) -> str:

@@ -2,42 +2,41 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fabriclog.projections.database import sql_file
-from fabriclog.projections.snapshot import Snapshot
-from fabriclog.replay.detectors.case import Finding
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.detector import Finding
+from fabriclog.replay.detectors.registry import find
 from fabriclog.replay.exports.lines import keep_lines
-from fabriclog.replay.page.document import render
-from fabriclog.replay.page.packing import Json, pack
-from fabriclog.replay.page.stops import choose_stops
+from fabriclog.replay.exports.page.document import render
+from fabriclog.replay.exports.page.packing import Json, pack
+from fabriclog.replay.exports.page.stops import choose_stops
 from fabriclog.replay.postmortem.answers import Incident
+from fabriclog.replay.postmortem.incidents import incident as find_incident
 from fabriclog.replay.window import Window
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.times import format_time
-
-if TYPE_CHECKING:
-    from fabriclog.replay.state import State
 
 BYTES_MAX = 9_500_000
 # A page that comes out too large is made again with fewer stops, which also hides short spans.
 _STOP_BUDGETS = (12_000, 3000, 600, 100, 10)
 _FINDINGS_OF_A_KIND, _LINES_MAX, _TEXT_MAX = 20, 30, 400
-_HISTORIES = ("claims", "faults", "cut_offs")
+_HISTORIES = ("claims", "faults", "fails_with", "cut_offs")
 
 
-def write_page(state: "State", window: Window, path: Path, *, around: str | None) -> int:
+def write_page(context: Context, window: Window, path: Path, *, around: str | None) -> int:
     """Returns how many events it lists."""
-    incident = state.incident(around)
-    found = [each for each in state.findings() if each.ended > window.start]
+    incident = find_incident(context, around)
+    found = [each for each in find(context) if each.ended > window.start]
     findings = _first_of_each_kind(found)
     evidence = [event for each in findings for event in each.events]
     evidence += [event for cause in incident.causes[:_LINES_MAX] for event in cause.events]
     evidence += [entry.event for entry in incident.timeline[:_LINES_MAX]]
-    focus = min(max(_onset(state, incident) or window.end, window.start), window.end)
+    focus = min(max(_onset(context, incident) or window.end, window.start), window.end)
     story = {
-        "position": state.position.text,
-        "digest": state.digest,
+        "position": context.position.text,
+        "digest": context.digest,
         "incident": _incident(incident),
         "findings": [
             _brief(each, "kind", "subject", "message", "evidence", "events") for each in findings
@@ -45,31 +44,32 @@ def write_page(state: "State", window: Window, path: Path, *, around: str | None
         "findings_total": len(found),
     }
     for budget in _STOP_BUDGETS:
-        total = choose_stops(state.snapshot, window, focus, budget, evidence)
-        listed = keep_lines(state.snapshot, "page_chosen")
-        page = render(
-            story | _replay(state.snapshot) | {"focus": str(focus), "events_total": total}
-        )
+        total = choose_stops(context.snapshot, window, focus, budget, evidence)
+        listed = keep_lines(context.snapshot, "page_chosen")
+        page = render(story | _replay(context) | {"focus": str(focus), "events_total": total})
         if len(page) <= BYTES_MAX:
             path.write_bytes(page)
             return listed
     raise InvalidInput(f"the cluster is too large for a page of {BYTES_MAX:,} bytes")
 
 
-def _onset(state: "State", incident: Incident) -> int | None:
+def _onset(context: Context, incident: Incident) -> int | None:
     """The clock by which the faults that prove the first cause have all been raised."""
     if (cause := incident.first_cause) is None:
         return None
-    raised = state.snapshot.value(
+    raised = context.snapshot.value(
         "SELECT max(clock) FROM fault_events WHERE type = 'fault.raised' AND list_contains(?, id)",
         [list(cause.events)],
     )
     return int(raised or cause.clock)
 
 
-def _replay(snapshot: Snapshot) -> Json:
+def _replay(context: Context) -> Json:
+    snapshot = context.snapshot
+    snapshot.keep("page_isolations", "FROM isolations", isolations=context.cluster.isolation_table)
+
     def query(name: str) -> str:
-        return sql_file(name, "fabriclog.replay.page")
+        return sql_file(name, "fabriclog.replay.exports.page")
 
     def spans(name: str) -> Json:
         return pack(snapshot.arrow(query("spans").replace("{history}", query(name))))
@@ -98,14 +98,14 @@ def _incident(incident: Incident) -> Json:
     return {
         **_brief(incident, "complete", "coverage", "notes", "gpu_hours_lost", "gpu_hours_basis"),
         "cause": cause
-        and _brief(cause, "resource", "summary", "evidence", "reason", "events", "time"),
+        and _brief(cause, "resource", "place", "summary", "evidence", "reason", "events", "time"),
         "timeline": [
-            _brief(e, "event", "time", "resource", "summary", "repeats")
+            _brief(e, "event", "time", "place", "summary", "repeats")
             for e in incident.timeline[:_LINES_MAX]
         ],
         "impact": impact
         and _brief(impact, "kinds", "jobs", "kv_blocks_lost", "kv_blocks_surviving"),
-        "losses": [asdict(loss) for loss in incident.losses[:_LINES_MAX]],
+        "losses": [_brief(loss, *asdict(loss)) for loss in incident.losses[:_LINES_MAX]],
     }
 
 

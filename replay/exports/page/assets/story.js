@@ -2,7 +2,7 @@ function summaryCards({ complete, coverage, cause, impact, losses, gpu_hours_los
   const card = (label, headline, ...details) => el("div", {}, el("dt", {}, label), el("dd", {}, el("strong", {}, headline), details));
   const cards = [];
   if (cause) {
-    cards.push(card(`First cause (${cause.evidence})`, cause.resource ?? "No resource", muted(`${cause.summary} `), eventLink(cause.events.at(-1), "show")));
+    cards.push(card(`First cause (${cause.evidence})`, cause.place ?? "No resource", muted(`${cause.summary} `), eventLink(cause.events.at(-1), "show")));
   }
   if (impact) {
     const kinds = Object.entries(impact.kinds).map(([kind, count]) => `${kind} ${number(count)}`).join(", ");
@@ -23,14 +23,14 @@ function summaryCards({ complete, coverage, cause, impact, losses, gpu_hours_los
 
 function buildStory() {
   const { incident, findings } = data;
-  const title = incident.cause?.resource ? `Incident at ${incident.cause.resource}` : "Cluster replay";
+  const title = incident.cause?.place ? `Incident at ${incident.cause.place}` : "Cluster replay";
   document.title = byId("title").textContent = title;
   byId("subtitle").textContent = [incident.cause?.time && moment(incident.cause.time), ...incident.notes,
     "Drag the slider, or press ← and →. With Shift they go from one fault or grant to the next."].filter(Boolean).join(" · ");
   byId("summary").append(...summaryCards(incident));
   fillList("timeline", incident.timeline.map((entry) => el("li", {},
     eventLink(entry.event, entry.time ? moment(entry.time) : undefined), el("br"),
-    [entry.resource, entry.summary].filter(Boolean).join(": "), entry.repeats > 1 && muted(` and ${number(entry.repeats - 1)} like it`),
+    [entry.place, entry.summary].filter(Boolean).join(": "), entry.repeats > 1 && muted(` and ${number(entry.repeats - 1)} like it`),
   )), incident.timeline.length, "No incident is on record.");
   fillList("findings", findings.map((finding) => el("li", {},
     el("strong", {}, finding.kind), ` ${finding.subject} `, muted(finding.evidence), el("br"),

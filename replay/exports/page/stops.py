@@ -21,7 +21,7 @@ _INVENTORY_WHOLE, _INVENTORY_SAMPLE = 300, 30
 
 
 def _query(name: str) -> str:
-    return sql_file(name, "fabriclog.replay.page")
+    return sql_file(name, "fabriclog.replay.exports.page")
 
 
 def share_out(totals: Mapping[str, int], budget: int) -> dict[str, int]:

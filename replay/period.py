@@ -1,0 +1,64 @@
+"""The recorded times at which a window begins and ends."""
+
+from typing import NamedTuple
+
+from fabriclog.replay.context import Context
+from fabriclog.replay.window import Window
+from fabriclog.schemas.times import to_micros
+from fabriclog.schemas.typed_times import time_of_position
+
+# An inventory with no time is put at time 0, and a checkpoint or a void may be made months later.
+# Neither says how long the cluster was watched.
+_TIMES = """
+SELECT source, min(epoch_us(time)), max(epoch_us(time)), bool_and(inferred) FROM events
+WHERE NOT voided AND clock <= ? AND time IS NOT NULL AND topic <> 'topology'
+    AND NOT (regexp_matches(type, '^(source|round|checkpoint)') AND (inferred OR (source, epoch) IN (
+        SELECT (source, epoch) FROM control_events WHERE type IN ('checkpoint.marked', 'source.voided')
+    )))
+GROUP BY source
+"""
+_ALONE_SHARE, _ALONE_MICROS = 0.05, 60_000_000
+
+
+class Period(NamedTuple):
+    """A window's recorded times, in microseconds. Both are None if no event has a time."""
+
+    starts: int | None
+    ends: int | None
+    doubts: tuple[str, ...] = ()
+
+
+def period_of(context: Context, start: str, window: Window) -> Period:
+    """The times at which a window begins and ends, and any doubts about them."""
+    sources = context.snapshot.rows(_TIMES, [window.end])
+    before = context.snapshot.rows(_TIMES, [window.start])
+    starts, ends = _named(context, start), _named(context, context.position.text)
+    edges = {}
+    if starts is None and before:
+        edges["begins", "--from"] = sorted(((-last, name, made) for name, _, last, made in before))
+        starts = max(row[2] for row in before)
+    elif starts is None and sources:
+        edges["begins", "--from"] = sorted((first, name, made) for name, first, _, made in sources)
+        starts = min(row[1] for row in sources)
+    if ends is None and sources:
+        edges["ends", "--to"] = sorted((-last, name, made) for name, _, last, made in sources)
+        ends = max(row[2] for row in sources)
+    if starts is None or ends is None:
+        return Period(None, None)
+    doubts = []
+    for (verb, flag), ((outermost, source, is_imported), *others) in edges.items():
+        alone = others[0][0] - outermost if others and not is_imported else 0
+        if alone > max(_ALONE_MICROS, _ALONE_SHARE * (ends - starts)):
+            doubts.append(
+                f"The window {verb} by the clock of {source}, {alone / 3.6e9:,.2f} h beyond that of "
+                f"any other source. If it is wrong, give {flag} time:T."
+            )
+    return Period(starts, max(starts, ends), tuple(doubts))
+
+
+def _named(context: Context, position: str) -> int | None:
+    """The time that a `time:` position resolves to, or None for one of another form."""
+    if time_of_position(position) is None:
+        return None
+    with context.at(position) as then:
+        return to_micros(then.position.time)

@@ -1,0 +1,89 @@
+"""What the reports take from the model of the cluster and from the incidents, as SQL.
+
+Each set of rows is written into the query, so that `report --sql` runs by itself. Times and
+durations are microseconds.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Set
+
+from fabriclog.projections.database import quote
+from fabriclog.replay.cluster.cluster import Cluster
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.thresholds import Config, read_thresholds
+from fabriclog.replay.postmortem.outages import Outages, outages_of
+from fabriclog.replay.window import Window
+from fabriclog.schemas.times import HOUR, SECOND
+
+Row = tuple[object, ...]
+
+_COLUMNS = {
+    "isolations": "resource VARCHAR, from_time BIGINT, to_time BIGINT, is_open BOOLEAN",
+    "mended": "from_event VARCHAR, clock BIGINT, time BIGINT",
+    "hardware_failures": "host VARCHAR, kind VARCHAR, code VARCHAR, repair_micros BIGINT",
+    "link_downs": "link VARCHAR, from_time BIGINT, to_time BIGINT",
+    "losses": "job VARCHAR, attempt BIGINT, tenant VARCHAR, verdict VARCHAR, cause VARCHAR, "
+    "wasted BIGINT, gpu_hours DOUBLE",
+}
+
+
+def model_rows(
+    context: Context, window: Window, topics: Set[str], config: Config, save_seconds: int
+) -> dict[str, str]:
+    """A subquery for each set of rows that the topics need, and the thresholds that they share."""
+    flap, cluster = read_thresholds(config)["link_flap"], context.cluster
+    rows: dict[str, Iterable[Row]] = {}
+    if topics & {"capacity", "reliability"}:
+        rows |= {"isolations": _isolations(cluster, window), "mended": _mended(cluster)}
+    if "reliability" in topics:
+        outages = outages_of(context, config, save_seconds * SECOND)
+        rows["hardware_failures"] = _hardware_failures(outages, window)
+        rows["losses"] = _losses(outages, window)
+        rows["link_downs"] = (
+            (link, fault.time, fault.to_time)
+            for link, faults in cluster.link_downs().items()
+            for fault in faults
+            if fault.clock > window.start
+        )
+    return {name: _subquery(columns, rows.get(name, ())) for name, columns in _COLUMNS.items()} | {
+        "flap_downs": str(int(flap["downs"])),
+        "flap_micros": str(min(round(flap["hours"] * HOUR), 2**60)),
+    }
+
+
+def _isolations(cluster: Cluster, window: Window) -> Iterator[Row]:
+    for name, fault, until in cluster.isolations():
+        if until.ended > window.start:
+            yield name, fault.time, until.to_time, until.to_clock is None
+
+
+def _mended(cluster: Cluster) -> Iterator[Row]:
+    """The fatal faults that were never cleared, and are evidently over."""
+    for fault in cluster.faults.fatal:
+        if fault.to_clock is None and (mended := cluster.repairs.mended(fault)):
+            first = next(f for f in reversed(cluster.faults.named(fault.name)) if not f.is_repeat)
+            yield first.event, *mended
+
+
+def _hardware_failures(outages: Outages, window: Window) -> Iterator[Row]:
+    for root in outages.hardware_failures:
+        if root.clock > window.start:
+            kind, code = (root.fault.kind, root.fault.code) if root.fault else (root.label, None)
+            yield root.host, kind, code, root.lasted
+
+
+def _losses(outages: Outages, window: Window) -> Iterator[Row]:
+    for failure in outages.failures:
+        ending, loss = failure.ending, failure.loss
+        if ending.clock > window.start:
+            redone, undetected, *_ = loss.stretches
+            wasted = (redone or 0) + (undetected or 0) if ending.is_whole else 0
+            whose = ending.job, ending.attempt, loss.job.tenant
+            yield *whose, failure.verdict, failure.label, wasted, loss.gpu_hours
+
+
+def _subquery(columns: str, rows: Iterable[Row]) -> str:
+    typed = (column.split() for column in columns.split(", "))
+    values = (f'row[{place}]::{kind} AS "{name}"' for place, (name, kind) in enumerate(typed, 1))
+    text = quote(json.dumps(list(rows), separators=(",", ":")))
+    return f"""(SELECT {", ".join(values)} FROM unnest(from_json({text}, '[["VARCHAR"]]')) AS t(row))"""
