@@ -88,7 +88,7 @@ def why_sections(why: "Why", shorten: Shorten, shown: int) -> list[Section]:
     seen = [
         f"{units.clipped(cause_title(each), _WHAT_WIDTH)}; {each.reason}" for each in why.also_seen
     ]
-    is_sampled = any(verdict != "unknown" for verdict in why.areas.values())
+    is_sampled = "normal" in why.areas.values()
     areas = ", ".join(f"{area}: {_AREA_WORDS[verdict]}" for area, verdict in why.areas.items())
     return [
         *sections,

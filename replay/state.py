@@ -30,9 +30,10 @@ from fabriclog.schemas.errors import InvalidInput
 
 
 class State:
-    """The cluster at one cut. It never changes, whatever is appended meanwhile. For use by one thread at a time.
+    """The cluster at one cut. It never changes, whatever is appended meanwhile.
 
-    It keeps the files that it reads from being deleted, so close it when done.
+    It is for one thread at a time. It keeps the files that it reads from being deleted, so close it
+    when done.
     """
 
     def __init__(self, generation: Generation, position: str, status: LogStatus) -> None:

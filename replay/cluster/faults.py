@@ -82,7 +82,10 @@ class Fault:
 
     @property
     def label(self) -> str:
-        return " ".join(filter(None, (self.kind, self.code)))
+        """Its kind and code: xid 79. A code that only repeats the kind is left out."""
+        kind, code = self.kind or "", self.code or ""
+        is_echo = code.lower().strip("*") == kind.lower()
+        return kind if is_echo else f"{kind} {code}".strip()
 
     @property
     def summary(self) -> str:

@@ -84,6 +84,7 @@ _PLANNED = _words(
 _HEALTH = _words(
     *("nhc", "health", "unhealthy", "s?xid", "ecc", "gpu", "nv", "dcgm", r"ib\b", "infiniband"),
     *("link", r"port\b", "hca", "pci", "dimm", "realmemory", "gres", "hardware", "fallen", "psu"),
+    *("cuda", "driver", "nccl", "fault", "broken", "bad ", "rma", "cable"),
 )
 
 

@@ -9,7 +9,7 @@ from fabriclog.replay.postmortem.answers import Cause, Entry, Impact, Incident
 from fabriclog.replay.postmortem.impact import Blow, impacts
 from fabriclog.replay.postmortem.losses import RECORDED_TIMES, Loss
 from fabriclog.replay.postmortem.outages import Outage, Outages
-from fabriclog.replay.postmortem.suspects import Suspect, fold_alike, to_cause, to_entry
+from fabriclog.replay.postmortem.suspects import Suspect, fold_alike, named, to_cause, to_entry
 from fabriclog.replay.postmortem.timeline import Selection, timelines
 from fabriclog.replay.postmortem.trouble import find_trouble
 from fabriclog.replay.subjects import Subject
@@ -172,14 +172,14 @@ class _Account:
             first = to_cause(self._cluster, head, reason)
         lines = [first]
         if lead is not root:
-            lines.append(to_cause(self._cluster, head, f"it led to {lead.label}"))
+            lines.append(to_cause(self._cluster, head, f"it led to {named(self._cluster, lead)}"))
         told = {(each.resource, each.likeness) for each in (lead, *head)}
         rest = [s for s in (*self._family, *self._reports) if (s.resource, s.likeness) not in told]
         twins = self._outage.twins if first.repeats < len(head) and lead is root else []
         lines += (
             to_cause(self._cluster, alike, "it hit the same job") for alike in fold_alike(twins)
         )
-        reason = f"it followed from {root.label}"
+        reason = f"it followed from {named(self._cluster, root)}"
         lines += (to_cause(self._cluster, a, reason, symptom_of=root) for a in fold_alike(rest))
         return (*lines, *rivals)
 

@@ -6,7 +6,7 @@ from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.postmortem.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.lineup import Lineup
 from fabriclog.replay.postmortem.losses import Loss
-from fabriclog.replay.postmortem.suspects import Suspect
+from fabriclog.replay.postmortem.suspects import named
 from fabriclog.replay.wording import hostlist
 
 _RANGES_SHOWN = 4
@@ -27,7 +27,7 @@ def advice(lineup: Lineup, diagnosis: Diagnosis) -> str | None:
         return None
     if cause is None or verdict not in ("hardware", "software"):
         return _WITHOUT_A_CAUSE[verdict]
-    what = _named(lineup, cause)
+    what = named(lineup.cluster, cause)
     if cause.harm == Harm.SLOWS and not diagnosis.is_failure:
         return f"Your job is slowed by {what}, and not by your code."
     if not diagnosis.is_failure:
@@ -36,12 +36,9 @@ def advice(lineup: Lineup, diagnosis: Diagnosis) -> str | None:
     if verdict == "software":
         if cause.fault and cause.fault.kind == "oom":
             return f"Your job ran out of memory on {cause.host or cause.resource}: ask for more, or use less."
-        where = (
-            "in its own code or libraries"
-            if cause.finding is None
-            else "which is no hardware fault"
+        return (
+            f"Your job was ended by {what}, which is no hardware fault: it may well happen again."
         )
-        return f"Your job failed of {what}, {where}: running it again as it is may not help."
     ending = trouble.ending
     if ending and ending.restart_job and ending.restart_clock is not None:
         again = "it was started again" + f" as {ending.restart_job}" * (
@@ -63,11 +60,3 @@ def missing_inputs(lineup: Lineup, diagnosis: Diagnosis) -> Iterator[str]:
     if not any(fault.harm in states for fault in faults):
         yield "no host's state is on record: import `sacctmgr show event`, or Kubernetes' nodes"
     yield "the job's own output would tell of an error in its code"
-
-
-def _named(lineup: Lineup, cause: Suspect) -> str:
-    place = lineup.cluster.topology(cause.clock).label(cause.resource or "")
-    if cause.kind == "shared_domain_failure":
-        return f"a failure of {place}"
-    label = cause.label.replace("_", " ")
-    return f"a fault of {place} ({label})" if cause.is_hardware else f"{label} on {place}"

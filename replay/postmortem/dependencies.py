@@ -135,7 +135,8 @@ class Dependencies:
         if not own and name not in self._paths and name not in self._below:
             return None
         if own and topology.kind(name) not in PORT_KINDS:
-            return Tie(Bond.SHARED, f"it joins the GPUs of {own}")
+            has_all = any(map(self._cluster.claims.takes_all, self._claims([own], suspect)))
+            return Tie(Bond.HELD if has_all else Bond.SHARED, f"it joins the GPUs of {own}")
         if suspect and suspect.fault and suspect.harm == Harm.FATAL:
             damage = self._cluster.damage_of(suspect.fault)
             is_lost = not damage.lost.isdisjoint(self._held) or not damage.lost.isdisjoint(

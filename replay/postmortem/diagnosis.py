@@ -20,7 +20,7 @@ from fabriclog.replay.postmortem.chain import Chain
 from fabriclog.replay.postmortem.dependencies import Bond, Dependencies, Tie
 from fabriclog.replay.postmortem.lineup import Lineup
 from fabriclog.replay.postmortem.rules import Candidate, lateness_allowed, objection
-from fabriclog.replay.postmortem.suspects import Suspect, fold_alike, to_cause
+from fabriclog.replay.postmortem.suspects import Suspect, fold_alike, named, to_cause
 from fabriclog.replay.postmortem.trouble import Trouble
 
 _ALSO_SEEN_MAX = 20
@@ -148,6 +148,8 @@ class Diagnosis:
         """What was wrong with things that the job depended on, and is no cause. The latest first."""
         told = {*self.roots, *self.symptoms}
         seen = [each for each in self._objections if each not in told and self._is_near(each)]
+        # What earlier jobs left on its hosts is of no interest.
+        seen = [s for s in seen if s.harm not in _REPORTS or s.clock >= self.trouble.low]
         # Of an unrelated incident, its first fault is enough.
         shown = set(seen)
         seen = [each for each in seen if each.follows not in shown]
@@ -164,9 +166,9 @@ class Diagnosis:
             return {}
         ties = dict.fromkeys(lineup.about(trouble.names), Tie(Bond.HELD, "it is about this job"))
         for name, suspect in lineup.near(sorted(self.dependencies.places)):
-            if suspect not in ties and self._may_matter(suspect):
-                if tie := self.dependencies.tie(name, suspect):
-                    ties[suspect] = tie
+            is_new = suspect not in ties and self._may_matter(suspect)
+            if is_new and (tie := self.dependencies.tie(name, suspect)):
+                ties[suspect] = tie
         return {
             suspect: Candidate(lineup, trouble, self.dependencies, suspect, tie)
             for suspect, tie in ties.items()
@@ -296,9 +298,7 @@ class Diagnosis:
         first, candidate = self.first, self._candidates.get(suspect)
         if first is None or candidate is None or suspect.harm not in _REPORTS:
             return False
-        if first.harm == Harm.SLOWS or (
-            suspect.fault and suspect.fault.job and not candidate.is_named
-        ):
+        if first.harm == Harm.SLOWS or candidate.is_another_jobs:
             return False
         if candidate.gap is None or first.time is None or suspect.time is None:
             return (suspect.began >= first.began or not first.order_known) and self._is_near(
@@ -331,7 +331,7 @@ class Diagnosis:
             is_direct = any(cause == cited for _, cause in self.trouble.citations)
             reason = "it is cited as a cause" if is_direct else "a chain of causes leads to it"
         elif symptom_of:
-            reason = f"it followed from {symptom_of.label}"
+            reason = f"it followed from {named(self._cluster, symptom_of)}"
         else:
             reason = self._reasons.get(first) or self._reason_of_root(first)
         is_causal = cited in self._causal_events
@@ -346,8 +346,7 @@ class Diagnosis:
 
     def _reason_of_root(self, root: Suspect) -> str:
         effect = next(s for s in (*self._cited, *self._reasons) if s.root is root)
-        place = self._cluster.topology(effect.clock).label(effect.resource or "")
-        return f"it led to {effect.label} on {place}"
+        return f"it led to {named(self._cluster, effect)}"
 
 
 def verdict_of(suspect: Suspect) -> Verdict:

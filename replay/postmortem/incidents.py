@@ -39,7 +39,7 @@ def incidents(
     notes = list(period.doubts)
     if minor := sum(outage.root.clock > window.start for outage in outages.minor):
         notes.append(
-            f"{count(minor, 'lesser fault')} hit no job and are not listed: flaps, wear and drains"
+            f"not listed: {count(minor, 'lesser fault')} that hit no job, such as flaps and drains"
         )
     if not outages.lineup.reads_all:
         notes.append("the log is large, so KV reads were not checked: `findings` does that")

@@ -175,11 +175,13 @@ class Outages:
 
     def _is_grave(self, suspect: Suspect) -> bool:
         """Whether it is an incident even if it hit no job."""
-        if suspect.harm in _BRIEF_OUTAGE and suspect.lasted is not None:
-            if suspect.lasted < _BRIEF_OUTAGE[suspect.harm] and (
-                suspect.harm == Harm.LINK_DOWN or is_mere_wait(suspect)
-            ):
-                return False
+        can_be_brief = suspect.harm == Harm.LINK_DOWN or is_mere_wait(suspect)
+        if (
+            can_be_brief
+            and suspect.lasted is not None
+            and suspect.lasted < _BRIEF_OUTAGE[suspect.harm]
+        ):
+            return False
         if suspect.detector:
             return suspect.detector.is_incident
         if suspect.fault and self.lineup.cluster.faults.is_off_the_fabric(suspect.fault):

@@ -5,6 +5,7 @@ why the candidate is not the cause, or None if it has no objection. The first ob
 under `also_seen`.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from fabriclog.replay.cluster.jobs import FAILURES, Progress
 from fabriclog.replay.postmortem.aftermath import STATES, is_mere_wait
 from fabriclog.replay.postmortem.dependencies import Bond, Dependencies, Tie
 from fabriclog.replay.postmortem.lineup import Lineup
-from fabriclog.replay.postmortem.suspects import Suspect
+from fabriclog.replay.postmortem.suspects import Suspect, named
 from fabriclog.replay.postmortem.trouble import Trouble
 from fabriclog.replay.wording import duration
 from fabriclog.schemas.ids import CLOCK_LIMIT
@@ -25,6 +26,7 @@ _CAN_FAIL_A_HOST = (*_STOPS_A_HOST, Harm.LINK_DOWN, Harm.GLITCH, Harm.HEALTH_CHE
 _CAN_FAIL_A_JOB = (*_CAN_FAIL_A_HOST, Harm.FILESYSTEM, Harm.JOB_ERROR, Harm.BREAKS)
 # PyTorch gives up on a collective after 10 minutes with NCCL, and after 30 otherwise.
 _USUAL_TIMEOUTS = (10 * MINUTE, 30 * MINUTE)
+_ARRAY_TASK = re.compile(r"([0-9]{1,18})[_+][0-9]+")
 _TEARDOWN = 2 * MINUTE
 _BRIEF = MINUTE
 _LONG_WAIT = 5 * MINUTE
@@ -59,6 +61,17 @@ class Candidate:
     def is_named(self) -> bool:
         """Whether the fault itself says that it is about this job."""
         return self.suspect.fault is not None and self.suspect.fault.job in self.trouble.names
+
+    @property
+    def is_another_jobs(self) -> bool:
+        """Whether the fault names a job that cannot be this one."""
+        other, job = self.suspect.fault and self.suspect.fault.job, self.trouble.job
+        if not other or not job or self.is_named:
+            return False
+        # A kernel knows the task of an array by an id of its own, from the array's id upwards.
+        task = _ARRAY_TASK.fullmatch(job)
+        is_raw_id = bool(task and other.isdecimal() and int(other) >= int(task[1]))
+        return not is_raw_id or bool(self.lineup.cluster.jobs.holdings(other))
 
     @property
     def is_sure(self) -> bool:
@@ -134,7 +147,9 @@ def can_do_this_harm(candidate: Candidate) -> str | None:
         return None
     if outcome == "failed" and harm in _CAN_FAIL_A_JOB:
         return None
-    if harm in (Harm.NOTICE, Harm.WEAR, Harm.DRAIN):
+    if harm == Harm.DRAIN:
+        return "a drain ends no job, and its reason names no hardware"
+    if harm in (Harm.NOTICE, Harm.WEAR):
         return "it cannot end or slow a job"
     if harm == Harm.TIMEOUT:
         return "it tells of waiting, and not for what"
@@ -169,18 +184,16 @@ def was_in_use(candidate: Candidate) -> str | None:
     """It must be about this job, and about something that such a job uses."""
     suspect, trouble, bond = candidate.suspect, candidate.trouble, candidate.tie.bond
     fault, ending = suspect.fault, trouble.ending
-    if fault and fault.job and trouble.job and not candidate.is_named:
+    if fault and candidate.is_another_jobs:
         return f"it is about the job {fault.job}"
-    if ending and ending.failed_node and suspect.host and trouble.outcome == "node_failed":
-        if suspect.host != candidate.lineup.cluster.topology(trouble.high).resolve(
-            ending.failed_node
-        ):
-            return f"the scheduler says that it was {ending.failed_node} that failed"
+    cluster = candidate.lineup.cluster
+    failed = ending.failed_node if ending and trouble.outcome == "node_failed" else None
+    if failed and suspect.host not in (None, cluster.topology(trouble.high).resolve(failed)):
+        return f"the scheduler says that it was {failed} that failed"
     if trouble.job is None or trouble.outcome == "node_failed":
         return None
-    if fault and suspect.harm == Harm.LINK_DOWN:
-        if candidate.lineup.cluster.faults.is_off_the_fabric(fault):
-            return "it is an Ethernet port, and jobs here talk over InfiniBand"
+    if fault and suspect.harm == Harm.LINK_DOWN and cluster.faults.is_off_the_fabric(fault):
+        return "it is an Ethernet port, and jobs here talk over InfiniBand"
     is_network = bond in (Bond.NETWORK, Bond.SPARE) or suspect.harm == Harm.LINK_DOWN
     if is_network and not candidate.dependencies.is_distributed and not candidate.is_condition:
         return "a job on one host does not need it"
@@ -318,7 +331,7 @@ def is_no_echo(candidate: Candidate) -> str | None:
     """A health check's drain only repeats the fault that it followed, and stands or falls with it."""
     suspect = candidate.suspect
     if suspect.harm in STATES and suspect.root.harm not in STATES and not _is_death(suspect):
-        return f"it followed {suspect.root.label}"
+        return f"it followed from {named(candidate.lineup.cluster, suspect.root)}"
     return None
 
 
@@ -355,16 +368,15 @@ def _neighbours_that_failed(candidate: Candidate) -> Iterator[tuple[str, int]]:
     """The jobs that ran beside this one on the suspect's host and failed, each with its own gap."""
     lineup, trouble, suspect = candidate.lineup, candidate.trouble, candidate.suspect
     cluster, until = lineup.cluster, min(suspect.clock, trouble.high)
-    for claim in cluster.claims.on(suspect.host or "", trouble.low, until):
-        if claim.owner != trouble.job and claim.gpu_milli:
-            for ending in cluster.jobs.endings(claim.owner):
-                if (
-                    ending.outcome == "failed"
-                    and ending.from_clock <= claim.from_clock < ending.clock
-                ):
-                    if ending.time is not None and suspect.time is not None:
-                        if (gap := ending.time - suspect.time) >= -lineup.windows.skew:
-                            yield ending.job, gap
+    claims = cluster.claims.on(suspect.host or "", trouble.low, until)
+    is_memory = suspect.fault is not None and suspect.fault.kind == "oom"
+    outcomes = ("failed", "out_of_memory") if is_memory else ("failed",)
+    for claim in (c for c in claims if c.owner != trouble.job and (c.gpu_milli or is_memory)):
+        for ending in cluster.jobs.endings(claim.owner):
+            is_its_end = ending.from_clock <= claim.from_clock < ending.clock
+            if is_its_end and ending.outcome in outcomes and ending.time and suspect.time:
+                gap = ending.time - suspect.time
+                yield from [(ending.job, gap)] if gap >= -lineup.windows.skew else []
 
 
 def _spoken(micros: int) -> str:

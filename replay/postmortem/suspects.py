@@ -14,6 +14,7 @@ from fabriclog.schemas.times import SECOND, to_naive_utc
 
 # InfiniBand retries for longer than this before it fails a transfer.
 _FLAP = 8 * SECOND
+_NOUNS = {"degraded": "slowdown", "down": "outage", "silent source": "silence"}
 # Someone or something decided. Any other event that is cited only tells of trouble.
 _DECISIONS = ("operator.acted", "allocation.", "resource.retired", "kv.evicted", "kv.cleared")
 
@@ -204,6 +205,16 @@ def to_cause(
         host=first.host,
         place=topology.label(first.resource) if first.resource else None,
     )
+
+
+def named(cluster: Cluster, suspect: Suspect) -> str:
+    """A suspect inside a sentence: the xid 79 on gpu117/gpu3, the failure of leaf06."""
+    place = suspect.resource and cluster.topology(suspect.clock).label(suspect.resource)
+    if suspect.kind in ("shared_domain_failure", "filesystem", "node_failure"):
+        return f"the failure of {place}"
+    what = suspect.label.replace("_", " ")
+    what = _NOUNS.get(what, what)
+    return f"the {what} on {place}" if place else f"the {what}"
 
 
 def to_entry(cluster: Cluster, suspect: Suspect) -> Entry:

@@ -45,6 +45,8 @@ def timeline(
 def timelines(context: Context, selections: Sequence[Selection]) -> list[list[Entry]]:
     """A timeline for each selection, from one query."""
     rows = _rows(context, selections, (), ()) if selections else []
+    # An importer declares a part when it first hears of it, which is no news.
+    rows = [row for row in rows if row["type"] != "resource.declared"]
     entries = [_entry(context, row) for row in rows]
     clocks = [row["clock"] for row in rows]
     about: dict[tuple[str, str], list[int]] = defaultdict(list)

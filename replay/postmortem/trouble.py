@@ -109,9 +109,9 @@ def _of_job(lineup: Lineup, job: str, earlier_jobs: list[str]) -> Trouble:
         return _of_holding(lineup, last)
     endings = [ending for each in earlier_jobs for ending in jobs.endings(each)]
     endings = [e for e in endings if e.outcome in FAILURES or (e.is_whole and e.job == job)]
-    if latest := max(endings, key=lambda each: each.clock, default=None):
-        if latest.time is None or lineup.now is None or lineup.now - latest.time <= DAY:
-            return of_ending(lineup.cluster, latest)
+    latest = max(endings, key=lambda each: each.clock, default=None)
+    if latest and (latest.time is None or lineup.now is None or lineup.now - latest.time <= DAY):
+        return of_ending(lineup.cluster, latest)
     return of_running_job(lineup, job)
 
 

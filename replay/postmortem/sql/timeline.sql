@@ -16,7 +16,8 @@ spans AS MATERIALIZED (
 lines AS (
     SELECT
         id, type, resource, concat_ws(' ', severity, kind, code) AS likeness,
-        concat_ws(': ', concat_ws(' ', severity, kind, code), nullif(message, '')) AS text
+        concat_ws(': ', concat_ws(' ', severity, kind, CASE WHEN lower(trim(code, '*')) IS DISTINCT FROM lower(kind) THEN code END),
+            nullif(message, '')) AS text
     FROM (SELECT from_event AS id, 'fault.raised' AS type, * FROM spans)
     UNION ALL BY NAME
     SELECT id, type, s.resource, s.from_event AS clears, concat_ws(' ', s.kind, s.code) AS likeness,
@@ -27,7 +28,8 @@ lines AS (
     SELECT
         id, type, CASE type WHEN 'allocation.granted' THEN allocation END AS likeness, claims,
         allocation, o.job,
-        allocation || coalesce(' (' || nullif(o.job, allocation) || ')', '') || CASE type
+        CASE WHEN contains('/' || allocation, '/' || o.job || '@') THEN o.job
+            ELSE allocation || coalesce(' (' || nullif(o.job, allocation) || ')', '') END || CASE type
             WHEN 'allocation.requested' THEN ' asks for'
             WHEN 'allocation.granted' THEN ' gets'
             ELSE ' is released' || coalesce(': ' || reason, '')

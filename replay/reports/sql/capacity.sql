@@ -72,7 +72,7 @@ ORDER BY queued_hours DESC NULLS LAST, tenant NULLS LAST;
 
 CREATE VIEW capacity_pools AS
 WITH pools AS (
-    SELECT resource, first(bytes ORDER BY bytes IS NULL, from_clock DESC, written) AS size
+    SELECT resource, first(bytes ORDER BY bytes IS NULL, from_clock DESC) AS size
     FROM declarations
     WHERE kind IN ('pool', 'storage') AND coalesce(to_clock > $from_clock, true)
     GROUP BY resource

@@ -16,7 +16,7 @@ SELECT * FROM claim_spans WHERE starts < ends;
 -- An inventory often has no time. It then holds from the resource's last change that had one.
 CREATE TABLE declarations AS
 SELECT
-    resource, kind, gpu_milli, cpu_milli, bytes, from_event, from_clock,
+    resource, kind, gpu_milli, cpu_milli, bytes, from_event, from_clock, to_clock,
     coalesce(to_clock > $to_clock, true) AS is_open,
     greatest(max(epoch_us(from_time)) OVER so_far, $starts) AS starts,
     CASE WHEN coalesce(to_clock > $to_clock, true) THEN $ends
