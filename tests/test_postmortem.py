@@ -105,13 +105,13 @@ def test_a_root_ranks_above_the_timeouts_that_the_release_cites(s, tmp_path):
     }
 
 
-def test_the_common_domain_comes_first_and_a_part_before_its_node(s, tmp_path):
+def test_what_is_cited_comes_before_its_domain_and_a_part_before_its_node(s, tmp_path):
     s.grant("a", "n0/g0"), s.grant("b", claims=[{"resource": "n2", "gpu_milli": 2000}])
     first = s.fault("n0/g0")
     s.fault("n1/g0"), s.fault("n1/g1"), s.release("a", after=first)
     s.fault("n2/g1"), s.fault("n2"), s.release("b")
     with s.opened(tmp_path) as state:
-        assert blamed(state.why("a")) == [("pdu", "inferred"), ("n0/g0", "causal")]
+        assert blamed(state.why("a")) == [("n0/g0", "causal"), ("pdu", "inferred")]
         assert blamed(state.why("b")) == [("n2/g1", "inferred"), ("n2", "inferred")]
 
 

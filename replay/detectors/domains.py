@@ -55,8 +55,17 @@ class _Episode:
 def shared_domain_failures(context: Context, settings: Settings) -> Iterator[Finding]:
     cluster, needed = context.cluster, int(settings["members"])
     faults_in: dict[str, list[Fault]] = defaultdict(list)
+    cited = cluster.records.fetch(cause for fault in cluster.faults.all for cause in fault.causes)
+    # A fault that cites another, or a job, has said what caused it.
+    reasons = {
+        id_ for id_, each in cited.items() if each.type.startswith(("fault.r", "allocation."))
+    }
     for fault in cluster.faults.all:
-        if not fault.is_repeat and (domains := domains_that_can_cause(cluster, fault)):
+        if (
+            not fault.is_repeat
+            and reasons.isdisjoint(fault.causes)
+            and (domains := domains_that_can_cause(cluster, fault))
+        ):
             for domain in () if _follows_own_death(cluster, fault) else domains:
                 faults_in[domain].append(fault)
     episodes = [

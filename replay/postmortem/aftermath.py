@@ -55,35 +55,46 @@ def link_aftermath(cluster: Cluster, windows: Windows, faults: dict[Fault, Suspe
 
 
 def link_findings(cluster: Cluster, findings: list[Suspect], faults: dict[Fault, Suspect]) -> None:
-    """Link findings to the faults that they are made of, and to what their detectors explain."""
-    at: dict[tuple[str, str | None], list[Suspect]] = defaultdict(list)
+    """Link findings to the faults that they are made of, and to what explains or follows them."""
+    at: dict[tuple[str, str], list[Suspect]] = defaultdict(list)
     for each in findings:
-        at[each.kind, each.resource].append(each)
-    for cause in findings:
-        assert cause.finding and cause.detector
-        if cause.detector.harm == Harm.FATAL:
-            for event in cause.finding.faults:
-                member = faults[cluster.faults.by_event[event]]
-                _link(member, [] if member.fault and member.fault.causes else [cause])
-        if cause.is_hardware and cause.harm != Harm.WEAR:
-            # What the part itself reported is better than what was worked out about it.
-            own = (faults[fault] for fault in cluster.faults.on(_place(cause)))
-            _link(cause, (f for f in own if f.harm in _OWN_REPORTS and _overlap(f, cause)))
-        for name in {_place(cause), *cause.finding.related}:
-            for kind in cause.detector.explains:
-                effects = (
-                    [
-                        faults[fault]
-                        for fault in cluster.faults.on(name)
-                        if fault.severity != "fatal"
-                    ]
-                    if kind == "fault"
-                    else at[kind, name]
-                )
-                for effect in effects:
-                    # A wrong clock or a missing right may be noticed only after the harm.
-                    if _overlap(cause, effect) or cause.detector.is_costly:
-                        _link(effect, [cause])
+        at[each.kind, _place(each)].append(each)
+    for each in findings:
+        assert each.finding and each.detector
+        for event in each.finding.faults if each.detector.harm == Harm.FATAL else ():
+            _link(faults[cluster.faults.by_event[event]], [each])
+        for effect in _explained_by(cluster, each, at, faults):
+            _link(effect, [each])
+    for each in (
+        finding for finding in findings if finding.is_hardware and finding.harm != Harm.WEAR
+    ):
+        # What the part itself reported is better than what was worked out about it.
+        own = (faults[fault] for fault in cluster.faults.on(_place(each)))
+        _link(
+            each, (fault for fault in own if fault.harm in _OWN_REPORTS and _overlap(fault, each))
+        )
+        # A slow switch makes its links slow, and a slow host its GPUs.
+        topology = cluster.topology(each.clock)
+        wholes = topology.above([_place(each), *topology.ends(_place(each))]) - {_place(each)}
+        alike = (other for name in sorted(wholes) for other in at.get((each.kind, name), ()))
+        _link(each, (other for other in alike if each.harm == Harm.SLOWS and _overlap(other, each)))
+
+
+def _explained_by(
+    cluster: Cluster,
+    cause: Suspect,
+    findings_at: dict[tuple[str, str], list[Suspect]],
+    faults: dict[Fault, Suspect],
+) -> Iterator[Suspect]:
+    """What a finding's detector says that it explains, at the names that the finding concerns."""
+    assert cause.finding and cause.detector
+    for name in sorted({_place(cause), *cause.finding.related}):
+        for kind in cause.detector.explains:
+            lesser = (faults[each] for each in cluster.faults.on(name) if each.severity != "fatal")
+            for effect in lesser if kind == "fault" else findings_at.get((kind, name), ()):
+                # A wrong clock or a missing right may be noticed only after the harm.
+                if _overlap(cause, effect) or cause.detector.is_costly:
+                    yield effect
 
 
 def _follow_citations(cluster: Cluster, faults: dict[Fault, Suspect]) -> None:

@@ -261,7 +261,7 @@ class Diagnosis:
             others = any(each.harm != Harm.TIMEOUT for each in self._cited)
             return others or bool(inferred) or suspect.follows is not None
         if suspect.harm == Harm.JOB_ERROR and suspect.fault and not suspect.fault.is_real:
-            is_provoked = any(each.harm == Harm.BREAKS for each in inferred)
+            is_provoked = any(each.harm == Harm.BREAKS for each in self._reasons)
             return is_provoked or suspect.root.harm == Harm.FATAL
         return False
 

@@ -67,9 +67,8 @@ def _outcome(context: Context, diagnosis: Diagnosis) -> str:
     if record.type == "allocation.released":
         # An allocation that Slurm's importer names after its job and a time is that job.
         is_the_job = trouble.job and f"/{trouble.job}@" in f"/{record.name}"
-        return f"{trouble.job if is_the_job else record.name} was released" + (
-            f" ({record.text})" if record.text else ""
-        )
+        name = trouble.job if is_the_job else record.name
+        return f"{name} was released" + (f" ({record.text})" if record.text else "")
     place = f"on {record.resource}" if record.resource else None
     words = record.type, record.name, place, record.text and f"({record.text})"
     return " ".join(filter(None, words))
