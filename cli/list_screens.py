@@ -19,7 +19,7 @@ INCIDENT_COLUMNS = (
     *("time", "event", "verdict", "host", "resource", "cause", "jobs", "names", "users"),
     *("gpu_hours_lost", "is_open"),
 )
-_CAUSE_WIDTH, _JOBS_WIDTH, _REASON_WIDTH = 46, 30, 76
+_CAUSE_WIDTH, _JOBS_WIDTH, _REASON_WIDTH = 42, 28, 72
 _GROUPS_SHOWN = 4
 
 
@@ -50,8 +50,9 @@ def print_incidents(answer: "Incidents") -> None:
     say(f"{count(total, 'incident') if total else 'No incidents'}{span}")
     if answer.incidents:
         say()
+        has_years = len({each.year for each in (answer.from_time, answer.to_time) if each}) > 1
         columns = ("TIME", "WHERE", "CAUSE", "JOBS", "GPU-HOURS", "OPEN")
-        print_table(columns, map(_incident_cells, answer.incidents))
+        print_table(columns, (_incident_cells(each, has_years) for each in answer.incidents))
     if answer.left_out:
         say(f"... and {answer.left_out:,} that cost less (--limit 0 shows all)")
     say()
@@ -69,14 +70,14 @@ def print_incidents(answer: "Incidents") -> None:
     )
 
 
-def _incident_cells(incident: "Incident") -> tuple[Any, ...]:
+def _incident_cells(incident: "Incident", has_years: bool) -> tuple[Any, ...]:
     cause, losses = incident.first_cause, incident.losses
     assert cause is not None
     titles = list(dict.fromkeys(job_title(x.job, x.name, x.user or x.tenant) for x in losses))
     more = f" +{len(titles) - 1:,}" if titles[1:] else ""
     hours = incident.gpu_hours_lost
     return (
-        _minute(cause.time) or f"clock:{cause.clock}",
+        _minute(cause.time, has_years) or f"clock:{cause.clock}",
         cause.host or cause.resource,
         units.clipped(cause.summary, _CAUSE_WIDTH),
         units.clipped(titles[0], _JOBS_WIDTH - len(more)) + more if titles else "none",
@@ -139,5 +140,9 @@ def _host_cells(alike: list["HostAction"]) -> tuple[Any, ...]:
     )
 
 
-def _minute(time: datetime | None) -> str | None:
-    return None if time is None else f"{in_zone(time, shown_zone.get()):%Y-%m-%d %H:%M}"
+def _minute(time: datetime | None, with_year: bool = True) -> str | None:
+    return (
+        None
+        if time is None
+        else in_zone(time, shown_zone.get()).strftime("%Y-" * with_year + "%m-%d %H:%M")
+    )

@@ -62,12 +62,13 @@ def shared_domain_failures(context: Context, settings: Settings) -> Iterator[Fin
     }
     for fault in cluster.faults.all:
         if (
-            not fault.is_repeat
-            and reasons.isdisjoint(fault.causes)
-            and (domains := domains_that_can_cause(cluster, fault))
+            fault.is_repeat
+            or reasons.intersection(fault.causes)
+            or _follows_own_death(cluster, fault)
         ):
-            for domain in () if _follows_own_death(cluster, fault) else domains:
-                faults_in[domain].append(fault)
+            continue
+        for domain in domains_that_can_cause(cluster, fault):
+            faults_in[domain].append(fault)
     episodes = [
         episode
         for domain, faults in faults_in.items()

@@ -16,7 +16,7 @@ from fabriclog.replay.detectors.domains import domains_that_can_cause
 from fabriclog.replay.postmortem.chain import Chain
 from fabriclog.replay.postmortem.suspects import Suspect
 from fabriclog.replay.postmortem.windows import Windows
-from fabriclog.replay.wording import hostlist
+from fabriclog.replay.wording import hostlist, some
 from fabriclog.schemas.times import DAY, MINUTE
 
 STATES = (Harm.HOST_DOWN, Harm.HEALTH_CHECK, Harm.DRAIN)
@@ -140,7 +140,9 @@ def _follow_on_one_host(cluster: Cluster, windows: Windows, suspects: list[Suspe
             for harm in (Harm.GLITCH, Harm.WEAR, Harm.LINK_DOWN):
                 for warning in earlier[harm][-_PARENTS_TRIED:]:
                     _link(warning, [suspect] if _heralds(warning, suspect) else [])
-        if not suspect.is_flap and not (suspect.fault and _is_spare_port(cluster, suspect.fault)):
+        if not suspect.is_ridden_out and not (
+            suspect.fault and _is_spare_port(cluster, suspect.fault)
+        ):
             earlier[suspect.harm].append(suspect)
 
 
@@ -152,7 +154,9 @@ def _leads_to(cluster: Cluster, windows: Windows, cause: Suspect, effect: Suspec
     if not (first.order_known and then.order_known):
         return False
     if first.time is None or then.time is None:
-        return first.ended > then.clock
+        # With no times, a lesser fault of another part may be weeks away.
+        is_lesser = effect.harm in (Harm.GLITCH, Harm.SLOWS, Harm.WEAR, Harm.JOB_ERROR)
+        return first.ended > then.clock and not (is_lesser and first.resource != then.resource)
     if cause.harm in STATES:
         return first.to_time is None or then.time - first.to_time <= MINUTE
     gap = then.time - first.time
@@ -205,30 +209,43 @@ def failed_servers(suspects: Iterable[Suspect]) -> Iterator[Suspect]:
     """A suspect for each file server that several hosts lost together. Their faults follow it."""
     clients: dict[str, list[Suspect]] = defaultdict(list)
     for each in suspects:
-        if each.fault and each.harm == Harm.FILESYSTEM and each.follows is None:
+        if (
+            each.fault
+            and each.harm == Harm.FILESYSTEM
+            and each.follows is None
+            and not each.is_ridden_out
+        ):
             system = each.fault.server or (each.fault.code or each.label).partition("_")[0]
             clients[_LUSTRE_TARGET.sub("", system)].append(each)
     for system, alike in clients.items():
         for outage in _outages(alike):
-            first = worst = min(outage, key=lambda each: (is_mere_wait(each), each.turn))
-            if len(hosts := {each.host or "" for each in outage}) > 1:
-                servers = {each.fault.server for each in outage if each.fault}
-                lasted = [each.lasted for each in outage]
-                first = replace(
-                    outage[0],
-                    kind="filesystem",
-                    resource=(servers.pop() if len(servers) == 1 else None) or system,
-                    host=None,
-                    summary=f"{worst.label} on {len(hosts):,} hosts: {hostlist(hosts, _RANGES_SHOWN)}",
-                    events=tuple(each.event for each in outage[:4]),
-                    ended=max(each.ended for each in outage),
-                    label=worst.label,
-                    lasted=None if None in lasted else max(each or 0 for each in lasted),
-                    fault=None,
-                )
-                yield first
+            first = min(outage, key=lambda each: (each.is_wait, each.turn))
+            if len({each.host for each in outage}) > 1:
+                yield (first := _failed_server(system, first, outage))
             for client in outage:
                 _link(client, [first])
+
+
+def _failed_server(system: str, worst: Suspect, clients: list[Suspect]) -> Suspect:
+    """It is named by the target that did the worst, or by its file system if several did."""
+    alike = (each.fault for each in clients if each.label == worst.label)
+    servers = sorted({fault.server for fault in alike if fault and fault.server})
+    hosts = {each.host or "" for each in clients}
+    lasted = [each.lasted for each in clients]
+    what = worst.label.removeprefix("filesystem ").replace("_", " ")
+    return replace(
+        clients[0],
+        kind="filesystem",
+        resource=servers[0] if len(servers) == 1 else system,
+        host=None,
+        summary=f"{what} on {len(hosts):,} hosts: {hostlist(hosts, _RANGES_SHOWN)}"
+        + (f", by {some(servers)}" if len(servers) > 1 else ""),
+        events=tuple(each.event for each in clients[:4]),
+        ended=max(each.ended for each in clients),
+        label=worst.label,
+        lasted=None if None in lasted else max(each or 0 for each in lasted),
+        fault=None,
+    )
 
 
 def _outages(clients: list[Suspect]) -> Iterator[list[Suspect]]:
@@ -244,11 +261,6 @@ def _outages(clients: list[Suspect]) -> Iterator[list[Suspect]]:
             outage = []
         outage.append(each)
     yield outage
-
-
-def is_mere_wait(suspect: Suspect) -> bool:
-    """Whether a client only waited for its file server. No call failed by that."""
-    return suspect.harm == Harm.FILESYSTEM and "respond" in suspect.label
 
 
 def _is_spare_port(cluster: Cluster, fault: Fault) -> bool:

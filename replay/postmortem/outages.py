@@ -9,7 +9,7 @@ from fabriclog.replay.cluster.harm import HARDWARE, Harm
 from fabriclog.replay.cluster.jobs import FAILURES, Ending
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
-from fabriclog.replay.postmortem.aftermath import STATES, is_mere_wait
+from fabriclog.replay.postmortem.aftermath import STATES
 from fabriclog.replay.postmortem.answers import Verdict
 from fabriclog.replay.postmortem.diagnosis import Diagnosis, verdict_of
 from fabriclog.replay.postmortem.lineup import Lineup, lineup_of
@@ -20,7 +20,6 @@ from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import MINUTE
 
 _GRAVE = (Harm.FATAL, Harm.HOST_DOWN, Harm.HEALTH_CHECK, Harm.LINK_DOWN, Harm.FILESYSTEM)
-_BRIEF_OUTAGE = {Harm.LINK_DOWN: MINUTE, Harm.FILESYSTEM: 5 * MINUTE}
 
 
 class Failure(NamedTuple):
@@ -124,9 +123,7 @@ class Outages:
             return suspect.ended == CLOCK_LIMIT and not suspect.finding.faults
         lasts = suspect.harm in (*STATES, Harm.FATAL, Harm.LINK_DOWN, Harm.SLOWS, Harm.WEAR)
         # An eviction or an error is over as it happens, though no event says so.
-        if suspect.fault is None or not (
-            lasts or is_mere_wait(suspect) or not suspect.fault.inferred
-        ):
+        if suspect.fault is None or not (lasts or suspect.is_wait or not suspect.fault.inferred):
             return False
         is_physical = suspect.is_hardware or suspect.harm in STATES
         return is_physical and self.lineup.cluster.repairs.is_open(suspect.fault)
@@ -175,12 +172,8 @@ class Outages:
 
     def _is_grave(self, suspect: Suspect) -> bool:
         """Whether it is an incident even if it hit no job."""
-        can_be_brief = suspect.harm == Harm.LINK_DOWN or is_mere_wait(suspect)
-        if (
-            can_be_brief
-            and suspect.lasted is not None
-            and suspect.lasted < _BRIEF_OUTAGE[suspect.harm]
-        ):
+        is_brief = suspect.harm == Harm.LINK_DOWN and (suspect.lasted or MINUTE) < MINUTE
+        if is_brief or suspect.is_ridden_out:
             return False
         if suspect.detector:
             return suspect.detector.is_incident

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.jobs import FAILURES, Progress
-from fabriclog.replay.postmortem.aftermath import STATES, is_mere_wait
+from fabriclog.replay.postmortem.aftermath import STATES
 from fabriclog.replay.postmortem.dependencies import Bond, Dependencies, Tie
 from fabriclog.replay.postmortem.lineup import Lineup
 from fabriclog.replay.postmortem.suspects import Suspect, named
@@ -29,7 +29,6 @@ _USUAL_TIMEOUTS = (10 * MINUTE, 30 * MINUTE)
 _ARRAY_TASK = re.compile(r"([0-9]{1,18})[_+][0-9]+")
 _TEARDOWN = 2 * MINUTE
 _BRIEF = MINUTE
-_LONG_WAIT = 5 * MINUTE
 
 
 @dataclass
@@ -203,11 +202,9 @@ def was_in_use(candidate: Candidate) -> str | None:
 def lasted_long_enough(candidate: Candidate) -> str | None:
     """A link or a file server must have been away for longer than its clients retry."""
     suspect = candidate.suspect
-    if suspect.is_flap:
+    if suspect.is_ridden_out:
         return f"it was back after {_spoken(suspect.lasted or 0)}, which retries cover"
-    if is_mere_wait(suspect) and suspect.lasted is not None and suspect.lasted < _LONG_WAIT:
-        return f"the server answered again after {_spoken(suspect.lasted)}"
-    if is_mere_wait(suspect) and not candidate.can_hang:
+    if suspect.is_wait and not candidate.can_hang:
         return "a client waits for its server without failing"
     return None
 
@@ -282,11 +279,16 @@ def came_shortly_before(candidate: Candidate) -> str | None:
         return None
     if candidate.is_sure:
         fits = gap <= windows.hang
+    elif candidate.is_slight and candidate.tie.bond == Bond.SHARED and suspect.fault:
+        # It may not have had the part, and may have outlived it if so. Only a prompt end tells.
+        fits = abs(gap) <= _BRIEF
     elif candidate.is_slight:
         fits = candidate.fits_closely
     else:
         fits = gap <= (windows.timeout if candidate.can_hang else windows.crash)
-    return None if fits else f"the job outlived it by {_spoken(gap)}"
+    if fits:
+        return None
+    return f"the job outlived it by {_spoken(gap)}" if gap > 0 else "it came after the end"
 
 
 def stopped_the_work(candidate: Candidate) -> str | None:
@@ -322,7 +324,7 @@ def fits_no_other_job_better(candidate: Candidate) -> str | None:
     ):
         return None
     for job, other_gap in _neighbours_that_failed(candidate):
-        if abs(other_gap) + MINUTE < abs(gap):
+        if _misfit(other_gap) + MINUTE < _misfit(gap):
             return f"{job} shared the host, and its end fits better"
     return None
 
@@ -351,6 +353,11 @@ RULES: tuple[Callable[[Candidate], str | None], ...] = (
 def objection(candidate: Candidate) -> str | None:
     """Why a candidate is not the cause, by the first rule that it fails. None if it may be."""
     return next(filter(None, (rule(candidate) for rule in RULES)), None)
+
+
+def _misfit(gap: int) -> int:
+    """An end before its cause needs a wrong clock as well, and so fits less."""
+    return max(gap, -2 * gap)
 
 
 def _is_death(suspect: Suspect) -> bool:

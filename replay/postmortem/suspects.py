@@ -10,10 +10,12 @@ from fabriclog.replay.cluster.topology import STORES
 from fabriclog.replay.detectors.detector import Detector, Finding
 from fabriclog.replay.postmortem.answers import Area, Cause, Entry
 from fabriclog.replay.wording import distinct
-from fabriclog.schemas.times import SECOND, to_naive_utc
+from fabriclog.schemas.times import MINUTE, SECOND, to_naive_utc
 
 # InfiniBand retries for longer than this before it fails a transfer.
 _FLAP = 8 * SECOND
+# No collective times out while its ranks wait this long for a file server.
+_SHORT_WAIT = 5 * MINUTE
 _NOUNS = {"degraded": "slowdown", "down": "outage", "silent source": "silence"}
 # Someone or something decided. Any other event that is cited only tells of trouble.
 _DECISIONS = ("operator.acted", "allocation.", "resource.retired", "kv.evicted", "kv.cleared")
@@ -69,9 +71,15 @@ class Suspect:
         return self.fault is None or self.fault.order_known
 
     @property
-    def is_flap(self) -> bool:
-        """Whether a link was down too briefly for any job to notice."""
-        return self.harm == Harm.LINK_DOWN and self.lasted is not None and self.lasted < _FLAP
+    def is_wait(self) -> bool:
+        """Whether a client only waited for its file server. No call failed by that."""
+        return self.harm == Harm.FILESYSTEM and "respond" in self.label
+
+    @property
+    def is_ridden_out(self) -> bool:
+        """Whether a link or a file server was back before any job could fail of it."""
+        longest = _FLAP if self.harm == Harm.LINK_DOWN else _SHORT_WAIT if self.is_wait else 0
+        return self.lasted is not None and 0 <= self.lasted < longest
 
     @property
     def likeness(self) -> tuple[str, ...]:
