@@ -141,8 +141,5 @@ def _host_cells(alike: list["HostAction"]) -> tuple[Any, ...]:
 
 
 def _minute(time: datetime | None, with_year: bool = True) -> str | None:
-    return (
-        None
-        if time is None
-        else in_zone(time, shown_zone.get()).strftime("%Y-" * with_year + "%m-%d %H:%M")
-    )
+    pattern = "%Y-%m-%d %H:%M" if with_year else "%m-%d %H:%M"
+    return None if time is None else in_zone(time, shown_zone.get()).strftime(pattern)
