@@ -259,6 +259,14 @@ _VIEWS = {
             "to_time": "The recorded time at to_clock.",
         },
     ),
+    "host_sizes": _View(
+        "A row is a host, with how many GPUs it has or is taken to have.",
+        {
+            "host": "The machine.",
+            "is_declared": "False where the most that it, or a usual host, ever held stands in.",
+            "gpu_milli": "Its GPUs, in thousandths.",
+        },
+    ),
     "fault_episodes": _View(
         "A row is a stretch in which a fault had one severity, however often it was raised again."
         " Aliases are resolved.",

@@ -12,15 +12,15 @@ from fabriclog.projections.manifest import _checksum
 from support.cli import Cli
 from support.events import event, gpu
 from support.kafka import Topics
-from support.public import PINNED, promises, public_lines
+from support.public import PINNED, RELEASED, promises, public_lines
 
 HOMES = sorted(Path(__file__).with_name("released").glob("home-*.tar.gz"))
 
 
 def test_no_public_name_flag_or_column_is_gone_and_new_ones_are_pinned(tmp_path):
     pinned, now = promises(PINNED.read_text().splitlines()), promises(public_lines(tmp_path))
-    assert pinned - now == set(), "programs rely on these"
-    assert now - pinned == set(), "pin these with `python tests/support/public.py`"
+    assert promises(RELEASED.read_text().splitlines()) - now == set(), "programs rely on these"
+    assert now == pinned, "pin these with `python tests/support/public.py`"
 
 
 @pytest.mark.parametrize("archive", HOMES or [None], ids=lambda path: path.name)

@@ -130,7 +130,7 @@ WHERE resource <> above;
 -- How many GPUs a host has. A kernel log declares only the GPUs that failed, and accounting none,
 -- so where no count is declared, the most that the host ever held at once stands in. A host that
 -- was never full is taken to be like most others.
-CREATE VIEW store.host_sizes AS
+CREATE VIEW host_sizes AS
 WITH hosts AS MATERIALIZED (FROM resource_hosts WHERE host IS NOT NULL),
 declared AS (
     SELECT

@@ -115,7 +115,7 @@ class Claims:
 
     @cached_property
     def _host_sizes(self) -> dict[str, tuple[int, bool]]:
-        rows = self._snapshot.rows("SELECT host, gpu_milli, is_declared FROM store.host_sizes")
+        rows = self._snapshot.rows("SELECT host, gpu_milli, is_declared FROM host_sizes")
         return {host: (size, is_declared) for host, size, is_declared in rows}
 
     @cached_property

@@ -127,7 +127,7 @@ class TopologyHistory:
     @cached_property
     def rewirings(self) -> list[int]:
         """The clocks at which a link was retired or changed, or one of its ends was moved."""
-        clocks = set()
+        clocks: set[int] = set()
         for name in {*self.links_at, *(link.resource for link in self.links)}:
             spans = self.placements.get(name, [])
             clocks.update(b.from_clock for a, b in pairwise(spans) if _differ(a, b))

@@ -134,7 +134,7 @@ class Diagnosis:
         """The roots and then their symptoms, with repeats folded."""
         repeats: dict[tuple[object, ...], list[Suspect]] = defaultdict(list)
         heads = {(root.resource, root.likeness) for root in self.roots}
-        others = []
+        others: list[Suspect] = []
         for suspect in self.symptoms:
             key = suspect.resource, suspect.likeness
             (repeats[key] if key in heads else others).append(suspect)

@@ -1,4 +1,4 @@
-"""Lists what programs may rely on. Run as a script, it adds today's lines to tests/released/."""
+"""Lists what programs may rely on. Run as a script, it pins today's in tests/public.txt."""
 
 import dataclasses
 import inspect
@@ -13,7 +13,8 @@ from fabriclog.cli.main import app
 from fabriclog.projections.views import public_views
 from fabriclog.schemas.model import EVENT_TYPES, KEY_FIELDS
 
-PINNED = Path(__file__).parent.parent / "released" / "public.txt"
+PINNED = Path(__file__).parent.parent / "public.txt"
+RELEASED = PINNED.parent / "released" / "public.txt"
 
 
 def public_lines(empty_folder):
@@ -91,6 +92,6 @@ def promises(lines):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         now = public_lines(folder)
-    if PINNED.exists() and (gone := promises(PINNED.read_text().splitlines()) - promises(now)):
+    if gone := promises(RELEASED.read_text().splitlines()) - promises(now):
         raise SystemExit(f"released names are gone: {sorted(gone)}")
     PINNED.write_text("".join(f"{line}\n" for line in sorted(now)))

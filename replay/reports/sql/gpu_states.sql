@@ -20,7 +20,7 @@ WITH hit AS (
     FROM outage_spans AS o JOIN bearers AS b ON b.above = o.resource JOIN hosts AS h ON h.resource = b.resource
     WHERE h.is_machine AND $assumed_gpus > 0 AND NOT EXISTS (SELECT 1 FROM declared_capacity)
 ), sized AS (
-    SELECT host, gpu_milli FROM store.host_sizes WHERE gpu_milli > 0 AND host IN (SELECT host FROM hit)
+    SELECT host, gpu_milli FROM host_sizes WHERE gpu_milli > 0 AND host IN (SELECT host FROM hit)
 )
 SELECT host AS resource, host, gpu_milli, $starts AS starts, $ends AS ends FROM sized
 UNION ALL
