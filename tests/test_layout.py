@@ -1,6 +1,7 @@
 """The import rules of docs/architecture.md."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,25 @@ def test_a_part_imports_only_those_below_it(part):
 def test_the_check_sees_every_way_to_import():
     source = "import fabriclog\nfrom fabriclog import log\ndef f(): import fabriclog.replay.state"
     assert parts_imported(source) == {"api", "log", "replay"}
+
+
+def modules_imported(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_no_modules_of_replay_import_each_other_in_a_circle():
+    paths = {
+        ".".join(("fabriclog", *path.relative_to(ROOT).with_suffix("").parts)): path
+        for path in (ROOT / "replay").rglob("*.py")
+    }
+    imports = {
+        name: paths.keys() & modules_imported(path.read_text()) for name, path in paths.items()
+    }
+
+    TopologicalSorter(imports).prepare()
+
+    below_state = imports["fabriclog.replay.state"]
+    assert {"fabriclog.replay.context", "fabriclog.replay.postmortem.why"} <= below_state

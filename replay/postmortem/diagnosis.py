@@ -178,8 +178,13 @@ class Diagnosis:
     def _may_matter(self, suspect: Suspect) -> bool:
         """Whether it had not passed before the job began, and did not come long after it ended."""
         trouble = self.trouble
-        if suspect.ended <= trouble.low or (suspect.fault and suspect.fault is trouble.fault):
+        if suspect.fault and suspect.fault is trouble.fault:
             return False
+        if suspect.ended <= trouble.low:
+            # A clock that is behind can put a fault before the start of the job that it names.
+            is_named = suspect.fault is not None and suspect.fault.job == trouble.job is not None
+            early = (trouble.start or 0) - (suspect.time or 0)
+            return is_named and 0 < early <= self._lineup.windows.skew
         if suspect.began <= trouble.high or suspect.time is None or trouble.time is None:
             return True
         return suspect.time - trouble.time <= self._lineup.windows.hang

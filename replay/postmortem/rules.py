@@ -29,6 +29,7 @@ _USUAL_TIMEOUTS = (10 * MINUTE, 30 * MINUTE)
 _ARRAY_TASK = re.compile(r"([0-9]{1,18})[_+][0-9]+")
 _TEARDOWN = 2 * MINUTE
 _BRIEF = MINUTE
+_USUAL_SKEW = 10 * SECOND
 
 
 @dataclass
@@ -308,23 +309,24 @@ def stopped_the_work(candidate: Candidate) -> str | None:
 
 
 def fits_no_other_job_better(candidate: Candidate) -> str | None:
-    """One GPU or one process belongs to one job. On a shared host, the closest ending takes it."""
-    suspect, trouble, gap = candidate.suspect, candidate.trouble, candidate.gap
-    topology = candidate.lineup.cluster.topology(suspect.clock)
-    is_one_gpu = (
-        candidate.tie.bond == Bond.SHARED and topology.kind(suspect.resource or "") == "gpu"
-    )
-    is_one_jobs = is_one_gpu or suspect.harm in (Harm.JOB_ERROR, Harm.HEALTH_CHECK)
-    if (
-        gap is None
-        or not is_one_jobs
-        or candidate.is_named
-        or candidate.predates
-        or not trouble.job
-    ):
+    """On a shared host, a fault of one GPU or one process is of the job whose end fits it best.
+
+    Nor is a host's clock taken to be wrong, if another job ended just after the fault.
+    """
+    suspect, gap = candidate.suspect, candidate.gap
+    if gap is None or candidate.is_named or candidate.predates or not candidate.trouble.job:
+        return None
+    if candidate.trouble.outcome == "out_of_memory":
+        return None
+    is_shared = candidate.tie.bond == Bond.SHARED
+    kind = candidate.lineup.cluster.topology(suspect.clock).kind(suspect.resource or "")
+    is_one_jobs = (is_shared and kind == "gpu") or suspect.harm in (Harm.JOB_ERROR, Harm.HEALTH_CHECK)
+    needs_wrong_clock = gap < -_USUAL_SKEW and suspect.harm not in STATES
+    if not is_one_jobs and not (is_shared and needs_wrong_clock):
         return None
     for job, other_gap in _neighbours_that_failed(candidate):
-        if _misfit(other_gap) + MINUTE < _misfit(gap):
+        is_prompt = 0 <= other_gap <= _TEARDOWN
+        if (needs_wrong_clock and is_prompt) or (is_one_jobs and abs(other_gap) + MINUTE < abs(gap)):
             return f"{job} shared the host, and its end fits better"
     return None
 
@@ -355,11 +357,6 @@ def objection(candidate: Candidate) -> str | None:
     return next(filter(None, (rule(candidate) for rule in RULES)), None)
 
 
-def _misfit(gap: int) -> int:
-    """An end before its cause needs a wrong clock as well, and so fits less."""
-    return max(gap, -2 * gap)
-
-
 def _is_death(suspect: Suspect) -> bool:
     return suspect.harm == Harm.HOST_DOWN
 
@@ -374,7 +371,10 @@ def _stalled_then(candidate: Candidate) -> bool:
 def _neighbours_that_failed(candidate: Candidate) -> Iterator[tuple[str, int]]:
     """The jobs that ran beside this one on the suspect's host and failed, each with its own gap."""
     lineup, trouble, suspect = candidate.lineup, candidate.trouble, candidate.suspect
-    cluster, until = lineup.cluster, min(suspect.clock, trouble.high)
+    # A broken part fails the next job too, so that job's end says nothing of the first victim.
+    is_momentary = suspect.harm == Harm.JOB_ERROR
+    until = suspect.clock if is_momentary else min(suspect.clock, trouble.high)
+    cluster = lineup.cluster
     claims = cluster.claims.on(suspect.host or "", trouble.low, until)
     is_memory = suspect.fault is not None and suspect.fault.kind == "oom"
     outcomes = ("failed", "out_of_memory") if is_memory else ("failed",)

@@ -67,9 +67,8 @@ def of_ending(cluster: Cluster, ending: Ending) -> Trouble:
 
 
 def of_running_job(lineup: Lineup, job: str) -> Trouble:
-    holdings = lineup.cluster.jobs.holdings(job)
-    attempt = max((each.attempt or 0 for each in holdings), default=0)
-    current = [h for h in holdings if h.outcome == "running" or h.attempt == attempt]
+    """What a job holds at the cut. The replicas that it has lost are troubles of their own."""
+    current = [each for each in lineup.cluster.jobs.holdings(job) if each.outcome == "running"]
     return _of_holdings(lineup, job, current, "running")
 
 
