@@ -30,6 +30,7 @@ def incident_sections(
     kept = fitting(_LINES_ON_A_SCREEN)
     more = [f"... and {len(lines) - kept:,} more lines (--format markdown has all)"]
     return [
+        Section("Note", incident.notes),
         Section("Summary", _summary_lines(incident, fitting(_JOBS_ON_A_SCREEN))),
         Section(
             "Coverage", ["complete" if incident.complete else "INCOMPLETE", *incident.coverage]
@@ -52,7 +53,6 @@ def incident_sections(
         screens.timeline_section(
             "Incidents nearby", incident.other_incidents[: fitting(3)], shorten, fitting(80)
         ),
-        Section("Note", incident.notes),
         Section("Next", incident.next_commands, is_code=True),
     ]
 

@@ -10,6 +10,7 @@ from fabriclog.projections.home import Generation
 from fabriclog.projections.snapshot import Snapshot
 from fabriclog.replay.causality import Causality
 from fabriclog.replay.cluster.cluster import Cluster
+from fabriclog.replay.cluster.repairs import Repairs
 from fabriclog.replay.coverage import Coverage, LogStatus, assess
 from fabriclog.replay.lookup import Found, find_event
 from fabriclog.replay.positions import resolve
@@ -41,6 +42,10 @@ class Context:
     @cached_property
     def cluster(self) -> Cluster:
         return Cluster(self.snapshot, self.causality, lambda: self.is_complete("jobs"))
+
+    @cached_property
+    def repairs(self) -> Repairs:
+        return Repairs(self.cluster)
 
     @cached_property
     def coverage(self) -> Coverage:

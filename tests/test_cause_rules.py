@@ -111,7 +111,7 @@ def test_was_in_use_an_oom_kill_is_of_the_job_that_it_names(night, why):
     named, neighbour, task = why("71", "72", "80_3")
 
     assert (named.verdict, task.verdict) == ("software", "software")
-    assert excuse(neighbour) == "it is about the job 71"
+    assert excuse(neighbour) == "it is about 71"
 
 
 def test_was_in_use_the_scheduler_may_say_which_node_failed(night, why):

@@ -127,12 +127,13 @@ SELECT
 FROM placed;
 
 -- A run is a job, and the jobs that continue it: each is the next that its user started under the
--- same name, within a day of the last one's end, if that did not succeed. The tasks of one array
--- continue nothing.
+-- same name, within a day of the last one's end, if that did not succeed and had from half to
+-- twice its GPUs. The tasks of one array continue nothing, and nor do jobs with a default name.
 CREATE VIEW job_runs AS
 WITH jobs AS (
     SELECT
         job, arg_max(name, place) AS name, arg_max(owner, place) AS "user", min(tenant) AS tenant,
+        max(gpu_milli) AS gpu_milli,
         min(from_clock) AS from_clock, arg_min(from_time, place) AS from_time,
         max(to_clock) AS to_clock, arg_max(to_time, to_clock) AS to_time,
         arg_max(outcome, to_clock) AS outcome, nullif(regexp_extract(job, '^(.+)_[0-9]+$', 1), '') AS array_id
@@ -141,7 +142,9 @@ WITH jobs AS (
     SELECT
         *, row_number() OVER alike AS turn,
         NOT coalesce(
-            name IS NOT NULL AND coalesce("user", tenant) IS NOT NULL
+            name NOT IN ('wrap', 'sbatch', 'interactive', 'bash', 'sh', 'zsh')
+                AND coalesce("user", tenant) IS NOT NULL
+                AND 2 * gpu_milli >= lag(gpu_milli) OVER alike AND gpu_milli <= 2 * lag(gpu_milli) OVER alike
                 AND lag(to_clock) OVER alike < from_clock AND lag(outcome) OVER alike <> 'succeeded'
                 AND coalesce(epoch(from_time - lag(to_time) OVER alike) <= 86400, true)
                 AND coalesce(lag(array_id) OVER alike <> array_id, true),

@@ -17,11 +17,12 @@ from fabriclog.replay.cluster.faults import Fault, Faults, open_span
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.jobs import Jobs
 from fabriclog.replay.cluster.records import Records
-from fabriclog.replay.cluster.repairs import Repairs
 from fabriclog.replay.cluster.rows import Intervals
 from fabriclog.replay.cluster.saves import Saves
-from fabriclog.replay.cluster.topology import PORT_KINDS, Topology, TopologyHistory
+from fabriclog.replay.cluster.topology import Topology, TopologyHistory
+from fabriclog.replay.wall_time import last_recorded_time
 from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.schemas.times import to_micros
 
 _FABRICS_REMEMBERED = 8
 _ISOLATIONS = pa.schema(
@@ -58,7 +59,11 @@ class Cluster:
 
     @cached_property
     def faults(self) -> Faults:
-        return Faults(self._snapshot, self.records, self.history)
+        faults = Faults(self._snapshot, self.records, self.history)
+        for fault in faults.all:
+            if (fault.harm == Harm.LINK_DOWN or fault.is_silence) and self._is_planned(fault):
+                fault.harm = Harm.NOTICE
+        return faults
 
     @cached_property
     def claims(self) -> Claims:
@@ -69,8 +74,10 @@ class Cluster:
         return read_cordons(self._snapshot)
 
     @cached_property
-    def repairs(self) -> Repairs:
-        return Repairs(self.cordons, lambda: self.claims, self.jobs, self.topology)
+    def now(self) -> int | None:
+        """The last recorded time of the cut, in microseconds."""
+        time = last_recorded_time(self._snapshot)
+        return None if time is None else to_micros(time)
 
     def topology(self, clock: int = CLOCK_LIMIT) -> Topology:
         """The cluster's shape at a clock, or at the cut."""
@@ -109,8 +116,7 @@ class Cluster:
         up_since: dict[str, int] = {}
         for fault in self.faults.all:
             name = fault.resource
-            is_port = self.topology(fault.clock).kind(name) in PORT_KINDS
-            if is_port and fault.harm in (Harm.LINK_DOWN, Harm.FATAL):
+            if fault.is_on_port and fault.is_link_loss:
                 # A fault that takes the place of another, or joins it, is no new loss of the link.
                 if fault.clock > up_since.get(name, 0):
                     downs.setdefault(name, []).append(fault)
@@ -158,6 +164,14 @@ class Cluster:
         """The clocks at which a link was declared, changed or retired."""
         added = {link.known_from for link in self.history.links}
         return sorted({*added, *self.history.rewirings})
+
+    def _is_planned(self, fault: Fault) -> bool:
+        """Whether its host stood empty for planned work, in which reboots take its links down."""
+        host, clock = fault.host or "", fault.clock
+        return any(
+            cordon.is_planned and cordon.from_clock <= clock <= cordon.to_clock
+            for cordon in self.cordons.get(host, ())
+        ) and not any(self.claims.on(part, clock, clock) for part in self.history.parts_ever(host))
 
     @cached_property
     def _shared_failures(self) -> Intervals[Fault]:

@@ -10,12 +10,12 @@ from fabriclog.projections.snapshot import Snapshot
 from fabriclog.replay.cluster.harm import Harm, harm_of
 from fabriclog.replay.cluster.records import Records
 from fabriclog.replay.cluster.rows import Intervals, tuples
-from fabriclog.replay.cluster.topology import TopologyHistory
+from fabriclog.replay.cluster.topology import PORT_KINDS, TopologyHistory
 from fabriclog.replay.lookup import Found
-from fabriclog.schemas.times import MINUTE
+from fabriclog.schemas.times import MINUTE, SECOND
 
 _KEPT_APART = 50
-_PAUSE = 10 * MINUTE
+_PAUSE, _APP_PAUSE = 10 * MINUTE, 20 * SECOND
 _SILENCE = re.compile(r"(?i)respon|unexpected|unreachable|heartbeat|power|lost|timed? ?out")
 
 
@@ -30,7 +30,7 @@ class Fault:
     code: str | None
     message: str | None
     job: str | None
-    """The job that it says it is about, as an OOM kill does."""
+    """The job or service that it says it is about, as an OOM kill does."""
 
     port: str | None
     server: str | None
@@ -50,6 +50,9 @@ class Fault:
     to_event: str | None
     to_clock: int | None
     to_time: int | None
+    is_raised_again: bool
+    """`to_event` begins its next burst, and is no clear."""
+
     order_known: bool
     latest: int
     """The last clock at which it may have been raised."""
@@ -62,6 +65,8 @@ class Fault:
 
     harm: Harm = Harm.NOTICE
     host: str | None = None
+    is_on_port: bool = False
+    """Whether its resource is a link, a NIC or a port."""
 
     @property
     def is_real(self) -> bool:
@@ -75,6 +80,11 @@ class Fault:
         return self.harm == Harm.HOST_DOWN and (
             not is_chosen or bool(_SILENCE.search(self.message or ""))
         )
+
+    @property
+    def is_link_loss(self) -> bool:
+        """Whether a link was down, at whatever severity that was reported."""
+        return self.harm == Harm.LINK_DOWN or (self.harm == Harm.FATAL and self.is_on_port)
 
     @property
     def raise_event(self) -> Found:
@@ -156,7 +166,7 @@ class Faults:
     def _load(self, name: str | None) -> list[Fault]:
         table = self._snapshot.arrow(
             sql_file("faults", "fabriclog.replay.cluster"),
-            {"name": name, "apart": _KEPT_APART, "pause": _PAUSE},
+            {"name": name, "apart": _KEPT_APART, "pause": _PAUSE, "app_pause": _APP_PAUSE},
         )
         faults = [Fault(*row) for row in tuples(table)]
         earlier = self._records.fetch({fault.since for fault in faults if fault.since})
@@ -165,6 +175,7 @@ class Faults:
             fault.began = min(fault.clock, since.clock) if since else fault.clock
             topology = self._topology.at(fault.clock)
             fault.host = topology.host(fault.resource)
+            fault.is_on_port = topology.kind(fault.resource) in PORT_KINDS
             fault.harm = harm_of(
                 *(fault.kind, fault.code, fault.severity, fault.message),
                 on=topology.kind(fault.resource),

@@ -52,23 +52,30 @@ HARDWARE = frozenset(
 )
 """The harms that show hardware or infrastructure to have failed."""
 
+STATES = (Harm.HOST_DOWN, Harm.HEALTH_CHECK, Harm.DRAIN)
+"""What a scheduler says of a host. It is dated by another clock than the host's own faults."""
+
 _DOWN_KINDS = ("down", "not_responding", "notready")
 _DRAIN_KINDS = ("drain", "failing", "cordon", "cordoned", "maintenance", "reboot", "out_of_service")
 # The driver stops a channel after the program's own error, and contains an ECC error to one process.
-_XIDS = {
+_PROGRAMS_XIDS = {
+    "13": Harm.JOB_ERROR,
+    "31": Harm.JOB_ERROR,
     "43": Harm.JOB_ERROR,
     "45": Harm.NOTICE,
-    "94": Harm.GLITCH,
-    "92": Harm.WEAR,
-    "63": Harm.WEAR,
 }
+_LESSER_XIDS = {"94": Harm.GLITCH, "92": Harm.WEAR, "63": Harm.WEAR}
 
 
 def _words(*words: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z])(?:{'|'.join(words)})", re.IGNORECASE)
 
 
-_PROGRAMS_OWN = _words("oom$", "out.of.memory", "segfault", "hung_task", "collective$")
+_PROGRAMS_OWN = _words(
+    *("oom(?:.?kill(?:ed|er)?)?(?![a-z])", "out.?of.?memory", "segfault"),
+    *("^(?:job.|user.|app.)?(?:hang|hung|deadlock)", "^collective$"),
+)
+_COLLECTIVE_TIMEOUT = re.compile(r"(?:nccl|gloo|collective).*(?:time.?out|timed.out|watchdog)")
 _WAITING = _words("time.?out", "timed.out", "watchdog", "nccl")
 _FILESYSTEM = _words("file.?system", "lustre", "nfs", "gpfs", "ceph")
 _LINK_LOSS = _words("link.?down", "port.?down", "link$", "cable", "flap")
@@ -79,12 +86,17 @@ _SLOWNESS = _words(
 _WEAR = _words("correct(?:ed|able)", "remap", "retire", "raid_member", "sbe", "single.bit")
 _PLANNED = _words(
     *("upgrad", "updat", "maint", "firmware", "reserv", "reboot", "reimag", "lent", "loan"),
-    *("test", "bench", "decommission", "patch"),
+    *("test", "bench", "decommission", "patch", "rollout", "install"),
+)
+# One of these makes a reason no plan, whatever else it says: "bad DIMM, needs maintenance".
+_FAILURE = _words(
+    *("fail", "fell", "fallen", "bad(?![a-z])", "unexpected", "error", "ecc", "s?xid", "broken"),
+    *("rma(?![a-z])", "fault", "nhc", "unhealthy", "dead", "missing", "respond"),
 )
 _HEALTH = _words(
     *("nhc", "health", "unhealthy", "s?xid", "ecc", "gpu", "nv", "dcgm", r"ib\b", "infiniband"),
     *("link", r"port\b", "hca", "pci", "dimm", "realmemory", "gres", "hardware", "fallen", "psu"),
-    *("cuda", "driver", "nccl", "fault", "broken", "bad ", "rma", "cable"),
+    *("cuda", "driver", "nccl", "fault", "broken", "bad(?![a-z])", "rma(?![a-z])", "cable"),
 )
 
 
@@ -103,16 +115,19 @@ def harm_of(
     def says(words: re.Pattern[str]) -> bool:
         return bool(words.search(kind) or words.search(code))
 
-    if kind == "xid" and severity != "fatal" and code in _XIDS:
-        return _XIDS[code]
+    xids = _PROGRAMS_XIDS if severity == "fatal" else _PROGRAMS_XIDS | _LESSER_XIDS
+    if kind == "xid" and code in xids:
+        return xids[code]
     if kind in _DOWN_KINDS and severity == "fatal" and in_host and on in (None, "node", "host"):
-        return Harm.HOST_DOWN
+        return Harm.DRAIN if is_planned(message) else Harm.HOST_DOWN
     if kind in _DRAIN_KINDS or kind == "unhealthygpus":
         return _harm_of_drain(kind, severity, message or "")
     if severity == "info":
         return Harm.NOTICE
-    if _PROGRAMS_OWN.match(kind):
+    if _PROGRAMS_OWN.search(kind):
         return Harm.JOB_ERROR
+    if _COLLECTIVE_TIMEOUT.match(f"{kind} {code}"):
+        return Harm.TIMEOUT
     if severity == "app":
         return Harm.TIMEOUT if says(_WAITING) else Harm.JOB_ERROR
     if says(_FILESYSTEM) and in_host:
@@ -131,7 +146,7 @@ def harm_of(
 
 def is_planned(reason: str | None) -> bool:
     """Whether the reason of a drain tells of work that someone planned, such as an upgrade."""
-    return bool(_PLANNED.search(reason or ""))
+    return bool(_PLANNED.search(reason or "")) and not _FAILURE.search(reason or "")
 
 
 def _harm_of_drain(kind: str, severity: str, reason: str) -> Harm:

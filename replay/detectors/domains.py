@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.harm import Harm
-from fabriclog.replay.cluster.topology import PORT_KINDS, Topology, closure
+from fabriclog.replay.cluster.topology import Topology, closure
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import Detector, Finding, Settings
 from fabriclog.replay.wording import hostlist, some
@@ -30,6 +30,11 @@ _POWER_KINDS = ("pdu", "chassis", None)
 # A host that said this before it fell silent died of a fault of its own.
 _OWN_DEATH = re.compile(
     r"panic|oops|mce|machine.check|lock.?up|ecc|edac|memory|sxid|disk|nvme|raid"
+)
+# How sources say that something is simply gone, or name no kind at all.
+_VANISHED = re.compile(
+    r"^(|xid 79|xid|gpu|node|host|hardware|fatal)$|power|psu|down|dead|lost|loss|fail|off|fallen"
+    r"|unreach|respon|ready|heartbeat|missing|gone|crash|outage"
 )
 _OWN_DEATH_WINDOW = 30 * MINUTE
 
@@ -87,12 +92,12 @@ def domains_that_can_cause(cluster: Cluster, fault: Fault) -> set[str]:
     if fault.harm not in (Harm.FATAL, Harm.HOST_DOWN, Harm.LINK_DOWN):
         return set()
     topology, name = cluster.topology(fault.clock), fault.resource
-    if fault.harm == Harm.LINK_DOWN or topology.kind(name) in PORT_KINDS:
+    if fault.is_link_loss:
         is_spare = cluster.faults.is_off_the_fabric(fault)
         return set() if is_spare else _switches_at(cluster, fault)
     if fault.harm == Harm.HOST_DOWN and not fault.is_silence:
         return set()
-    if _OWN_DEATH.search(fault.label.lower()) or (fault.kind == "xid" and fault.code != "79"):
+    if _OWN_DEATH.search(fault.label.lower()) or not _VANISHED.search(fault.label.lower()):
         return set()
     above = topology.fails_with(name)
     power = {each for each in above if topology.kind(each) in _POWER_KINDS}

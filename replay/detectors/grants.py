@@ -41,7 +41,7 @@ def stale_leaders(context: Context, settings: Settings) -> Iterator[Finding]:
 def grants_while_faulty(context: Context, settings: Settings) -> Iterator[Finding]:
     cluster = context.cluster
     faults = [fault for fault in cluster.faults.fatal if not fault.is_repeat]
-    ends = [end and end.clock for end in map(cluster.repairs.mended, faults)]
+    ends = [end and end.clock for end in map(context.repairs.mended, faults)]
     dead = [
         {"number": number, "resource": name, "clock": fault.clock, "to_clock": ends[number]}
         for number, fault in enumerate(faults)

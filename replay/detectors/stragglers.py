@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.cluster.topology import Topology
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows
 from fabriclog.replay.detectors.samples import Excursion, excursions
 from fabriclog.replay.wording import distinct
 
 _PEERS_MIN = 3
+_SCATTERED_ONE_IN = 8
 # The standard error of a median is this many times that of a mean.
 _MEDIAN_ERROR = 1.25
 
@@ -34,7 +36,8 @@ def stragglers(context: Context, settings: Settings) -> Iterator[Finding]:
         yield from lately
         if job is not None:
             named = {finding.subject for finding in lately}
-            yield from (f for f in _slower_than_peers(workers, settings) if f.subject not in named)
+            found = _slower_than_peers(context.cluster.topology(), workers, settings)
+            yield from (finding for finding in found if finding.subject not in named)
 
 
 def _few(workers: int, settings: Settings) -> int:
@@ -42,14 +45,26 @@ def _few(workers: int, settings: Settings) -> int:
     return max(1, int(settings["share"] * workers))
 
 
-def _slower_than_peers(workers: list[Worker], settings: Settings) -> Iterator[Finding]:
+def _are_scattered(topology: Topology, workers: list[Worker]) -> bool:
+    """A stage has neighbouring ranks, or the same slot of several hosts."""
+    places = [topology.label(each["resource"]).rpartition("/") for each in workers]
+    hosts, slots = {place[0] for place in places}, {place[2] for place in places}
+    return len(hosts) == len(workers) and len(slots) > 1
+
+
+def _slower_than_peers(
+    topology: Topology, workers: list[Worker], settings: Settings
+) -> Iterator[Finding]:
     ranked = [each for each in workers if each["samples"] >= settings["baseline_samples"]]
     if len(ranked) < _PEERS_MIN:
         return
     ranked.sort(key=lambda each: -each["level"])
     usual = statistics.median(each["level"] for each in ranked)
     noise = statistics.median(each["noise"] or 0 for each in ranked)
-    for slow in range(_few(len(ranked), settings), 0, -1):
+    few = _few(len(ranked), settings)
+    for slow in range(max(few, len(ranked) // _SCATTERED_ONE_IN), 0, -1):
+        if slow > few and not _are_scattered(topology, ranked[:slow]):
+            continue
         last, fastest_of_rest = ranked[slow - 1], ranked[slow]
         error = _MEDIAN_ERROR * noise / math.sqrt(last["samples"])
         if (

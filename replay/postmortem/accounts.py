@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.postmortem.answers import Cause, Entry, Impact, Incident
+from fabriclog.replay.postmortem.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.impact import Blow, impacts
 from fabriclog.replay.postmortem.losses import RECORDED_TIMES, Loss
 from fabriclog.replay.postmortem.outages import Outage, Outages
@@ -124,8 +125,11 @@ class _Account:
     def incident(self, blank: Incident, impact: Impact | None, entries: list[Entry]) -> Incident:
         outage, causes = self._outage, self._causes()
         losses = [failure.loss for failure in outage.failures]
+        failed = {loss.job.job for loss in losses}
         losses += (
-            Loss(self._lineup, d.trouble, self._root) for d in outage.diagnoses if not d.is_failure
+            Loss(self._lineup, each, self._root)
+            for each in outage.diagnoses
+            if not each.is_failure and each.trouble.job not in failed
         )
         losses += self._corrupted(impact, {loss.job.job for loss in losses})
         answers = sorted((loss.answer() for loss in losses), key=lambda x: (-x.gpu_milli, x.job))
@@ -137,7 +141,7 @@ class _Account:
             first_cause=causes[0],
             causes=causes,
             timeline=tuple(sorted([*entries, *proofs], key=lambda entry: entry.clock)),
-            impact=impact,
+            impact=impact and self._with_victims(impact),
             losses=tuple(answers),
             gpu_hours_lost=sum(hours) if hours else None,
             gpu_hours_basis=distinct((RECORDED_TIMES, *assumed)) if hours else (),
@@ -159,7 +163,8 @@ class _Account:
         root, diagnoses = self._root, self._outage.diagnoses
         head = [root, *self._outage.twins]
         rivals: list[Cause] = []
-        if len({diagnosis.first for diagnosis in diagnoses}) == 1:
+        firsts = {diagnosis.first for diagnosis in diagnoses}
+        if len(firsts) == 1 and all(each and each.root is root for each in firsts):
             first, *others = diagnoses[0].causes()
             lead = diagnoses[0].first or root
             own = {each.event for each in self._family} | {
@@ -183,6 +188,26 @@ class _Account:
         lines += (to_cause(self._cluster, a, reason, symptom_of=root) for a in fold_alike(rest))
         return (*lines, *rivals)
 
+    def _with_victims(self, impact: Impact) -> Impact:
+        """A job that it ended was hit, also if it began later or had another path."""
+        endings = [each.ending for each in self._outage.failures]
+        missed = [each for each in endings if not set(each.allocations) & set(impact.allocations)]
+        jobs = sorted({*impact.jobs, *(each.job for each in missed)})
+        allocations = sorted(
+            {*impact.allocations, *(a for each in missed for a in each.allocations)}
+        )
+        tenants = (self._cluster.jobs.get(each.job).tenant for each in missed)
+        held = {each.job: each.gpu_milli for each in missed if each.job not in impact.jobs}
+        return replace(
+            impact,
+            allocations=tuple(allocations),
+            jobs=tuple(jobs),
+            tenants=tuple(sorted(distinct((*impact.tenants, *tenants)))),
+            gpu_milli_held=impact.gpu_milli_held + sum(held.values()),
+            degraded_allocations=tuple(sorted(set(impact.degraded_allocations) - set(allocations))),
+            degraded_jobs=tuple(sorted(set(impact.degraded_jobs) - set(jobs))),
+        )
+
     def _corrupted(self, impact: Impact | None, counted: set[str]) -> list[Loss]:
         """The jobs that ended well during a silent fault, whose saves may hold its errors."""
         root = self._root
@@ -190,7 +215,7 @@ class _Account:
             return []
         jobs = (Subject("job", job) for job in impact.jobs if job not in counted)
         troubles = (replace(find_trouble(self._lineup, job), ending=None) for job in jobs)
-        return [Loss(self._lineup, trouble, root) for trouble in troubles]
+        return [Loss(self._lineup, Diagnosis(self._lineup, trouble), root) for trouble in troubles]
 
     @staticmethod
     def _is_proof(suspect: Suspect) -> bool:

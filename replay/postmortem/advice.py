@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.cluster.harm import STATES, Harm
 from fabriclog.replay.postmortem.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.lineup import Lineup
 from fabriclog.replay.postmortem.losses import Loss
@@ -22,9 +22,17 @@ _WITHOUT_A_CAUSE = {
 
 def advice(lineup: Lineup, diagnosis: Diagnosis) -> str | None:
     """One sentence for the owner of a job that is not well."""
-    verdict, cause, trouble = diagnosis.verdict, diagnosis.first, diagnosis.trouble
+    verdict, cause, trouble = diagnosis.verdict, diagnosis.culprit, diagnosis.trouble
+    ending = trouble.ending
     if verdict is None:
         return None
+    if cause is None and (dead := diagnosis.dead_part):
+        what = named(lineup.cluster, dead)
+        return f"Your job ended long after {what}: check whether it had hung since then."
+    if verdict == "preempted" and ending and "evict" in (ending.reason or "").lower():
+        return (
+            "Your job was evicted, as when its node runs short of memory or disk: see its status."
+        )
     if cause is None or verdict not in ("hardware", "software"):
         return _WITHOUT_A_CAUSE[verdict]
     what = named(lineup.cluster, cause)
@@ -39,14 +47,18 @@ def advice(lineup: Lineup, diagnosis: Diagnosis) -> str | None:
         return (
             f"Your job was ended by {what}, which is no hardware fault: it may well happen again."
         )
-    ending = trouble.ending
     if ending and ending.restart_job and ending.restart_clock is not None:
         again = "it was started again" + f" as {ending.restart_job}" * (
             ending.restart_job != ending.job
         )
     else:
-        save = Loss(lineup, trouble, cause).safe_save
+        save = Loss(lineup, diagnosis, cause).safe_save
         again = "run it again" + (f" from {save.name}" if save else "")
+    if (
+        ending
+        and (ending.time or 0) - (diagnosis.stopped_at or ending.time or 0) > lineup.windows.timeout
+    ):
+        return f"Your job seems to have hung since {what}, and not by your code: {again}."
     return f"Your job was ended by {what}, and not by your code: {again}."
 
 
@@ -54,9 +66,8 @@ def missing_inputs(lineup: Lineup, diagnosis: Diagnosis) -> Iterator[str]:
     """What to import or to read next, for a failure with no cause on record."""
     hosts, faults = diagnosis.dependencies.hosts, lineup.cluster.faults.all
     where = hostlist(hosts, _RANGES_SHOWN) or "its hosts"
-    states = (Harm.HOST_DOWN, Harm.HEALTH_CHECK, Harm.DRAIN)
-    if not any(fault.host in hosts and fault.harm not in states for fault in faults):
+    if not any(fault.host in hosts and fault.harm not in STATES for fault in faults):
         yield f"no kernel line of {where} is on record: import their journal or dmesg to rule out a fault"
-    if not any(fault.harm in states for fault in faults):
+    if not any(fault.harm in STATES for fault in faults):
         yield "no host's state is on record: import `sacctmgr show event`, or Kubernetes' nodes"
     yield "the job's own output would tell of an error in its code"

@@ -11,16 +11,14 @@ from dataclasses import replace
 
 from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.faults import Fault
-from fabriclog.replay.cluster.harm import Harm, is_planned
+from fabriclog.replay.cluster.harm import STATES, Harm, is_planned
+from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.domains import domains_that_can_cause
 from fabriclog.replay.postmortem.chain import Chain
 from fabriclog.replay.postmortem.suspects import Suspect
 from fabriclog.replay.postmortem.windows import Windows
 from fabriclog.replay.wording import hostlist, some
 from fabriclog.schemas.times import DAY, MINUTE
-
-STATES = (Harm.HOST_DOWN, Harm.HEALTH_CHECK, Harm.DRAIN)
-"""What a scheduler says of a host. It is dated by another clock than the host's own faults."""
 
 # What can follow from what, on one host.
 _LEADS_TO = {
@@ -41,8 +39,9 @@ _SERVER_OUTAGE_PAUSE = 10 * MINUTE
 _LUSTRE_TARGET = re.compile(r"-(?:OST|MDT)[0-9a-f]{4}.*")
 
 
-def link_aftermath(cluster: Cluster, windows: Windows, faults: dict[Fault, Suspect]) -> None:
+def link_aftermath(context: Context, windows: Windows, faults: dict[Fault, Suspect]) -> None:
     """Link the faults among themselves, after `link_findings` has placed those of a domain."""
+    cluster = context.cluster
     _follow_citations(cluster, faults)
     _follow_failed_wholes(cluster, windows, faults)
     on_host: dict[str, list[Suspect]] = defaultdict(list)
@@ -51,12 +50,13 @@ def link_aftermath(cluster: Cluster, windows: Windows, faults: dict[Fault, Suspe
             suspect
         )
     for suspects in on_host.values():
-        _follow_on_one_host(cluster, windows, suspects)
+        _follow_on_one_host(context, windows, suspects)
 
 
 def link_findings(cluster: Cluster, findings: list[Suspect], faults: dict[Fault, Suspect]) -> None:
     """Link findings to the faults that they are made of, and to what explains or follows them."""
     at: dict[tuple[str, str], list[Suspect]] = defaultdict(list)
+    first_on_host: dict[tuple[str, int], Suspect] = {}
     for each in findings:
         at[each.kind, _place(each)].append(each)
     for each in findings:
@@ -76,7 +76,9 @@ def link_findings(cluster: Cluster, findings: list[Suspect], faults: dict[Fault,
         # A slow switch makes its links slow, and a slow host its GPUs.
         topology = cluster.topology(each.clock)
         wholes = topology.above([_place(each), *topology.ends(_place(each))]) - {_place(each)}
-        alike = (other for name in sorted(wholes) for other in at.get((each.kind, name), ()))
+        alike = [other for name in sorted(wholes) for other in at.get((each.kind, name), ())]
+        if each.kind == "straggler" and each.host:
+            alike.append(first_on_host.setdefault((each.host, each.ended), each))
         _link(each, (other for other in alike if each.harm == Harm.SLOWS and _overlap(other, each)))
 
 
@@ -126,7 +128,7 @@ def _follow_failed_wholes(cluster: Cluster, windows: Windows, faults: dict[Fault
         _link(suspect, causes)
 
 
-def _follow_on_one_host(cluster: Cluster, windows: Windows, suspects: list[Suspect]) -> None:
+def _follow_on_one_host(context: Context, windows: Windows, suspects: list[Suspect]) -> None:
     """Within a host, the first grave fault leads to the rest: other errors, its drain, its death."""
     if all(each.time is not None for each in suspects):
         # A host's clock may put its fault after the scheduler's word on it.
@@ -134,19 +136,19 @@ def _follow_on_one_host(cluster: Cluster, windows: Windows, suspects: list[Suspe
     earlier: dict[Harm, list[Suspect]] = defaultdict(list)
     for suspect in suspects:
         recent = (each for harm in _LEADS_TO for each in earlier[harm][-_PARENTS_TRIED:])
-        causes = [each for each in recent if _leads_to(cluster, windows, each, suspect)]
+        causes = [each for each in recent if _leads_to(context, windows, each, suspect)]
         _link(suspect, sorted(causes, key=lambda each: (_GRAVEST_FIRST[each.harm], each.turn)))
         if suspect.harm == Harm.FATAL:
             for harm in (Harm.GLITCH, Harm.WEAR, Harm.LINK_DOWN):
                 for warning in earlier[harm][-_PARENTS_TRIED:]:
                     _link(warning, [suspect] if _heralds(warning, suspect) else [])
         if not suspect.is_ridden_out and not (
-            suspect.fault and _is_spare_port(cluster, suspect.fault)
+            suspect.fault and _is_spare_port(context.cluster, suspect.fault)
         ):
             earlier[suspect.harm].append(suspect)
 
 
-def _leads_to(cluster: Cluster, windows: Windows, cause: Suspect, effect: Suspect) -> bool:
+def _leads_to(context: Context, windows: Windows, cause: Suspect, effect: Suspect) -> bool:
     first, then = cause.fault, effect.fault
     assert first and then
     if effect.harm not in _LEADS_TO[cause.harm] or _is_independent(first, then):
@@ -162,14 +164,20 @@ def _leads_to(cluster: Cluster, windows: Windows, cause: Suspect, effect: Suspec
     gap = then.time - first.time
     if cause.harm == Harm.JOB_ERROR:
         return gap <= (windows.timeout if effect.harm == Harm.HOST_DOWN else MINUTE)
-    is_open = cluster.repairs.is_open(first, then.clock)
+    is_open = context.repairs.is_open(first, then.clock)
     if cause.harm == Harm.LINK_DOWN and not is_open:
         # A health check may report a link that is back. Nothing else follows from it for long.
         since_back = then.time - (first.to_time or first.time)
         is_same_link = first.resource == then.resource and effect.harm == Harm.LINK_DOWN
         return since_back <= (windows.timeout if is_same_link or effect.harm in STATES else MINUTE)
     if cause.harm == Harm.FATAL and not is_open and effect.harm not in STATES:
-        return first.to_time is not None and first.to_time >= then.time
+        is_replaced = first.is_raised_again and first.to_event == then.event
+        return (
+            not is_replaced
+            and first.to_time is not None
+            and first.to_time >= then.time
+            and gap <= windows.timeout
+        )
     if gap <= windows.timeout + windows.skew * (effect.harm in STATES):
         return True
     # Slurm may record a drain only once the host is empty, and a dead GPU fails each job it gets.

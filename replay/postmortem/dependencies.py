@@ -31,6 +31,9 @@ class Bond(Enum):
     NETWORK = auto()
     """It carries the traffic of one of the job's hosts."""
 
+    PEER = auto()
+    """Another allocation of its job needed it, and this one may have waited for that one."""
+
     SPARE = auto()
     """It is one of several paths or shards, and the others were left."""
 

@@ -13,15 +13,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fabriclog.replay.cluster.harm import Harm
-from fabriclog.replay.cluster.jobs import FAILURES
+from fabriclog.replay.cluster.jobs import FAILURES, Progress
 from fabriclog.replay.cluster.records import Record
 from fabriclog.replay.postmortem.answers import Cause, Verdict
+from fabriclog.replay.postmortem.candidate import STOPS_A_HOST, Candidate
 from fabriclog.replay.postmortem.chain import Chain
 from fabriclog.replay.postmortem.dependencies import Bond, Dependencies, Tie
 from fabriclog.replay.postmortem.lineup import Lineup
-from fabriclog.replay.postmortem.rules import Candidate, lateness_allowed, objection
+from fabriclog.replay.postmortem.rules import lateness_allowed, objection
 from fabriclog.replay.postmortem.suspects import Suspect, fold_alike, named, to_cause
-from fabriclog.replay.postmortem.trouble import Trouble
+from fabriclog.replay.postmortem.trouble import Trouble, of_attempt
 
 _ALSO_SEEN_MAX = 20
 # These pass a cause on, and are none themselves.
@@ -81,28 +82,78 @@ class Diagnosis:
         return Dependencies(self._cluster, self.trouble)
 
     @property
+    def culprit(self) -> Suspect | None:
+        """The first cause that is a fault or a finding. A cited note or decision may be its result."""
+        return next((each for each in self.roots if not each.is_bare_event), self.first)
+
+    @property
     def is_failure(self) -> bool:
         """Whether the job lost work: it failed, or was ended when it could no longer work."""
         if self.trouble.outcome in ("running", "succeeded"):
             return False
-        is_forced = self.first is not None and self.first.fault is not None
-        is_forced |= self.first is not None and self.first.harm in (Harm.FATAL, Harm.HOST_DOWN)
+        culprit = self.culprit
+        is_forced = culprit is not None and (
+            culprit.fault is not None or culprit.harm in STOPS_A_HOST
+        )
         return self.trouble.outcome in FAILURES or is_forced
 
     @property
     def verdict(self) -> Verdict | None:
-        trouble, first = self.trouble, self.first
+        trouble, culprit = self.trouble, self.culprit
         own = _OWN_VERDICTS.get(trouble.outcome)
         if trouble.job is None:
             return None
-        if first is None or first.harm == Harm.TIMEOUT:
+        if culprit is None or culprit.harm == Harm.TIMEOUT:
             return own
         if own not in (None, "unknown") and not self.is_failure:
             return own
-        if first.kind == "operator.acted" or first.kind.startswith("allocation."):
-            is_told = own in ("preempted", "time_limit")
-            return own if is_told else "cancelled" if first.kind == "operator.acted" else own
-        return verdict_of(first)
+        if culprit.is_bare_event:
+            return (
+                "cancelled"
+                if culprit.kind == "operator.acted" and own in (None, "unknown")
+                else own
+            )
+        return verdict_of(culprit)
+
+    @property
+    def stopped_at(self) -> int | None:
+        """When the culprit stopped the job's work. A leak or a torn save lets it work to its end."""
+        if (culprit := self.culprit) is None or (culprit.finding and not culprit.finding.faults):
+            return None
+        root = culprit.root
+        struck = (
+            self._candidates[each].time if each in self._candidates else each.time
+            for each in (*self._cited, *self._reasons)
+            if each.root is root
+        )
+        first = min((time for time in struck if time is not None), default=root.time)
+        # A part that has been broken for long stops a job only when it strikes again.
+        if first is None or root.time is None or first - root.time > self._lineup.windows.hang:
+            return first
+        return first if root.harm == Harm.JOB_ERROR else min(first, root.time)
+
+    @property
+    def waited_for_peers(self) -> bool:
+        """Whether it failed of another pod's fault, which shows that they work as one."""
+        candidate = self._candidates.get(self.culprit) if self.culprit else None
+        return candidate is not None and candidate.tie.bond == Bond.PEER
+
+    @property
+    def dead_part(self) -> Suspect | None:
+        """A fatal fault of what it surely held, still open at the end, and too old to be the cause."""
+        return next(
+            (
+                suspect
+                for suspect, candidate in self._candidates.items()
+                if suspect.fault
+                and suspect.harm == Harm.FATAL
+                and candidate.is_sure
+                and (candidate.gap or 0) > 0
+                and not candidate.predates
+                and self._lineup.context.repairs.is_open(suspect.fault, self.trouble.high)
+            ),
+            None,
+        )
 
     @cached_property
     def event(self) -> str | None:
@@ -169,11 +220,37 @@ class Diagnosis:
             is_new = suspect not in ties and self._may_matter(suspect)
             if is_new and (tie := self.dependencies.tie(name, suspect)):
                 ties[suspect] = tie
+        ties = self._ties_of_peers() | ties
+        progress = self._progress() if ties else []
         return {
-            suspect: Candidate(lineup, trouble, self.dependencies, suspect, tie)
+            suspect: Candidate(lineup, trouble, self.dependencies, suspect, tie, progress)
             for suspect, tie in ties.items()
             if self._may_matter(suspect) and not self._came_of_the_job(suspect)
         }
+
+    def _ties_of_peers(self) -> dict[Suspect, Tie]:
+        """What stopped the job's other pods, where only some of them failed. The rest may hang."""
+        lineup, ending = self._lineup, self.trouble.ending
+        if ending is None or ending.is_whole or ending.outcome != "failed":
+            return {}
+
+        def find() -> dict[Suspect, Tie]:
+            whole = Dependencies(self._cluster, of_attempt(lineup, ending.job, ending.attempt))
+            return {
+                suspect: Tie(Bond.PEER, "it hit another worker of the job")
+                for name, suspect in lineup.near(sorted(whole.places))
+                if suspect.harm in (*STOPS_A_HOST, Harm.LINK_DOWN) and whole.tie(name, suspect)
+            }
+
+        return lineup.context.once((lineup, "peers", ending.job, ending.attempt), find)
+
+    def _progress(self) -> list[Progress]:
+        """The steps and saves of this attempt. One replica's trouble stops none of them."""
+        trouble = self.trouble
+        if trouble.job is None or (trouble.ending and not trouble.ending.is_whole):
+            return []
+        marks = self._cluster.jobs.progress(trouble.job)
+        return [mark for mark in marks if trouble.low <= mark.clock <= trouble.high]
 
     def _may_matter(self, suspect: Suspect) -> bool:
         """Whether it had not passed before the job began, and did not come long after it ended."""
@@ -214,8 +291,9 @@ class Diagnosis:
         cited = [each for each in self._cited if not self._is_cited_symptom(each, inferred)]
         cited.sort(key=lambda each: (each.harm == Harm.TIMEOUT, not each.is_hardware, each.turn))
         behind = [each.root for each in self._cited if each.root not in self._cited]
-        if inferred and (cited or behind or inferred[0] in ranks):
-            best = Strength.SURE if cited or behind else ranks[inferred[0]].strength
+        is_told = bool(behind) or any(not each.is_bare_event for each in cited)
+        if inferred and (is_told or inferred[0] in ranks):
+            best = Strength.SURE if is_told else ranks[inferred[0]].strength
             inferred = [each for each in inferred if not self._is_outdone(each, ranks, best)]
         return list(dict.fromkeys((*cited, *behind, *inferred)))
 
@@ -264,7 +342,7 @@ class Diagnosis:
             return True
         if suspect.harm == Harm.TIMEOUT:
             others = any(each.harm != Harm.TIMEOUT for each in self._cited)
-            return others or bool(inferred) or suspect.follows is not None
+            return others or (suspect.fault is not None and bool(inferred or suspect.follows))
         if suspect.harm == Harm.JOB_ERROR and suspect.fault and not suspect.fault.is_real:
             is_provoked = any(each.harm == Harm.BREAKS for each in self._reasons)
             return is_provoked or suspect.root.harm == Harm.FATAL
@@ -358,8 +436,7 @@ def verdict_of(suspect: Suspect) -> Verdict:
     """Whose fault a cause is."""
     if suspect.is_hardware or (suspect.harm == Harm.DRAIN and suspect.fault is not None):
         return "hardware"
-    is_event = suspect.fault is None and suspect.finding is None
-    return "unknown" if is_event or suspect.harm == Harm.TIMEOUT else "software"
+    return "unknown" if suspect.is_bare_event or suspect.harm == Harm.TIMEOUT else "software"
 
 
 def _rank_of(candidate: Candidate) -> Rank:

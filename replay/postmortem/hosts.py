@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, get_args
 
-from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.cluster.harm import STATES, Harm
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
-from fabriclog.replay.postmortem.aftermath import STATES
 from fabriclog.replay.postmortem.answers import Action, HostAction, Hosts
 from fabriclog.replay.postmortem.outages import Outages, outages_of
 from fabriclog.replay.postmortem.suspects import Suspect
@@ -157,7 +156,7 @@ class _Triage:
         return suspect.harm in _WORTH_WATCHING and is_own and not is_spare
 
     def _is_recent(self, suspect: Suspect) -> bool:
-        now = self._lineup.now
+        now = self._lineup.cluster.now
         return now is None or suspect.time is None or now - suspect.time <= _RECENT_DAYS * DAY
 
     def _told(self, suspect: Suspect) -> str:

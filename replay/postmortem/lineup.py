@@ -13,8 +13,6 @@ from fabriclog.replay.detectors.thresholds import Config, Thresholds, read_thres
 from fabriclog.replay.postmortem.aftermath import failed_servers, link_aftermath, link_findings
 from fabriclog.replay.postmortem.suspects import Suspect, of_event, of_fault, of_findings
 from fabriclog.replay.postmortem.windows import Windows
-from fabriclog.replay.wall_time import last_recorded_time
-from fabriclog.schemas.times import to_micros
 
 EVENTS_READ_UNASKED = 1_500_000
 
@@ -39,19 +37,13 @@ class Lineup:
         self._failed_nodes: dict[str, list[Suspect]] = defaultdict(list)
         self.findings = list(self._run_detectors())
         link_findings(self.cluster, self.findings, self._faults)
-        link_aftermath(self.cluster, self.windows, self._faults)
+        link_aftermath(context, self.windows, self._faults)
         self.suspects = [*self._faults.values(), *self.findings]
         self._near: dict[str, list[tuple[str, Suspect]]] = defaultdict(list)
         self._about: dict[str, list[Suspect]] = defaultdict(list)
         for suspect in self.suspects:
             self._index(suspect)
         self.suspects += failed_servers(self._faults.values())
-
-    @cached_property
-    def now(self) -> int | None:
-        """The last recorded time of the cut, in microseconds."""
-        time = last_recorded_time(self.context.snapshot)
-        return None if time is None else to_micros(time)
 
     @cached_property
     def followers(self) -> dict[Suspect, list[Suspect]]:

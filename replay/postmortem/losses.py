@@ -10,9 +10,9 @@ from typing import NamedTuple
 from fabriclog.replay.cluster.jobs import Ending
 from fabriclog.replay.cluster.saves import Save
 from fabriclog.replay.postmortem.answers import JobLoss
+from fabriclog.replay.postmortem.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.lineup import Lineup
 from fabriclog.replay.postmortem.suspects import Suspect
-from fabriclog.replay.postmortem.trouble import Trouble
 from fabriclog.replay.wording import distinct, duration
 from fabriclog.schemas.times import DAY, HOUR, SECOND, to_naive_utc
 
@@ -20,6 +20,7 @@ USUAL_SAVE_INTERVAL = HOUR
 RECORDED_TIMES = "durations are between recorded times, and include the skew of their sources"
 _UNTIMED = "some events have no time, and what they would add is left out"
 _NOT_BACK = "a job that has not started again within a day is counted up to its release"
+_OWN_WAIT = "unless hardware failed, a restart counts up to an hour, or as long as the attempt ran"
 _REPLICA = "a replica that fails while the others work on redoes nothing"
 
 
@@ -38,11 +39,12 @@ class Loss:
     def __init__(
         self,
         lineup: Lineup,
-        trouble: Trouble,
+        diagnosis: Diagnosis,
         cause: Suspect | None,
         save_interval: int = USUAL_SAVE_INTERVAL,
     ) -> None:
-        self._lineup, self._trouble, self._cause = lineup, trouble, cause
+        self._lineup, self._diagnosis, self._cause = lineup, diagnosis, cause
+        self._trouble = trouble = diagnosis.trouble
         jobs, self.ending = lineup.cluster.jobs, trouble.ending
         self.job = jobs.get(trouble.job or "")
         saves = lineup.cluster.saves
@@ -101,19 +103,18 @@ class Loss:
         return next(whole, None)
 
     def _measure(self, ending: Ending, save_interval: int) -> Stretches:
-        start, released, cause = ending.from_time, ending.to_time, self._cause
+        start, released = ending.from_time, ending.to_time
         if released is None or ending.time is None:
             return Stretches(assumptions=(_UNTIMED,))
         assumptions = []
         stopped = ending.time
-        # A leak or a torn save lets the job work until it fails. A fault stops it there and then.
-        if cause and cause.time is not None and (cause.finding is None or cause.finding.faults):
-            stopped = min(max(cause.time, start or cause.time), stopped)
+        if self._cause and (struck := self._diagnosis.stopped_at) is not None:
+            stopped = min(max(struck, start or struck), stopped)
         saved = self.safe_save.last.time if self.safe_save else None
         if saved is not None and stopped < saved <= ending.time:
             stopped = saved
         redone = None
-        if not ending.is_whole:
+        if not ending.is_whole and not self._diagnosis.waited_for_peers:
             redone = 0
             assumptions.append(_REPLICA)
         elif start is None and saved is None:
@@ -130,6 +131,11 @@ class Loss:
         if ending.restart_time is not None and ending.restart_time - released <= DAY:
             released = max(min(released, ending.restart_time), ending.time)
             restart = max(ending.restart_time - released, 0)
+            # Its owner may take a day to mend a bug, and meanwhile others have the GPUs.
+            longest = min(HOUR, ending.time - (start or 0))
+            if restart > longest and self._diagnosis.verdict != "hardware":
+                restart = max(longest, 0)
+                assumptions.append(_OWN_WAIT)
         else:
             assumptions.append(_NOT_BACK)
         return Stretches(redone, max(released - stopped, 0), restart, tuple(assumptions))

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from fabriclog.replay.cluster.harm import HARDWARE, Harm
+from fabriclog.replay.cluster.harm import HARDWARE, STATES, Harm
 from fabriclog.replay.cluster.jobs import FAILURES, Ending
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
-from fabriclog.replay.postmortem.aftermath import STATES
 from fabriclog.replay.postmortem.answers import Verdict
 from fabriclog.replay.postmortem.diagnosis import Diagnosis, verdict_of
 from fabriclog.replay.postmortem.lineup import Lineup, lineup_of
@@ -19,6 +18,7 @@ from fabriclog.replay.postmortem.trouble import of_ending, of_running_job
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import MINUTE
 
+_DRIVERS = ("xid", "sxid", "pcie", "cxl")
 _GRAVE = (Harm.FATAL, Harm.HOST_DOWN, Harm.HEALTH_CHECK, Harm.LINK_DOWN, Harm.FILESYSTEM)
 
 
@@ -75,7 +75,7 @@ class Outages:
         for diagnosis in self._diagnose_endings():
             ending, cause = diagnosis.trouble.ending, _true_cause(diagnosis)
             assert ending is not None
-            loss = Loss(lineup, diagnosis.trouble, cause and cause.root, save_interval)
+            loss = Loss(lineup, diagnosis, cause and cause.root, save_interval)
             failure = Failure(ending, diagnosis.verdict or "unknown", cause, loss)
             self.failures.append(failure)
             if cause:
@@ -121,12 +121,14 @@ class Outages:
     def is_unmended(self, suspect: Suspect) -> bool:
         if suspect.finding:
             return suspect.ended == CLOCK_LIMIT and not suspect.finding.faults
-        lasts = suspect.harm in (*STATES, Harm.FATAL, Harm.LINK_DOWN, Harm.SLOWS, Harm.WEAR)
-        # An eviction or an error is over as it happens, though no event says so.
-        if suspect.fault is None or not (lasts or suspect.is_wait or not suspect.fault.inferred):
+        fault = suspect.fault
+        # A driver's error that the part outlives is over as it happens, though no event says so.
+        if fault is None or (
+            fault.inferred and suspect.harm == Harm.GLITCH and fault.kind in _DRIVERS
+        ):
             return False
         is_physical = suspect.is_hardware or suspect.harm in STATES
-        return is_physical and self.lineup.cluster.repairs.is_open(suspect.fault)
+        return is_physical and self.lineup.context.repairs.is_open(fault)
 
     def _diagnose_endings(self) -> Iterator[Diagnosis]:
         lineup, cluster = self.lineup, self.lineup.cluster
@@ -144,7 +146,7 @@ class Outages:
     def _add_running_jobs(self) -> None:
         for job in self.lineup.cluster.jobs.running if self.lineup.suspects else ():
             diagnosis = Diagnosis(self.lineup, of_running_job(self.lineup, job))
-            if (cause := diagnosis.first) and (
+            if (cause := diagnosis.culprit) and (
                 cause.root in self._by_root or self._is_grave(cause.root)
             ):
                 outage = self._twins.get(cause.root) or self._outage(cause.root)
@@ -190,7 +192,7 @@ class Outages:
 
 def _true_cause(diagnosis: Diagnosis) -> Suspect | None:
     """The cause of a failure. What only slowed the job is none, and nor is another job's grant."""
-    first = diagnosis.first
+    first = diagnosis.culprit
     if first is None or (first.harm == Harm.SLOWS and first.finding):
         return None
     return None if diagnosis.verdict == "preempted" else first

@@ -5,137 +5,20 @@ why the candidate is not the cause, or None if it has no objection. The first ob
 under `also_seen`.
 """
 
-import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
 
-from fabriclog.replay.cluster.harm import Harm
-from fabriclog.replay.cluster.jobs import FAILURES, Progress
-from fabriclog.replay.postmortem.aftermath import STATES
-from fabriclog.replay.postmortem.dependencies import Bond, Dependencies, Tie
-from fabriclog.replay.postmortem.lineup import Lineup
-from fabriclog.replay.postmortem.suspects import Suspect, named
-from fabriclog.replay.postmortem.trouble import Trouble
+from fabriclog.replay.cluster.harm import STATES, Harm
+from fabriclog.replay.cluster.jobs import FAILURES, Holding
+from fabriclog.replay.postmortem.candidate import STOPS_A_HOST, TEARDOWN, Candidate
+from fabriclog.replay.postmortem.dependencies import Bond
+from fabriclog.replay.postmortem.suspects import named
 from fabriclog.replay.wording import duration
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import MINUTE, SECOND
 
-_STOPS_A_HOST = (Harm.FATAL, Harm.HOST_DOWN)
-_CAN_FAIL_A_HOST = (*_STOPS_A_HOST, Harm.LINK_DOWN, Harm.GLITCH, Harm.HEALTH_CHECK)
+_CAN_FAIL_A_HOST = (*STOPS_A_HOST, Harm.LINK_DOWN, Harm.GLITCH, Harm.HEALTH_CHECK)
 _CAN_FAIL_A_JOB = (*_CAN_FAIL_A_HOST, Harm.FILESYSTEM, Harm.JOB_ERROR, Harm.BREAKS)
-# PyTorch gives up on a collective after 10 minutes with NCCL, and after 30 otherwise.
-_USUAL_TIMEOUTS = (10 * MINUTE, 30 * MINUTE)
-_ARRAY_TASK = re.compile(r"([0-9]{1,18})[_+][0-9]+")
-_TEARDOWN = 2 * MINUTE
-_BRIEF = MINUTE
 _USUAL_SKEW = 10 * SECOND
-
-
-@dataclass
-class Candidate:
-    """A suspect beside the trouble that it may explain."""
-
-    lineup: Lineup
-    trouble: Trouble
-    dependencies: Dependencies
-    suspect: Suspect
-    tie: Tie
-
-    @cached_property
-    def gap(self) -> int | None:
-        """How long before the trouble it began. None where times are missing or must be wrong."""
-        suspect, trouble, skew = self.suspect, self.trouble, self.lineup.windows.skew
-        if suspect.time is None or trouble.time is None:
-            return None
-        is_live = (
-            suspect.fault is not None and not suspect.fault.inferred and not trouble.is_imported
-        )
-        if is_live and trouble.low < suspect.clock < trouble.high and suspect.order_known:
-            started = suspect.time if trouble.start is None else trouble.start
-            if not started - skew <= suspect.time <= trouble.time + skew:
-                return None
-        return trouble.time - suspect.time
-
-    @property
-    def is_named(self) -> bool:
-        """Whether the fault itself says that it is about this job."""
-        return self.suspect.fault is not None and self.suspect.fault.job in self.trouble.names
-
-    @property
-    def is_another_jobs(self) -> bool:
-        """Whether the fault names a job that cannot be this one."""
-        other, job = self.suspect.fault and self.suspect.fault.job, self.trouble.job
-        if not other or not job or self.is_named:
-            return False
-        # A kernel knows the task of an array by an id of its own, from the array's id upwards.
-        task = _ARRAY_TASK.fullmatch(job)
-        is_raw_id = bool(task and other.isdecimal() and int(other) >= int(task[1]))
-        return not is_raw_id or bool(self.lineup.cluster.jobs.holdings(other))
-
-    @property
-    def is_sure(self) -> bool:
-        """Whether the job cannot have gone on working after it."""
-        bond = self.tie.bond
-        is_needed = bond == Bond.HELD or (
-            bond == Bond.ONLY_PATH and self.dependencies.is_distributed
-        )
-        return self.is_named or (is_needed and self.suspect.harm in _STOPS_A_HOST)
-
-    @property
-    def is_slight(self) -> bool:
-        """Whether most jobs outlive its like."""
-        suspect = self.suspect
-        is_brief = suspect.harm == Harm.LINK_DOWN and (suspect.lasted or _BRIEF) < _BRIEF
-        return is_brief or suspect.harm == Harm.GLITCH or self.tie.bond == Bond.SPARE
-
-    @property
-    def is_condition(self) -> bool:
-        """Whether it does harm for as long as it lasts, and not by how it began."""
-        return self.suspect.harm in (Harm.BREAKS, Harm.SLOWS)
-
-    @property
-    def is_silent(self) -> bool:
-        """Whether it was found late, and its `since` says that it was at work during the job."""
-        suspect = self.suspect
-        return suspect.began < suspect.clock and suspect.began <= self.trouble.high
-
-    @property
-    def predates(self) -> bool:
-        """Whether it began before the job did."""
-        start, time = self.trouble.start, self.suspect.time
-        if self.gap is None or start is None or time is None:
-            return self.suspect.clock < self.trouble.low and self.suspect.order_known
-        # A clock that is behind can put a fault before the start of the job that it hit.
-        is_state = self.suspect.harm in STATES
-        return time < start - (0 if is_state or not self.is_named else self.lineup.windows.skew)
-
-    @property
-    def fits_closely(self) -> bool:
-        """Whether the job ended at once, or just when a collective would time out."""
-        if (gap := self.gap) is None:
-            return self.suspect.ended >= self.trouble.high
-        timeouts = _USUAL_TIMEOUTS if self.can_hang else ()
-        return gap <= self.lineup.windows.crash or any(
-            timeout - MINUTE <= gap <= timeout + _TEARDOWN for timeout in timeouts
-        )
-
-    @property
-    def can_hang(self) -> bool:
-        """Whether the job has workers that would wait for one that was hit."""
-        if self.suspect.harm in (Harm.LINK_DOWN, Harm.FILESYSTEM):
-            return self.dependencies.is_distributed
-        ending = self.trouble.ending
-        return self.dependencies.is_distributed or ending is None or ending.gpu_milli > 1000
-
-    @cached_property
-    def progress(self) -> list[Progress]:
-        """The steps and saves of this attempt. One replica's trouble stops none of them."""
-        trouble = self.trouble
-        if trouble.job is None or (trouble.ending and not trouble.ending.is_whole):
-            return []
-        marks = self.lineup.cluster.jobs.progress(trouble.job)
-        return [mark for mark in marks if trouble.low <= mark.clock <= trouble.high]
 
 
 def can_do_this_harm(candidate: Candidate) -> str | None:
@@ -171,7 +54,9 @@ def can_do_this_harm(candidate: Candidate) -> str | None:
             can = (
                 lasts
                 or suspect.finding is not None
-                or (candidate.is_sure and not candidate.is_named)
+                or (
+                    candidate.is_sure and not candidate.is_named and (is_open or harm == Harm.FATAL)
+                )
             )
             return None if can else "the job is still running"
     # Someone ended it. That hides a failure only if the job cannot have been working.
@@ -185,7 +70,9 @@ def was_in_use(candidate: Candidate) -> str | None:
     suspect, trouble, bond = candidate.suspect, candidate.trouble, candidate.tie.bond
     fault, ending = suspect.fault, trouble.ending
     if fault and candidate.is_another_jobs:
-        return f"it is about the job {fault.job}"
+        return f"it is about {fault.job}"
+    if suspect.finding and suspect.finding.faults and suspect.harm == Harm.FATAL:
+        return "only the members that failed were hit"
     cluster = candidate.lineup.cluster
     failed = ending.failed_node if ending and trouble.outcome == "node_failed" else None
     if failed and suspect.host not in (None, cluster.topology(trouble.high).resolve(failed)):
@@ -195,7 +82,12 @@ def was_in_use(candidate: Candidate) -> str | None:
     if fault and suspect.harm == Harm.LINK_DOWN and cluster.faults.is_off_the_fabric(fault):
         return "it is an Ethernet port, and jobs here talk over InfiniBand"
     is_network = bond in (Bond.NETWORK, Bond.SPARE) or suspect.harm == Harm.LINK_DOWN
-    if is_network and not candidate.dependencies.is_distributed and not candidate.is_condition:
+    if (
+        is_network
+        and bond != Bond.PEER
+        and not candidate.dependencies.is_distributed
+        and not candidate.is_condition
+    ):
         return "a job on one host does not need it"
     return None
 
@@ -237,7 +129,27 @@ def lateness_allowed(candidate: Candidate) -> int:
     is_slow_news = candidate.dependencies.is_distributed or candidate.suspect.harm != Harm.HOST_DOWN
     if trouble.outcome in FAILURES and (is_slow_news or trouble.outcome == "node_failed"):
         return 2 * skew + max(teardown, 0)
-    return MINUTE
+    # Someone who empties a host and then sets it down did not end the job by that.
+    is_chosen = (fault := candidate.suspect.fault) is not None and not fault.is_silence
+    return MINUTE if trouble.outcome in (*FAILURES, "requeued") or not is_chosen else _USUAL_SKEW
+
+
+def needs_no_wrong_clock(candidate: Candidate) -> str | None:
+    """What is dated after the end needs its host's clock to be ahead. Nothing may speak against that."""
+    suspect, trouble, gap = candidate.suspect, candidate.trouble, candidate.gap
+    if gap is None or gap >= -_USUAL_SKEW or suspect.harm in STATES or suspect.host is None:
+        return None
+    if candidate.is_named or candidate.is_silent or candidate.is_condition:
+        return None
+    for _, other in candidate.lineup.near([suspect.host]):
+        is_a_crash = other.harm in (Harm.JOB_ERROR, Harm.FATAL) or other.label == "xid 45"
+        is_at_the_end = -_USUAL_SKEW <= (trouble.time or 0) - (other.time or 0) <= MINUTE
+        if is_a_crash and is_at_the_end and other.root is not suspect.root:
+            return "it came after the end, by the same clock that dated the job's last lines"
+    for holding in _others_on_the_host(candidate):
+        if _is_its_victim(candidate, holding):
+            return f"it came after the end, and {holding.job} had the host by then"
+    return None
 
 
 def was_still_broken(candidate: Candidate) -> str | None:
@@ -249,9 +161,9 @@ def was_still_broken(candidate: Candidate) -> str | None:
         return None
     if not candidate.predates or candidate.is_condition or trouble.job is None:
         return None
-    if fault and not candidate.lineup.cluster.repairs.is_open(fault, trouble.low):
+    if fault and not candidate.lineup.context.repairs.is_open(fault, trouble.low):
         return "it had been mended when the job began"
-    can_last = suspect.harm in (*_STOPS_A_HOST, Harm.LINK_DOWN)
+    can_last = suspect.harm in (*STOPS_A_HOST, Harm.LINK_DOWN)
     if candidate.gap is None:
         return (
             None if can_last and suspect.ended >= trouble.high else "it came before the job began"
@@ -262,7 +174,7 @@ def was_still_broken(candidate: Candidate) -> str | None:
     windows = candidate.lineup.windows
     if candidate.is_sure or suspect.harm == Harm.LINK_DOWN:
         return None if ran <= windows.timeout else f"the job ran for {_spoken(ran)} in spite of it"
-    return None if ran <= _TEARDOWN else "it came before the job, which may not have had it"
+    return None if ran <= TEARDOWN else "it came before the job, which may not have had it"
 
 
 def came_shortly_before(candidate: Candidate) -> str | None:
@@ -279,10 +191,12 @@ def came_shortly_before(candidate: Candidate) -> str | None:
     if candidate.trouble.job is None and candidate.trouble.outcome == "running":
         return None
     if candidate.is_sure:
-        fits = gap <= windows.hang
+        # A job may well outlive the kill of one of its processes.
+        is_doubtful = candidate.is_named and candidate.trouble.outcome != "out_of_memory"
+        fits = gap <= (windows.timeout if is_doubtful else windows.hang)
     elif candidate.is_slight and candidate.tie.bond == Bond.SHARED and suspect.fault:
         # It may not have had the part, and may have outlived it if so. Only a prompt end tells.
-        fits = abs(gap) <= _BRIEF
+        fits = abs(gap) <= MINUTE
     elif candidate.is_slight:
         fits = candidate.fits_closely
     else:
@@ -309,32 +223,34 @@ def stopped_the_work(candidate: Candidate) -> str | None:
 
 
 def fits_no_other_job_better(candidate: Candidate) -> str | None:
-    """On a shared host, a fault of one GPU or one process is of the job whose end fits it best.
-
-    Nor is a host's clock taken to be wrong, if another job ended just after the fault.
-    """
-    suspect, gap = candidate.suspect, candidate.gap
-    if gap is None or candidate.is_named or candidate.predates or not candidate.trouble.job:
+    """On a shared host, a fault of one GPU or one process is of the job whose end fits it best."""
+    suspect, trouble, gap = candidate.suspect, candidate.trouble, candidate.gap
+    if gap is None or candidate.is_named or candidate.predates or not trouble.job:
         return None
-    if candidate.trouble.outcome == "out_of_memory":
-        return None
-    is_shared = candidate.tie.bond == Bond.SHARED
     kind = candidate.lineup.cluster.topology(suspect.clock).kind(suspect.resource or "")
-    is_one_jobs = (is_shared and kind == "gpu") or suspect.harm in (Harm.JOB_ERROR, Harm.HEALTH_CHECK)
-    needs_wrong_clock = gap < -_USUAL_SKEW and suspect.harm not in STATES
-    if not is_one_jobs and not (is_shared and needs_wrong_clock):
+    is_one_gpu = candidate.tie.bond == Bond.SHARED and kind == "gpu"
+    is_one_jobs = is_one_gpu or suspect.harm in (Harm.JOB_ERROR, Harm.HEALTH_CHECK)
+    if not is_one_jobs or trouble.outcome == "out_of_memory":
         return None
-    for job, other_gap in _neighbours_that_failed(candidate):
-        is_prompt = 0 <= other_gap <= _TEARDOWN
-        if (needs_wrong_clock and is_prompt) or (is_one_jobs and abs(other_gap) + MINUTE < abs(gap)):
-            return f"{job} shared the host, and its end fits better"
+    outcomes = ("failed", "out_of_memory") if suspect.label.startswith("oom") else ("failed",)
+    for other in _others_on_the_host(candidate):
+        # A broken part fails the next job too, so that one's end says nothing of the first victim.
+        is_beside = other.from_clock <= trouble.high and other.outcome in outcomes
+        if is_beside and other.to_time is not None:
+            other_gap = other.to_time - (candidate.time or 0)
+            if other_gap >= -candidate.lineup.windows.skew and abs(other_gap) + MINUTE < abs(gap):
+                return f"{other.job} shared the host, and its end fits better"
     return None
 
 
 def is_no_echo(candidate: Candidate) -> str | None:
     """A health check's drain only repeats the fault that it followed, and stands or falls with it."""
     suspect = candidate.suspect
-    if suspect.harm in STATES and suspect.root.harm not in STATES and not _is_death(suspect):
+    if (
+        suspect.harm in STATES
+        and suspect.root.harm not in STATES
+        and suspect.harm != Harm.HOST_DOWN
+    ):
         return f"it followed from {named(candidate.lineup.cluster, suspect.root)}"
     return None
 
@@ -344,6 +260,7 @@ RULES: tuple[Callable[[Candidate], str | None], ...] = (
     was_in_use,
     lasted_long_enough,
     came_before_the_end,
+    needs_no_wrong_clock,
     was_still_broken,
     came_shortly_before,
     stopped_the_work,
@@ -357,10 +274,6 @@ def objection(candidate: Candidate) -> str | None:
     return next(filter(None, (rule(candidate) for rule in RULES)), None)
 
 
-def _is_death(suspect: Suspect) -> bool:
-    return suspect.harm == Harm.HOST_DOWN
-
-
 def _stalled_then(candidate: Candidate) -> bool:
     """Whether a job that reports its steps made its last one as the suspect began."""
     steps = [mark.time for mark in candidate.progress if not mark.is_save and mark.time]
@@ -368,22 +281,31 @@ def _stalled_then(candidate: Candidate) -> bool:
     return bool(steps and onset) and abs(max(steps) - (onset or 0)) <= candidate.lineup.windows.skew
 
 
-def _neighbours_that_failed(candidate: Candidate) -> Iterator[tuple[str, int]]:
-    """The jobs that ran beside this one on the suspect's host and failed, each with its own gap."""
-    lineup, trouble, suspect = candidate.lineup, candidate.trouble, candidate.suspect
-    # A broken part fails the next job too, so that job's end says nothing of the first victim.
-    is_momentary = suspect.harm == Harm.JOB_ERROR
-    until = suspect.clock if is_momentary else min(suspect.clock, trouble.high)
-    cluster = lineup.cluster
-    claims = cluster.claims.on(suspect.host or "", trouble.low, until)
-    is_memory = suspect.fault is not None and suspect.fault.kind == "oom"
-    outcomes = ("failed", "out_of_memory") if is_memory else ("failed",)
-    for claim in (c for c in claims if c.owner != trouble.job and (c.gpu_milli or is_memory)):
-        for ending in cluster.jobs.endings(claim.owner):
-            is_its_end = ending.from_clock <= claim.from_clock < ending.clock
-            if is_its_end and ending.outcome in outcomes and ending.time and suspect.time:
-                gap = ending.time - suspect.time
-                yield from [(ending.job, gap)] if gap >= -lineup.windows.skew else []
+def _others_on_the_host(candidate: Candidate) -> Iterator[Holding]:
+    """What other jobs held on the suspect's host, from this job's start to the suspect's."""
+    cluster, trouble, suspect = candidate.lineup.cluster, candidate.trouble, candidate.suspect
+    for name in {suspect.host or "", suspect.resource or ""}:
+        for claim in cluster.claims.on(name, min(trouble.low, suspect.clock), suspect.clock):
+            for holding in cluster.jobs.holdings_of_allocation(claim.allocation):
+                is_its_own = holding.from_clock <= claim.from_clock < holding.to_clock
+                if is_its_own and holding.to_event not in trouble.releases:
+                    yield holding
+
+
+def _is_its_victim(candidate: Candidate, holding: Holding) -> bool:
+    """Whether another job's fate shows that a fault came when its host's clock says it did."""
+    time, windows = candidate.time or 0, candidate.lineup.windows
+    if holding.from_time is None or holding.from_time > time:
+        return False
+    gap = None if holding.to_time is None else holding.to_time - time
+    if gap is not None and holding.outcome in FAILURES and 0 <= gap <= MINUTE:
+        return True
+    if holding.from_clock <= candidate.trouble.high or (gap is not None and gap < 0):
+        return False
+    # Had the part been dead already, the job that got it next would have failed as it started.
+    has_started = gap is None or time + gap - holding.from_time > TEARDOWN + MINUTE
+    has_hung = gap is not None and holding.outcome in FAILURES and gap <= windows.timeout
+    return has_started and (has_hung or (candidate.is_sure and time - holding.from_time > MINUTE))
 
 
 def _spoken(micros: int) -> str:

@@ -16,7 +16,19 @@ from fabriclog.schemas.times import MINUTE, SECOND, to_naive_utc
 _FLAP = 8 * SECOND
 # No collective times out while its ranks wait this long for a file server.
 _SHORT_WAIT = 5 * MINUTE
-_NOUNS = {"degraded": "slowdown", "down": "outage", "silent source": "silence"}
+# How a label, or its first word, reads after "the".
+_NOUNS = {
+    "degraded": "slowdown",
+    "silent_source": "silence",
+    **dict.fromkeys(("down", "not_responding", "NotReady"), "outage"),
+    "mlx5 link": "loss of the link",
+    "filesystem": "loss of its file system",
+    "lockup": "{code} lock-up",
+    "mce": "{code} machine check",
+    "memory": "{code} memory error",
+    "oom": "OOM kill",
+    "pcie": "{code} PCIe error",
+}
 # Someone or something decided. Any other event that is cited only tells of trouble.
 _DECISIONS = ("operator.acted", "allocation.", "resource.retired", "kv.evicted", "kv.cleared")
 
@@ -71,6 +83,15 @@ class Suspect:
         return self.fault is None or self.fault.order_known
 
     @property
+    def is_link_loss(self) -> bool:
+        return self.fault.is_link_loss if self.fault else self.harm == Harm.LINK_DOWN
+
+    @property
+    def is_bare_event(self) -> bool:
+        """Whether it is only a cited note, sample or decision, and no fault or finding."""
+        return "." in self.kind or self.kind == "note"
+
+    @property
     def is_wait(self) -> bool:
         """Whether a client only waited for its file server. No call failed by that."""
         return self.harm == Harm.FILESYSTEM and "respond" in self.label
@@ -78,7 +99,7 @@ class Suspect:
     @property
     def is_ridden_out(self) -> bool:
         """Whether a link or a file server was back before any job could fail of it."""
-        longest = _FLAP if self.harm == Harm.LINK_DOWN else _SHORT_WAIT if self.is_wait else 0
+        longest = _FLAP if self.is_link_loss else _SHORT_WAIT if self.is_wait else 0
         return self.lasted is not None and 0 <= self.lasted < longest
 
     @property
@@ -220,8 +241,9 @@ def named(cluster: Cluster, suspect: Suspect) -> str:
     place = suspect.resource and cluster.topology(suspect.clock).label(suspect.resource)
     if suspect.kind in ("shared_domain_failure", "filesystem", "node_failure"):
         return f"the failure of {place}"
-    what = suspect.label.replace("_", " ")
-    what = _NOUNS.get(what, what)
+    kind, _, code = suspect.label.partition(" ")
+    what = _NOUNS.get(suspect.label) or _NOUNS.get(kind, "{kind} {code}")
+    what = what.format(kind=kind, code=code).replace("_", " ").strip()
     return f"the {what} on {place}" if place else f"the {what}"
 
 

@@ -39,6 +39,10 @@ class Trouble:
     """The fault that is asked about."""
 
     @property
+    def releases(self) -> list[str]:
+        return self.ending.releases if self.ending else []
+
+    @property
     def names(self) -> set[str]:
         """The job and the allocations whose trouble it is."""
         return {self.job or "", *(claim.allocation for claim in self.claims)} - {""}
@@ -70,6 +74,12 @@ def of_running_job(lineup: Lineup, job: str) -> Trouble:
     """What a job holds at the cut. The replicas that it has lost are troubles of their own."""
     current = [each for each in lineup.cluster.jobs.holdings(job) if each.outcome == "running"]
     return _of_holdings(lineup, job, current, "running")
+
+
+def of_attempt(lineup: Lineup, job: str, attempt: int) -> Trouble:
+    """All that a job held in one attempt, with every replica."""
+    holdings = [each for each in lineup.cluster.jobs.holdings(job) if each.attempt == attempt]
+    return _of_holdings(lineup, job, holdings, "running")
 
 
 def find_trouble(lineup: Lineup, subject: Subject) -> Trouble:
@@ -109,7 +119,9 @@ def _of_job(lineup: Lineup, job: str, earlier_jobs: list[str]) -> Trouble:
     endings = [ending for each in earlier_jobs for ending in jobs.endings(each)]
     endings = [e for e in endings if e.outcome in FAILURES or (e.is_whole and e.job == job)]
     latest = max(endings, key=lambda each: each.clock, default=None)
-    if latest and (latest.time is None or lineup.now is None or lineup.now - latest.time <= DAY):
+    if latest and (
+        latest.time is None or lineup.cluster.now is None or lineup.cluster.now - latest.time <= DAY
+    ):
         return of_ending(lineup.cluster, latest)
     return of_running_job(lineup, job)
 
@@ -144,7 +156,13 @@ def _of_holdings(lineup: Lineup, job: str, holdings: list[Holding], outcome: Out
         if claim.to_clock > first.from_clock
     ]
     return Trouble(
-        outcome, claims, first.from_clock, CLOCK_LIMIT, job, start=first.from_time, time=lineup.now
+        outcome,
+        claims,
+        first.from_clock,
+        CLOCK_LIMIT,
+        job,
+        start=first.from_time,
+        time=lineup.cluster.now,
     )
 
 

@@ -12,7 +12,7 @@ from fabriclog.replay.postmortem.answers import Cause, Why
 from fabriclog.replay.postmortem.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.lineup import Lineup, lineup_of
 from fabriclog.replay.postmortem.suspects import area_of
-from fabriclog.replay.postmortem.trouble import find_trouble
+from fabriclog.replay.postmortem.trouble import find_trouble, of_ending
 from fabriclog.replay.subjects import identify
 from fabriclog.replay.wording import some
 from fabriclog.schemas.times import to_naive_utc
@@ -103,8 +103,11 @@ def _notes(lineup: Lineup, diagnosis: Diagnosis, causes: tuple[Cause, ...]) -> I
         yield from missing_inputs(lineup, diagnosis)
     if trouble.job and trouble.outcome not in FAILURES:
         endings = lineup.cluster.jobs.endings(trouble.job)
-        if earlier := [e for e in endings if e.outcome in FAILURES and e.clock < trouble.high]:
-            yield f"it failed before: ask `why {earlier[-1].event}` about the last time"
+        before = (
+            of_ending(lineup.cluster, e) for e in reversed(endings) if e.to_clock < trouble.high
+        )
+        if earlier := next((each for each in before if Diagnosis(lineup, each).is_failure), None):
+            yield f"it failed before: ask `why {earlier.event}` about the last time"
     if any(claim.resource is None for claim in trouble.claims):
         yield "some of its claims name no resource, so faults there cannot be tied to it"
     if chain.missing:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Set
 
 from fabriclog.projections.database import quote
 from fabriclog.replay.cluster.cluster import Cluster
+from fabriclog.replay.cluster.faults import Fault
+from fabriclog.replay.cluster.repairs import Moment
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config, read_thresholds
 from fabriclog.replay.postmortem.outages import Outages, outages_of
@@ -19,7 +21,7 @@ Row = tuple[object, ...]
 
 _COLUMNS = {
     "isolations": "resource VARCHAR, from_time BIGINT, to_time BIGINT, is_open BOOLEAN",
-    "mended": "from_event VARCHAR, clock BIGINT, time BIGINT",
+    "mended": "from_event VARCHAR, from_clock BIGINT, from_time BIGINT, to_clock BIGINT, to_time BIGINT",
     "hardware_failures": "host VARCHAR, kind VARCHAR, code VARCHAR, repair_micros BIGINT",
     "link_downs": "link VARCHAR, from_time BIGINT, to_time BIGINT",
     "losses": "job VARCHAR, attempt BIGINT, tenant VARCHAR, verdict VARCHAR, cause VARCHAR, "
@@ -34,7 +36,7 @@ def model_rows(
     flap, cluster = read_thresholds(config)["link_flap"], context.cluster
     rows: dict[str, Iterable[Row]] = {}
     if topics & {"capacity", "reliability"}:
-        rows |= {"isolations": _isolations(cluster, window), "mended": _mended(cluster)}
+        rows |= {"isolations": _isolations(cluster, window), "mended": _mended(context)}
     if "reliability" in topics:
         outages = outages_of(context, config, save_seconds * SECOND)
         rows["hardware_failures"] = _hardware_failures(outages, window)
@@ -57,12 +59,17 @@ def _isolations(cluster: Cluster, window: Window) -> Iterator[Row]:
             yield name, fault.time, until.to_time, until.to_clock is None
 
 
-def _mended(cluster: Cluster) -> Iterator[Row]:
-    """The fatal faults that were never cleared, and are evidently over."""
-    for fault in cluster.faults.fatal:
-        if fault.to_clock is None and (mended := cluster.repairs.mended(fault)):
-            first = next(f for f in reversed(cluster.faults.named(fault.name)) if not f.is_repeat)
-            yield first.event, *mended
+def _mended(context: Context) -> Iterator[Row]:
+    """The spans of each imported fatal fault, which may have been mended between its raises."""
+    faults = context.cluster.faults
+    for name in dict.fromkeys(fault.name for fault in faults.fatal if fault.inferred):
+        episodes: dict[str, dict[Moment | None, Fault]] = {}
+        for burst in faults.named(name):
+            event = next(reversed(episodes)) if burst.is_repeat and episodes else burst.event
+            episodes.setdefault(event, {}).setdefault(context.repairs.mended(burst), burst)
+        for event, spans in episodes.items():
+            for end, first in spans.items():
+                yield event, first.clock, first.time, *(end or (None, None))
 
 
 def _hardware_failures(outages: Outages, window: Window) -> Iterator[Row]:

@@ -18,6 +18,11 @@ _PANIC_CAUSES = {
 _SLURM_JOB = re.compile(r"slurm[^,\s]*?/job_([0-9]{1,10})(?![^/,\s])")
 # systemd writes a uid's hyphens as underscores, and a static pod's uid has neither.
 _POD = re.compile(r"kubepods[^,\s]*?pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
+# Jobs run inside the scheduler's or the container runtime's own unit, if it makes them no cgroups.
+_SERVICE = re.compile(r"system\.slice/(?!slurm|pbs|docker|containerd|kubelet)([\w@.-]+\.service)")
+_DAEMON = re.compile(
+    r"export|^(systemd|sshd|rsyslogd|munged|chronyd|telegraf|fluent|nv-hostengine|nvidia-persist)"
+)
 
 
 def _panic(found: re.Match[str]) -> Symptom:
@@ -71,16 +76,18 @@ def _poisoned_page(found: re.Match[str]) -> Symptom:
 def _out_of_memory(code: str, cgroups: str, process: str | None, is_echo: bool = False) -> Symptom:
     job = found[1] if (found := _SLURM_JOB.search(cgroups)) else None
     pod = found[1].replace("_", "-") if (found := _POD.search(cgroups)) else None
+    found = _SERVICE.search(cgroups)
+    service = found[1] if found and code == "cgroup" and not (job or pod) else None
     lacking = "its cgroup" if code == "cgroup" else "the host"
     return host_symptom(
         "oom",
         code,
         "app",
         f"{process or 'a process'} was killed, as {lacking} ran out of memory",
-        of=f"job-{job}" if job else f"pod-{pod}" if pod else "unknown",
+        of=f"job-{job}" if job else f"pod-{pod}" if pod else service or "unknown",
         is_echo=is_echo,
         is_momentary=True,
-        attrs={"job": job, "pod": pod, "process": process},
+        attrs={"job": job, "pod": pod, "service": service, "process": process},
     )
 
 
@@ -121,7 +128,7 @@ def _hung_task(found: re.Match[str]) -> Symptom:
 
 def _trap(found: re.Match[str]) -> Symptom:
     process, code = found[1], found[2].lower().replace(" ", "_")
-    attrs: dict[str, str | None] = {"process": process}
+    attrs = {"process": process, "service": process if _DAEMON.search(process) else None}
     return host_symptom(
         "segfault", code, "app", found.string, of=process, is_momentary=True, attrs=attrs
     )

@@ -1,5 +1,6 @@
 -- The raises of faults, joined into bursts. A burst is an episode, or the part of one between
--- pauses of ten minutes: an error that comes back hours later can end another job.
+-- pauses of ten minutes: an error that comes back hours later can end another job. A program's
+-- own errors need only 20 seconds, as its owner's next try draws the same one.
 --
 -- One machine can log a million Xid lines, each a fault of its own. Those that are alike and never
 -- cleared are one burst for each ten minutes, but the first and the last few stay apart.
@@ -8,7 +9,8 @@ raises AS MATERIALIZED (
     SELECT *, sum(begins::INTEGER) OVER (PARTITION BY fault ORDER BY turn) AS burst
     FROM (
         SELECT
-            *, is_first OR coalesce(epoch_us(from_time) - lag(last_time) OVER in_order > $pause, false) AS begins
+            *, is_first OR coalesce(epoch_us(from_time) - lag(last_time) OVER in_order
+                > CASE WHEN severity = 'app' THEN $app_pause ELSE $pause END, false) AS begins
         FROM (
             SELECT *, greatest(epoch_us(from_time), try_cast(attrs['last_us'] AS BIGINT)) AS last_time
             FROM store.fault_raises WHERE fault = coalesce($name, fault)
@@ -46,16 +48,17 @@ raises AS MATERIALIZED (
     )
     GROUP BY resource, severity, kind, code, fold
 ), stamps AS (
-    SELECT store.event_id(source, epoch, seq) AS id, source, epoch, seq, causes, inferred
+    SELECT store.event_id(source, epoch, seq) AS id, source, epoch, seq, type, causes, inferred
     FROM store.faults_events
 )
 SELECT DISTINCT ON (b.from_clock, b.from_event)
     b.fault, b.resource, b.severity, b.kind, b.code, b.message,
-    b.attrs['job'] AS job, b.attrs['port'] AS port, b.attrs['server'] AS server,
+    coalesce(b.attrs['job'], b.attrs['service']) AS job, b.attrs['port'] AS port, b.attrs['server'] AS server,
     b.from_event, b.from_clock, epoch_us(b.from_time) AS time, b.since,
     coalesce(raise.causes, []) AS causes, raise.inferred, NOT b.is_first AS is_repeat,
     f.repeats, f.last_event, f.last_clock, f.last_time,
     b.to_event, b.to_clock, epoch_us(b.to_time) AS to_time,
+    coalesce(clear.type = 'fault.raised', false) AS is_raised_again,
     -- A producer that was cut off stamps too early: its events may belong as late as to_clock.
     unsure.source IS NULL AS order_known,
     greatest(b.from_clock, unsure.to_clock) AS latest,

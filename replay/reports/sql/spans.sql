@@ -49,10 +49,11 @@ SELECT
     $doubts
 FROM (
     SELECT f.* REPLACE (
-        coalesce(f.to_clock, m.clock) AS to_clock, coalesce(f.to_time, make_timestamp(m.time)) AS to_time
+        coalesce(m.from_clock, f.from_clock) AS from_clock, coalesce(m.to_clock, f.to_clock) AS to_clock,
+        coalesce(make_timestamp(m.from_time), f.from_time) AS from_time,
+        coalesce(make_timestamp(m.to_time), f.to_time) AS to_time
     )
-    FROM failures AS f LEFT JOIN (SELECT DISTINCT ON (from_event) * FROM $mended ORDER BY clock DESC) AS m
-        USING (from_event)
+    FROM failures AS f LEFT JOIN $mended AS m USING (from_event)
 )
 WHERE $in_window;
 
