@@ -56,7 +56,10 @@ def print_incidents(answer: "Incidents") -> None:
     if answer.left_out:
         say(f"... and {answer.left_out:,} that cost less (--limit 0 shows all)")
     say()
-    lost = f"{answer.gpu_hours_lost:,.1f} GPU-hours in {count(answer.failed_attempts, 'failed attempt')}"
+    attempts = count(answer.failed_attempts, "failed attempt")
+    lost = f"{answer.gpu_hours_lost:,.1f} GPU-hours in {attempts}"
+    if answer.to_time is None:
+        lost = f"{attempts}, at a cost that is unknown, as the log has no times"
     print_sections(
         [
             Section("No cause", _group_line(answer.unexplained, "failed with no cause on record")),
@@ -87,10 +90,12 @@ def _incident_cells(incident: "Incident", has_years: bool) -> tuple[Any, ...]:
 
 
 def _group_line(group: "LostWork", words: str) -> list[str]:
-    line = (
-        f"{count(group.failed_attempts, 'attempt')} {words}: {group.gpu_hours_lost:,.1f} GPU-hours"
+    cost = f": {group.gpu_hours_lost:,.1f} GPU-hours" if group.gpu_hours_lost else ""
+    return (
+        [f"{count(group.failed_attempts, 'attempt')} {words}{cost}"]
+        if group.failed_attempts
+        else []
     )
-    return [line] if group.failed_attempts else []
 
 
 def _split_line(groups: Sequence["LostWork"], nameless: str) -> list[str]:
@@ -99,7 +104,7 @@ def _split_line(groups: Sequence["LostWork"], nameless: str) -> list[str]:
     ]
     if rest := groups[_GROUPS_SHOWN:]:
         parts.append(f"{len(rest):,} more {sum(each.gpu_hours_lost for each in rest):,.1f}")
-    return [", ".join(parts)] if len(groups) > 1 else []
+    return [", ".join(parts)] if len(groups) > 1 and groups[0].gpu_hours_lost else []
 
 
 def _next_commands(answer: "Incidents") -> list[str]:

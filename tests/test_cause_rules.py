@@ -167,6 +167,21 @@ def test_came_before_the_end(night, why, resource, fault, late, is_cause):
     assert blamed(why("j")) == [resource] * is_cause
 
 
+def test_needs_no_wrong_clock_if_the_next_job_was_hit_or_the_host_dated_the_end(night, why):
+    for host, next_ends in {"n0": END + 3 * MINUTE + 5, "n1": END + MINUTE}.items():
+        (
+            night.job(f"before-{host}", host),
+            night.job(f"next-{host}", host, start=END + 10, end=next_ends),
+        )
+        night.trouble(-3 * MINUTE, f"{host}/g0", **XID_79)
+    night.job("own-bug", "n2"), night.trouble(-4 * MINUTE, "n2/g1", **XID_79)
+    night.trouble(5, "n2/g0", kind="xid", code="31", severity="app")
+
+    answers = why("before-n0", "next-n0", "before-n1", "own-bug")
+
+    assert list(map(blamed, answers)) == [[], ["n0/g0"], ["n1/g0"], ["n2/g0"]]
+
+
 def test_was_still_broken(night, why):
     night.trouble(3 * HOUR, "n0/g0", **XID_79), night.trouble(3 * HOUR, "n1/g0", **XID_79)
     night.trouble(3 * HOUR, "n2/g0", HOUR, **XID_79)
@@ -232,7 +247,7 @@ def test_fits_no_other_job_better(night, why):
     assert excuse(bug) == "victim shared the host, and its end fits better"
 
 
-def test_fits_no_other_job_better_than_with_a_wrong_clock(night, why):
+def test_needs_no_wrong_clock_if_a_neighbour_ended_in_its_wake(night, why):
     night.job("bug", "n0", gpus=1, end=END - 30), night.job("victim", "n0", gpus=1, end=END + 20)
     night.job("skewed", "n1", gpus=1, end=END - 30)
     night.trouble(0, "n0/g0", **XID_79), night.trouble(0, "n1/g0", **XID_79)
@@ -300,6 +315,59 @@ def test_a_host_that_a_job_starved_is_no_hardware_failure(night, why):
         night.trouble(0, host, kind="not_responding")
 
     assert [answer.verdict for answer in why("greedy", "unlucky")] == ["software", "hardware"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [
+        *(({"kind": kind}, "software") for kind in ("oom_kill", "OOMKilled", "cuda_oom", "hang")),
+        ({"kind": "xid", "code": "31"}, "software"),
+        ({"kind": "nccl_timeout"}, "unknown"),
+        (
+            {"kind": "oom", "severity": "app", "attrs": {"service": "dcgm-exporter.service"}},
+            "unknown",
+        ),
+        ({"kind": "gpu_hang"}, "hardware"),
+        ({"kind": "machine room"}, "hardware"),
+    ],
+)
+def test_a_programs_own_fault_drains_no_host_at_any_severity(night, tmp_path, fault, verdict):
+    night.job("j", "n0"), night.trouble(5, "n0", **fault)
+    with night.opened(tmp_path) as state:
+        assert state.why("j").verdict == verdict
+        assert [each.action for each in state.hosts().hosts] == ["drain"] * (verdict == "hardware")
+
+
+def test_pods_that_time_out_are_hit_by_the_fault_of_a_pod_that_hangs(night, tmp_path):
+    for number in range(3):
+        night.at(0, night.grant, f"pod{number}", f"n{number}/g0", job="train")
+    night.trouble(10 * MINUTE, "n0/g0", **XID_79)
+    night.at(END, night.release, "pod1"), night.at(END, night.release, "pod2")
+    with night.opened(tmp_path) as state:
+        why, listed = state.why("train"), state.incidents()
+
+    assert (blamed(why), listed.unexplained.failed_attempts) == (["n0/g0"], 0)
+    assert listed.incidents[0].gpu_hours_lost == pytest.approx(2 * 40 / 60)
+
+
+def test_a_cited_cancellation_stays_first_and_the_fault_behind_it_is_the_verdict(tmp_path):
+    s = Story()
+    s.node("n0")
+    s.grant("a", "n0/g0", time=0), s.fault("n0/g0", time=HOUR, **XID_79)
+    act = s.emit("operator.acted", action="cancel", message="its GPU is dead", time=HOUR + 600)
+    s.release("a", "CANCELLED", after=act, time=HOUR + 600)
+    with s.opened(tmp_path) as state:
+        why, incident = state.why("a"), state.incident()
+
+    assert [(c.kind, c.evidence) for c in why.causes] == [
+        ("operator.acted", "causal"),
+        ("fault", "inferred"),
+    ]
+    assert (why.verdict, incident.first_cause.resource, len(incident.losses)) == (
+        "hardware",
+        "n0/g0",
+        1,
+    )
 
 
 def steps(story, job, times):

@@ -270,3 +270,110 @@ def test_a_reason_is_read_by_whole_words(tmp_path, reason, outcome):
         assert state.sql("SELECT outcome FROM job_attempts").to_pylist() == [{"outcome": outcome}]
         is_failure = outcome in ("failed", "out_of_memory", "node_failed")
         assert state.incidents().failed_attempts == is_failure
+
+
+def import_slurm(tmp_path, jobs, states=(), kernel=()):
+    """Imports one host's days. Times are given as DAY'T'HH:MM of May 2026."""
+
+    def time(text):
+        return f"2026-05-{text}:00" if text else "Unknown"
+
+    files = {
+        "sacct.txt": ["JobID|User|JobName|State|Submit|Start|End|NodeList|AllocTRES"]
+        + [
+            f"{number}|ana|{name}|{state}|{time(start)}|{time(start)}|{time(end)}|n0|gres/gpu=8,node=1"
+            for number, (name, state, start, end) in enumerate(jobs, 1)
+        ],
+        "events.txt": ["NodeName|Start|End|State|User|Reason"]
+        + [f"n0|{time(a)}|{time(b)}|{state}|root(0)|{reason}" for a, b, state, reason in states],
+        "kern.log": [f"{time(moment)}+00:00 n0 kernel: {line}" for moment, line in kernel],
+    }
+    paths = [
+        tmp_path / name for name, lines in files.items() if lines[1:] or "kernel:" in "".join(lines)
+    ]
+    for path in paths:
+        path.write_text("\n".join(files[path.name]) + "\n")
+    cli = Cli(tmp_path / "home")
+    cli.ok("import", *paths, "--tz", "UTC")
+    return cli
+
+
+FELL_OFF = "NVRM: Xid (PCI:0000:3b:00): 79, pid=0, GPU has fallen off the bus."
+
+
+def test_one_gpu_that_fails_again_after_each_return_is_three_incidents(tmp_path):
+    days = ("01", "02", "03")
+    cli = import_slurm(
+        tmp_path,
+        [(f"run{day}", "FAILED", f"{day}T01:00", f"{day}T03:01") for day in days],
+        [(f"{day}T03:05", f"{day}T04:00", "DRAIN", "NHC: 7 GPUs") for day in days],
+        [(f"{day}T03:00", FELL_OFF) for day in days],
+    )
+
+    costs = [each["gpu_hours_lost"] for each in cli.json("incidents")["incidents"]]
+    assert costs == pytest.approx([8 * 31 / 60] * 3)
+    assert [(each["action"], each["incidents"]) for each in cli.json("hosts")["hosts"]] == [
+        ("repair", 3)
+    ]
+    assert cli.json("report", "reliability.repair")["reliability"]["repair"]["mean_hours"] == 1
+
+
+def test_a_users_wait_to_resubmit_is_not_charged_in_full_and_a_default_name_is_no_run(tmp_path):
+    cli = import_slurm(
+        tmp_path,
+        [
+            ("train", "FAILED", "01T01:00", "01T01:06"),
+            ("wrap", "FAILED", "01T02:00", "01T02:06"),
+            ("wrap", "COMPLETED", "01T03:00", "01T04:00"),
+            ("train", "COMPLETED", "01T21:00", "01T22:00"),
+        ],
+    )
+
+    assert cli.rows("SELECT job, run FROM job_runs WHERE job <> run") == [("4", "1")]
+    assert cli.json("incidents")["gpu_hours_lost"] == pytest.approx(8 * 3 * 0.1)
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "is_planned"),
+    [
+        ("DOWN", "Node unexpectedly rebooted", False),
+        ("DRAIN", "NHC: GPU fell off bus, needs reboot", False),
+        ("DRAIN", "GPU failed burn-in test", False),
+        ("DRAIN", "bad DIMM, needs maintenance", False),
+        ("DRAIN", "nvidia driver rollout", True),
+        ("DOWN", "kernel upgrade", True),
+    ],
+)
+def test_planned_work_is_no_incident_and_nor_are_the_links_that_it_takes_down(
+    tmp_path, state, reason, is_planned
+):
+    down = ("01T03:10", "mlx5_core 0000:1a:00.0 ibp26s0: Link down")
+    cli = import_slurm(tmp_path, [], [("01T03:00", None, state, reason)], [down] * is_planned)
+
+    assert len(cli.json("incidents")["incidents"]) == (not is_planned)
+    assert [each["action"] for each in cli.json("hosts")["hosts"]] == ["repair"] * (not is_planned)
+
+
+def test_each_try_of_a_buggy_job_has_its_own_xid(tmp_path):
+    minutes = [(f"01T01:{start:02}", f"01T01:{start + 2:02}") for start in (0, 3, 6)]
+    cli = import_slurm(
+        tmp_path,
+        [("dev", "FAILED", *span) for span in minutes],
+        kernel=[
+            (end, "NVRM: Xid (PCI:0000:3b:00): 31, pid=7, name=python, MMU Fault")
+            for _, end in minutes
+        ],
+    )
+
+    assert [cli.json("why", job)["verdict"] for job in "123"] == ["software"] * 3
+
+
+def test_a_panic_is_over_once_its_host_has_run_a_job(tmp_path):
+    cli = import_slurm(
+        tmp_path,
+        [("long", "TIMEOUT", "01T04:00", "01T05:00"), ("bug", "FAILED", "01T06:00", "01T06:01")],
+        kernel=[("01T03:00", "Kernel panic - not syncing: Fatal exception")],
+    )
+
+    assert cli.json("why", "bug")["causes"] == []
+    assert [each["action"] for each in cli.json("hosts")["hosts"]] == ["watch"]

@@ -206,8 +206,8 @@ horizons AS (
     ASOF LEFT JOIN stops AS s ON s.job = r.job AND r.to_clock >= s.first_clock
 ), endings AS (
     SELECT
-        job, min(attempt) AS attempt, is_whole, arg_min(outcome, telling) AS outcome,
-        arg_min(to_reason, telling) AS reason, arg_min(to_event, telling) AS event,
+        job, min(attempt) AS attempt, is_whole, first(outcome ORDER BY telling) AS outcome,
+        first(to_reason ORDER BY telling) AS reason, first(to_event ORDER BY telling) AS event,
         list(allocation) AS allocations, list(to_event) AS releases, sum(gpu_milli)::BIGINT AS gpu_milli,
         min(from_clock) AS from_clock, min(from_time) AS from_time,
         min(to_clock) AS clock, min(to_time) AS time, max(to_clock) AS to_clock, max(to_time) AS to_time
@@ -227,7 +227,7 @@ attempts AS MATERIALIZED (
     SELECT
         job, attempt, min(tenant) AS tenant, min(from_clock) AS from_clock, max(to_clock) AS to_clock,
         arg_min({time: from_time, event: from_event}, place) AS head,
-        arg_max({time: to_time, event: to_event, reason: to_reason, outcome: outcome}, (to_clock, to_event))
+        last({time: to_time, event: to_event, reason: to_reason, outcome: outcome} ORDER BY to_clock, to_event)
             AS tail
     FROM holdings GROUP BY job, attempt
 ), levels AS (

@@ -54,7 +54,7 @@ firsts AS (
     FROM declared GROUP BY resource
 ), slots AS (
     -- People know a GPU by its index, else by its PCI address, and by the host's short name.
-    SELECT resource, arg_min(alias, (NOT regexp_matches(alias, '/gpu[0-9]+$'), length(alias), alias)) AS slot
+    SELECT resource, first(alias ORDER BY NOT regexp_matches(alias, '/gpu[0-9]+$'), length(alias), alias) AS slot
     FROM aliases WHERE contains(alias, '/') GROUP BY resource
 )
 SELECT
