@@ -31,7 +31,7 @@ def impact_sections(impact: "Impact", shorten: Shorten, shown: int) -> list[Sect
         Section("Impact of", [judged]),
         Section(
             "Resources",
-            [kinds_lost(impact), hostlist(set(impact.resources) - links or links, shown)],
+            [kinds_lost(impact), hostlist(set(impact.resources) - links or links, shown, ", ")],
         ),
         listed("Allocations", impact.allocations, held),
         Section("Uncertain", unsure if impact.uncertain_allocations else []),
@@ -57,7 +57,7 @@ def blocks_lost(impact: "Impact") -> str:
 
 
 def degraded_lines(impact: "Impact", shown: int) -> list[str]:
-    lines = [f"still working: {hostlist(impact.degraded, shown)}"] if impact.degraded else []
+    lines = [f"still working: {hostlist(impact.degraded, shown, ', ')}"] if impact.degraded else []
     holders = impact.degraded_jobs or impact.degraded_allocations
     return [*lines, *([f"running on those: {some(holders, shown)}"] if holders else [])]
 

@@ -1,7 +1,7 @@
 """Counts, lists, sizes and durations inside a sentence."""
 
 import re
-from bisect import bisect_left
+import sys
 from collections.abc import Iterable
 
 _NUMBERED = re.compile(r"(?s)(.*?)([0-9]{1,18})([^0-9]*)")
@@ -22,42 +22,40 @@ def distinct(names: Iterable[str | None]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in names if name))
 
 
-def hostlist(names: Iterable[str], shown: int | None = None) -> str:
+def hostlist(names: Iterable[str], shown: int | None = None, separator: str = ",") -> str:
     """Names folded as Slurm writes and reads them: gpu[001-116,118],login2.
 
     With `shown`, a list of more ranges than that is cut short, and says how many names are left.
     """
-    names = sorted(set(names), key=lambda name: (len(name), name))
-    if shown is not None and hostlist(names).count(",") >= shown:
-        fitting = bisect_left(
-            range(len(names)), shown, key=lambda n: hostlist(names[: n + 1]).count(",")
-        )
-        return f"{hostlist(names[:fitting])} and {len(names) - fitting:,} more"
     numbers: dict[tuple[str, str], set[str]] = {}
     for name in names:
         match = _NUMBERED.fullmatch(name)
         before, digits, after = match.groups() if match else (name, "", "")
         numbers.setdefault((before, after), set()).add(digits)
-    lists = []
+    lists: list[str] = []
+    room, left_out = sys.maxsize if shown is None else shown, 0
     for (before, after), found in sorted(numbers.items()):
-        lists += [before] * ("" in found)
-        ordered = sorted(found - {""}, key=lambda digits: (len(digits), digits))
-        if len(ordered) > 1:
-            lists.append(f"{before}[{','.join(_ranges(ordered))}]{after}")
-        else:
-            lists += [before + digits + after for digits in ordered]
-    return ",".join(lists)
+        runs = _runs(sorted(found, key=lambda digits: (len(digits), digits)))
+        left_out += sum(map(len, runs[room:]))
+        kept, room = runs[:room], max(room - len(runs), 0)
+        if kept and kept[0] == [""]:
+            lists.append(before + kept.pop(0)[0])
+        ranges = ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in kept)
+        if ranges:
+            lists.append(f"{before}{ranges if ranges.isdecimal() else f'[{ranges}]'}{after}")
+    return separator.join(lists) + (f" and {left_out:,} more" if left_out else "")
 
 
-def _ranges(numbers: list[str]) -> list[str]:
+def _runs(numbers: list[str]) -> list[list[str]]:
     """Runs of consecutive numbers. A run has one padding, so 9-10 is one and 9,010 is two."""
     runs: list[list[str]] = []
     for digits in numbers:
-        if runs and digits == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):
+        last = runs[-1][-1] if runs else ""
+        if last and digits == str(int(last) + 1).zfill(len(runs[-1][0])):
             runs[-1].append(digits)
         else:
             runs.append([digits])
-    return [run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
+    return runs
 
 
 def size(amount: float) -> str:

@@ -13,19 +13,21 @@ import pytest
 from support.cli import run
 
 HERE = Path(__file__).parent
-PAGES = [HERE.parent / "docs" / "walkthrough.md", *sorted((HERE / "transcripts").glob("*.md"))]
+DOCS = [HERE.parent / "README.md", HERE.parent / "docs" / "walkthrough.md"]
+PAGES = [*DOCS, *sorted((HERE / "transcripts").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_page_shows_what_its_commands_print(page, tmp_path, monkeypatch):
-    monkeypatch.setenv("FABRICLOG_HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FABRICLOG_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("COLUMNS", "110")
 
     def played(block):
         text = ""
         for command in re.findall(r"(?m)^\$ fabriclog (.*)", block[1]):
             result = run(*shlex.split(command))
-            output = (result.stderr + result.stdout).replace(str(tmp_path), ".fabriclog")
+            output = (result.stderr + result.stdout).replace(str(tmp_path / "home"), ".fabriclog")
             text += f"$ fabriclog {command}\n{output}"
         return f"```console\n{text}```"
 

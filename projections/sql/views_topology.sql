@@ -2,20 +2,20 @@
 
 -- Names that claims, faults or other declarations use, and that nobody declared. One such as
 -- n1/gpu3 lies in the host that it begins with.
+-- It reads names as they were written, since DuckDB 1.0 plans a view anew for each use of it.
 CREATE VIEW store.undeclared AS
-WITH declared AS MATERIALIZED (FROM resolved_resource_history),
+WITH declared AS MATERIALIZED (SELECT unnest(list_append(aliases, resource)) AS resource FROM store.topology_spans),
 uses AS MATERIALIZED (
     SELECT DISTINCT
         resource, CASE WHEN bytes > 0 AND gpu_milli = 0 AND cpu_milli = 0 THEN 'memory' ELSE 'work' END AS role
-    FROM resolved_allocation_history
-    UNION SELECT resource, 'fault' FROM resolved_fault_history
-    UNION SELECT parent, CASE WHEN kind IN ('gpu', 'nic') THEN 'devices' ELSE 'shared' END FROM declared
-    UNION SELECT unnest(list_concat([from_resource, to_resource], domains)), 'shared' FROM declared
+    FROM allocation_history
+    UNION SELECT resource, 'fault' FROM store.faults_spans
+    UNION SELECT parent, CASE WHEN kind IN ('gpu', 'nic') THEN 'devices' ELSE 'shared' END FROM store.topology_spans
+    UNION SELECT unnest(list_concat([from_resource, to_resource], domains)), 'shared' FROM store.topology_spans
 ), names AS MATERIALIZED (
     SELECT
         u.resource, u.role,
         CASE WHEN u.prefix IN (SELECT resource FROM uses UNION ALL SELECT resource FROM declared)
-            OR a.alias IS NOT NULL
             OR regexp_matches(u.resource, './(gpu[0-9]+|[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}(\.[0-7])?)$')
             THEN coalesce(a.resource, u.prefix) END AS parent
     FROM (
@@ -43,15 +43,21 @@ GROUP BY resource;
 -- A resource's host is the nearest of the lowest `host_rank` among itself and what contains it: a
 -- node, else whatever holds GPUs or NICs and is no rack, else a lone GPU itself.
 CREATE VIEW store.placements AS
-WITH declared AS MATERIALIZED (FROM resolved_resource_history),
-firsts AS (
+WITH declared AS (
     SELECT
-        resource, min(from_clock) AS clock,
-        arg_min(parent, from_clock) AS parent,
-        min(from_clock) FILTER (parent IS NOT NULL) AS parent_clock,
-        arg_min(domains, from_clock) FILTER (len(domains) > 0) AS domains,
-        min(from_clock) FILTER (len(domains) > 0) AS domains_clock
-    FROM declared GROUP BY resource
+        *, min(from_clock) OVER whole AS first_clock,
+        first_value(parent IGNORE NULLS) OVER whole AS first_parent,
+        min(CASE WHEN parent IS NOT NULL THEN from_clock END) OVER whole AS parent_clock,
+        first_value(CASE WHEN len(domains) > 0 THEN domains END IGNORE NULLS) OVER whole AS first_domains,
+        min(CASE WHEN len(domains) > 0 THEN from_clock END) OVER whole AS domains_clock
+    FROM resolved_resource_history
+    WINDOW whole AS (
+        PARTITION BY resource ORDER BY from_clock ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+    )
+), holders AS (
+    SELECT coalesce(a.resource, t.parent) FROM store.topology_spans AS t
+    LEFT JOIN aliases AS a ON a.alias = t.parent
+    WHERE t.kind IN ('gpu', 'nic') AND t.parent IS NOT NULL
 ), slots AS (
     -- People know a GPU by its index, else by its PCI address, and by the host's short name.
     SELECT resource, first(alias ORDER BY NOT regexp_matches(alias, '/gpu[0-9]+$'), length(alias), alias) AS slot
@@ -59,23 +65,22 @@ firsts AS (
 )
 SELECT
     d.resource, d.kind,
-    CASE WHEN d.from_clock < f.parent_clock THEN f.parent ELSE d.parent END AS parent,
-    CASE WHEN d.from_clock < f.domains_clock THEN f.domains ELSE d.domains END AS domains,
+    CASE WHEN d.from_clock < d.parent_clock THEN d.first_parent ELSE d.parent END AS parent,
+    CASE WHEN d.from_clock < d.domains_clock THEN d.first_domains ELSE d.domains END AS domains,
     d.gpu_milli, d.from_resource, d.to_resource, lower(d.medium) AS medium, d.one_way,
     try_cast(map_extract(d.attrs, 'data_shards')[1] AS UINTEGER) AS data_shards,
     try_cast(map_extract(d.attrs, 'parity_shards')[1] AS UINTEGER) AS parity_shards,
     CASE
         WHEN d.kind IN ('node', 'host') THEN 1
         WHEN d.kind NOT IN ('rack', 'pdu', 'switch', 'pool', 'storage', 'gpu', 'nic')
-            AND d.resource IN (SELECT parent FROM declared WHERE kind IN ('gpu', 'nic')) THEN 2
+            AND d.resource IN (FROM holders) THEN 2
         WHEN d.kind = 'gpu' THEN 3
     END AS host_rank,
     CASE WHEN NOT contains(d.resource, '/') THEN s.slot END AS slot,
-    CASE WHEN d.from_clock = f.clock THEN 0 ELSE d.from_clock END AS from_clock, d.to_clock,
-    CASE WHEN d.from_clock > f.clock THEN d.from_time END AS from_time, d.to_time,
-    f.clock AS known_from, f.parent_clock AS known_parent_from, f.domains_clock AS known_domains_from
+    CASE WHEN d.from_clock = d.first_clock THEN 0 ELSE d.from_clock END AS from_clock, d.to_clock,
+    CASE WHEN d.from_clock > d.first_clock THEN d.from_time END AS from_time, d.to_time,
+    d.first_clock AS known_from, d.parent_clock AS known_parent_from, d.domains_clock AS known_domains_from
 FROM declared AS d
-JOIN firsts AS f USING (resource)
 LEFT JOIN slots AS s USING (resource)
 UNION ALL BY NAME
 SELECT
@@ -131,37 +136,27 @@ WHERE resource <> above;
 -- so where no count is declared, the most that the host ever held at once stands in. A host that
 -- was never full is taken to be like most others.
 CREATE VIEW host_sizes AS
-WITH hosts AS MATERIALIZED (FROM resource_hosts WHERE host IS NOT NULL),
-declared AS (
+WITH terms AS (
+    SELECT resource, gpu_milli AS capacity FROM resolved_resources_at(store.never())
+    UNION ALL BY NAME
+    SELECT resource, unnest([from_clock, to_clock]) AS clock, unnest([gpu_milli, -gpu_milli]) AS change
+    FROM resolved_allocation_history WHERE gpu_milli > 0
+), levels AS (
     SELECT
-        host,
-        greatest(
-            coalesce(sum(gpu_milli) FILTER (resource = host), 0),
-            coalesce(sum(gpu_milli) FILTER (resource <> host), 0)
-        ) AS gpu_milli
-    FROM resolved_resources_at(store.never()) JOIN hosts USING (resource)
-    GROUP BY host
-), peaks AS MATERIALIZED (
-    SELECT host, max(held) AS gpu_milli
-    FROM (
-        SELECT host, sum(sum(change)) OVER (PARTITION BY host ORDER BY clock) AS held
-        FROM (
-            SELECT host, unnest([from_clock, to_clock]) AS clock, unnest([gpu_milli, -gpu_milli]) AS change
-            FROM resolved_allocation_history JOIN hosts USING (resource)
-            WHERE gpu_milli > 0
-        )
-        WHERE clock IS NOT NULL
-        GROUP BY host, clock
-    )
-    GROUP BY host
-), usual AS (
-    SELECT gpu_milli FROM peaks GROUP BY gpu_milli ORDER BY count(*) DESC, gpu_milli DESC LIMIT 1
+        host, sum(capacity) FILTER (resource = host) AS own, sum(capacity) FILTER (resource <> host) AS parts,
+        CASE WHEN clock IS NOT NULL THEN sum(sum(change)) OVER (PARTITION BY host ORDER BY clock) END AS held
+    FROM resource_hosts LEFT JOIN terms USING (resource)
+    WHERE host IS NOT NULL
+    GROUP BY host, clock
+), sizes AS (
+    SELECT
+        host, greatest(coalesce(max(own), 0), coalesce(max(parts), 0)) AS declared,
+        coalesce(max(held), 0) AS peak, count(max(held)) OVER (PARTITION BY max(held)) AS alike
+    FROM levels GROUP BY host
 )
 SELECT
-    h.host, coalesce(d.gpu_milli, 0) > 0 AS is_declared,
-    CASE WHEN d.gpu_milli > 0 THEN d.gpu_milli
-        ELSE greatest(coalesce(p.gpu_milli, 0), coalesce((SELECT gpu_milli FROM usual), 0))
+    host, declared > 0 AS is_declared,
+    CASE WHEN declared > 0 THEN declared
+        ELSE greatest(peak, first_value(peak) OVER (ORDER BY alike DESC, peak DESC))
     END::BIGINT AS gpu_milli
-FROM (SELECT DISTINCT host FROM hosts) AS h
-LEFT JOIN declared AS d USING (host)
-LEFT JOIN peaks AS p USING (host);
+FROM sizes;

@@ -72,6 +72,13 @@ def silent_sources(context: Context, settings: Settings) -> Iterator[Finding]:
 
 
 DETECTORS = (
-    Detector("clock_skew", clock_skews, Harm.NOTICE, explains=("torn_save",), is_costly=True),
+    Detector(
+        "clock_skew",
+        clock_skews,
+        Harm.NOTICE,
+        touches=nothing,
+        explains=("torn_save",),
+        is_costly=True,
+    ),
     Detector("silent_source", silent_sources, Harm.HEALTH_CHECK, is_hardware=True, is_costly=True),
 )

@@ -379,7 +379,7 @@ class Diagnosis:
     def _is_peers_report(self, suspect: Suspect) -> bool:
         """Whether a worker's error came between the first cause and the end, as its peers' do."""
         first, candidate = self.first, self._candidates.get(suspect)
-        if first is None or candidate is None or suspect.harm not in _REPORTS:
+        if first is None or candidate is None or suspect.finding or suspect.harm not in _REPORTS:
             return False
         if first.harm == Harm.SLOWS or candidate.is_another_jobs:
             return False

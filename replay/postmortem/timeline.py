@@ -13,7 +13,7 @@ from fabriclog.replay.postmortem.answers import Entry
 from fabriclog.replay.wording import hostlist, size
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
-_RANGES_SHOWN = 3
+_RANGES_SHOWN = 2
 
 
 class Selection(NamedTuple):
@@ -112,5 +112,5 @@ def _summary(row: dict[str, Any]) -> str:
         sum(c[name] or 0 for c in row["claims"]) for name in ("gpu_milli", "bytes")
     )
     amounts = [f"{gpu_milli / 1000:,.10g} GPU"] * bool(gpu_milli) + [size(bytes_)] * bool(bytes_)
-    places = hostlist((c["resource"] for c in row["claims"] if c["resource"]), _RANGES_SHOWN)
+    places = hostlist((c["resource"] for c in row["claims"] if c["resource"]), _RANGES_SHOWN, ", ")
     return " ".join(filter(None, (row["text"], " and ".join(amounts), places and f"on {places}")))
