@@ -10,6 +10,7 @@ from fabriclog.replay.detectors.detector import (
     Detector,
     Finding,
     Settings,
+    nothing,
     query_rows,
 )
 from fabriclog.replay.wording import count, distinct, duration, some

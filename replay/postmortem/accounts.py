@@ -110,7 +110,9 @@ class _Account:
             if f.loss.stretches.restart is not None or f.ending.time is None
         )
         high = max([*ends, *(each.clock for each in self._family)]) if ends else CLOCK_LIMIT
-        jobs = (diagnosis.trouble.job for diagnosis in self._outage.diagnoses)
+        jobs = (
+            d.trouble.job for d in self._outage.diagnoses if d.is_failure or not self._only_slows
+        )
         events = (
             e for s in (*self._family, *self._reports) if not self._is_proof(s) for e in s.events
         )
@@ -129,13 +131,14 @@ class _Account:
         losses += (
             Loss(self._lineup, each, self._root)
             for each in outage.diagnoses
-            if not each.is_failure and each.trouble.job not in failed
+            if not each.is_failure and each.trouble.job not in failed and not self._only_slows
         )
         losses += self._corrupted(impact, {loss.job.job for loss in losses})
         answers = sorted((loss.answer() for loss in losses), key=lambda x: (-x.gpu_milli, x.job))
+        slowed = (each.trouble.job or "" for each in outage.diagnoses)
         hours = [each.gpu_hours for each in answers if each.gpu_hours is not None]
         assumed = (each for loss in losses for each in loss.stretches.assumptions)
-        proofs = (self._entry(each) for each in self._family if self._is_proof(each))
+        proofs = map(self._entry, fold_alike([s for s in self._family if self._is_proof(s)]))
         return replace(
             blank,
             first_cause=causes[0],
@@ -145,12 +148,16 @@ class _Account:
             losses=tuple(answers),
             gpu_hours_lost=sum(hours) if hours else None,
             gpu_hours_basis=distinct((RECORDED_TIMES, *assumed)) if hours else (),
-            next_commands=self._next_commands([each.job for each in answers], impact),
+            next_commands=self._next_commands([*(each.job for each in answers), *slowed], impact),
             event=self._root.event,
             verdict=outage.verdict,
             hosts=tuple(sorted(distinct(each.host for each in self._family))),
             is_open=self._outages.is_open(outage),
         )
+
+    @property
+    def _only_slows(self) -> bool:
+        return all(each.harm == Harm.SLOWS for each in self._family)
 
     @property
     def _began(self) -> int:
@@ -222,8 +229,9 @@ class _Account:
         """Whether it is a finding that no fault's own line tells of."""
         return suspect.finding is not None and not suspect.finding.faults
 
-    def _entry(self, suspect: Suspect) -> Entry:
-        return replace(to_entry(self._cluster, suspect), clock=max(suspect.began, self._began))
+    def _entry(self, alike: list[Suspect]) -> Entry:
+        clock = max(alike[0].began, self._began)
+        return replace(to_entry(self._cluster, alike[0]), clock=clock, repeats=len(alike))
 
     def _next_commands(self, jobs: list[str], impact: Impact | None) -> tuple[str, ...]:
         root = self._root

@@ -37,7 +37,7 @@ def advice(lineup: Lineup, diagnosis: Diagnosis) -> str | None:
         return _WITHOUT_A_CAUSE[verdict]
     what = named(lineup.cluster, cause)
     if cause.harm == Harm.SLOWS and not diagnosis.is_failure:
-        return f"Your job is slowed by {what}, and not by your code."
+        return f"Your job runs slowly because of {what}, and not of your code."
     if not diagnosis.is_failure:
         hint = ": check that it still makes progress" if trouble.outcome == "running" else ""
         return f"Your job was exposed to {what}{hint}."
@@ -58,7 +58,7 @@ def advice(lineup: Lineup, diagnosis: Diagnosis) -> str | None:
         ending
         and (ending.time or 0) - (diagnosis.stopped_at or ending.time or 0) > lineup.windows.timeout
     ):
-        return f"Your job seems to have hung since {what}, and not by your code: {again}."
+        return f"Your job seems to have hung since {what}, which is not your doing: {again}."
     return f"Your job was ended by {what}, and not by your code: {again}."
 
 
