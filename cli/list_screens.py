@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fabriclog.cli import units
 from fabriclog.cli.answer_screens import job_title
-from fabriclog.cli.output import Figure, print_table, say, shown_zone
+from fabriclog.cli.output import Figure, print_table, say, shown_zone, time_text
 from fabriclog.cli.sections import Section, print_sections
 from fabriclog.replay.wording import count, hostlist
 from fabriclog.schemas.times import in_zone
@@ -110,8 +110,9 @@ def _split_line(groups: Sequence["LostWork"], nameless: str) -> list[str]:
 def _next_commands(answer: "Incidents") -> list[str]:
     if not answer.incidents:
         return []
-    opening = shlex.join(["fabriclog", "incident", "--around", answer.incidents[0].event or ""])
-    return [opening, "fabriclog hosts"]
+    cause = answer.incidents[0].first_cause
+    around = f"time:{time_text(cause.time)}" if cause and cause.time else answer.incidents[0].event
+    return [shlex.join(["fabriclog", "incident", "--around", around or ""]), "fabriclog hosts"]
 
 
 def print_hosts(answer: "Hosts", limit: int | None) -> None:
