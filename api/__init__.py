@@ -7,9 +7,11 @@ with fabriclog.open() as recorder, recorder.at("head") as state:
     print(state.sql("SELECT * FROM allocations"))
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fabriclog.moved import MovedModules
 from fabriclog.schemas.errors import (
     FabriclogError,
     HomeNotFound,
@@ -51,6 +53,8 @@ if TYPE_CHECKING:
     from fabriclog.simulating import Simulated, simulate
     from fabriclog.subscribing import subscribe
     from fabriclog.writing import producer
+
+sys.meta_path.insert(0, MovedModules())
 
 # These load Arrow or DuckDB, which `fabriclog --help` must not wait for.
 _LOADED_ON_USE = {

@@ -4,6 +4,7 @@ import json
 import sqlite3
 import tarfile
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from fabriclog.projections.manifest import _checksum
 from support.cli import Cli
 from support.events import event, gpu
+from support.exposed import exposed_names
 from support.kafka import Topics
 from support.public import PINNED, RELEASED, promises, public_lines
 
@@ -21,6 +23,15 @@ def test_no_public_name_flag_or_column_is_gone_and_new_ones_are_pinned(tmp_path)
     pinned, now = promises(PINNED.read_text().splitlines()), promises(public_lines(tmp_path))
     assert promises(RELEASED.read_text().splitlines()) - now == set(), "programs rely on these"
     assert now == pinned, "pin these with `python tests/support/public.py`"
+
+
+def test_every_exposed_name_still_imports_from_where_it_was_pinned():
+    pinned = PINNED.with_name("exposed.txt").read_text().split()
+    for module, name in (line.split(":") for line in pinned):
+        assert hasattr(import_module(module), name), f"programs import {name} from {module}"
+    names = {line.partition(":")[2] for line in pinned}
+    unpinned = [each for each in exposed_names() if each.partition(":")[2] not in names]
+    assert unpinned == [], "add these to tests/exposed.txt"
 
 
 @pytest.mark.parametrize("archive", HOMES or [None], ids=lambda path: path.name)
