@@ -51,11 +51,8 @@ def _mentioned_by(thing):
 
 def _named_in(hints, module):
     """The things that some annotations name, also in quotes and under TYPE_CHECKING."""
-    imports = (
-        n
-        for n in ast.walk(ast.parse(inspect.getsource(sys.modules[module])))
-        if isinstance(n, ast.ImportFrom)
-    )
+    tree = ast.parse(inspect.getsource(sys.modules[module]))
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
     homes = {alias.name: node.module for node in imports for alias in node.names}
     things = []
     for word in {word for hint in hints for word in re.findall(r"[\w.]+", repr(hint))}:
