@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-PARTS := cli log producers projections replay schemas
+PARTS := cli log operations producers projections replay schemas subscription
 # The oldest DuckDB that must open state.duckdb. It has wheels up to Python 3.12.
 OLD_DUCKDB = $(shell $(PYTHON) -c "import sys; print('1.0.0' if sys.version_info < (3, 13) else '1.4.4')")
 

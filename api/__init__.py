@@ -26,12 +26,16 @@ from fabriclog.schemas.errors import (
 from fabriclog.schemas.ids import Epoch, EventId
 
 if TYPE_CHECKING:
-    from fabriclog.copying import copy_log
-    from fabriclog.importing import ImportReport, import_files
-    from fabriclog.producers.producer import Producer
-    from fabriclog.recorder import Recorder, open
+    from fabriclog.operations.copy import copy_log
+    from fabriclog.operations.import_files import ImportReport, import_files
+    from fabriclog.operations.open_producer import producer
+    from fabriclog.operations.recorder import Recorder, open
+    from fabriclog.operations.salvage import salvage_log
+    from fabriclog.operations.simulate import Simulated, simulate
+    from fabriclog.operations.subscribe import subscribe
+    from fabriclog.producers.live.producer import Producer
     from fabriclog.replay.detectors.detector import Finding
-    from fabriclog.replay.exports.exporting import Exported
+    from fabriclog.replay.exports.export import Exported
     from fabriclog.replay.postmortem.answers import (
         Cause,
         Entry,
@@ -45,48 +49,44 @@ if TYPE_CHECKING:
         LostWork,
         Why,
     )
-    from fabriclog.replay.reports.reporting import Assumptions, Report
+    from fabriclog.replay.reports.report import Assumptions, Report
     from fabriclog.replay.state import State
     from fabriclog.replay.steps import EventFilter
-    from fabriclog.replay.subscription import Subscription
-    from fabriclog.salvaging import salvage_log
-    from fabriclog.simulating import Simulated, simulate
-    from fabriclog.subscribing import subscribe
-    from fabriclog.writing import producer
+    from fabriclog.subscription.subscription import Subscription
 
 sys.meta_path.insert(0, MovedModules())
 
 # These load Arrow or DuckDB, which `fabriclog --help` must not wait for.
 _LOADED_ON_USE = {
-    "Assumptions": "fabriclog.replay.reports.reporting",
+    "Assumptions": "fabriclog.replay.reports.report",
     "Cause": "fabriclog.replay.postmortem.answers",
     "Entry": "fabriclog.replay.postmortem.answers",
     "EventFilter": "fabriclog.replay.steps",
-    "Exported": "fabriclog.replay.exports.exporting",
+    "Exported": "fabriclog.replay.exports.export",
     "Finding": "fabriclog.replay.detectors.detector",
     "History": "fabriclog.replay.postmortem.answers",
     "Impact": "fabriclog.replay.postmortem.answers",
-    "ImportReport": "fabriclog.importing",
+    "ImportReport": "fabriclog.operations.import_files",
     "HostAction": "fabriclog.replay.postmortem.answers",
     "Hosts": "fabriclog.replay.postmortem.answers",
     "Incident": "fabriclog.replay.postmortem.answers",
     "Incidents": "fabriclog.replay.postmortem.answers",
     "LostWork": "fabriclog.replay.postmortem.answers",
     "JobLoss": "fabriclog.replay.postmortem.answers",
-    "Producer": "fabriclog.producers.producer",
-    "Recorder": "fabriclog.recorder",
-    "Report": "fabriclog.replay.reports.reporting",
-    "Simulated": "fabriclog.simulating",
+    "Producer": "fabriclog.producers.live.producer",
+    "Recorder": "fabriclog.operations.recorder",
+    "Report": "fabriclog.replay.reports.report",
+    "Simulated": "fabriclog.operations.simulate",
     "State": "fabriclog.replay.state",
-    "Subscription": "fabriclog.replay.subscription",
+    "Subscription": "fabriclog.subscription.subscription",
     "Why": "fabriclog.replay.postmortem.answers",
-    "copy_log": "fabriclog.copying",
-    "import_files": "fabriclog.importing",
-    "open": "fabriclog.recorder",
-    "producer": "fabriclog.writing",
-    "salvage_log": "fabriclog.salvaging",
-    "simulate": "fabriclog.simulating",
-    "subscribe": "fabriclog.subscribing",
+    "copy_log": "fabriclog.operations.copy",
+    "import_files": "fabriclog.operations.import_files",
+    "open": "fabriclog.operations.recorder",
+    "producer": "fabriclog.operations.open_producer",
+    "salvage_log": "fabriclog.operations.salvage",
+    "simulate": "fabriclog.operations.simulate",
+    "subscribe": "fabriclog.operations.subscribe",
 }
 
 __all__ = [

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from fabriclog.location import Location, PathLike, locate
-from fabriclog.log.opening import open_log
+from fabriclog.log.open_log import open_log
+from fabriclog.operations.location import Location, PathLike, locate
 from fabriclog.producers.collectors.kernel import Kernel
 from fabriclog.producers.collectors.kubernetes import Kubernetes
-from fabriclog.producers.collectors.kv import KvEvents
+from fabriclog.producers.collectors.kv_events.collector import KvEvents
 from fabriclog.producers.collectors.prometheus import Prometheus
-from fabriclog.producers.collectors.recording import Collector, Recording
+from fabriclog.producers.collectors.session import Collector, Recording
 from fabriclog.producers.collectors.settings import checked_flag, positive_seconds
 from fabriclog.producers.collectors.slurm import Slurm
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import fabriclog
+from fabriclog.operations.simulate import write_night
 from fabriclog.producers.simulator.night.truth import Ending, PlantedTrouble, Truth
 from fabriclog.schemas.times import in_zone
-from fabriclog.simulating import write_night
 
 TARGET_SHARE = 0.95
 

@@ -13,7 +13,7 @@ from measure import in_fresh_process
 from workload import ROUND_EVENTS, Workload
 
 import fabriclog
-from fabriclog.producers.stamping import OWN_FIELDS
+from fabriclog.producers.clock.stamper import OWN_FIELDS
 
 
 def measure(bench: Bench) -> Iterator[Row]:

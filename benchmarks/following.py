@@ -16,7 +16,7 @@ from bench import FABRICLOG, Bench, Row
 from measure import run_command, spread
 from workload import ROUND_EVENTS, Round, batches_of
 
-from fabriclog.log.opening import open_log
+from fabriclog.log.open_log import open_log
 from fabriclog.log.protocol import Log
 
 RATE = 50_000

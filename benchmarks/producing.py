@@ -18,7 +18,7 @@ from workload import Workload, batches_of
 import fabriclog
 from fabriclog.log.kafka.log import KafkaLog
 from fabriclog.log.kafka.settings import parse_settings
-from fabriclog.log.opening import open_log
+from fabriclog.log.open_log import open_log
 from fabriclog.log.protocol import Batch
 from support.kafka import Topics
 

@@ -15,7 +15,7 @@ from measure import run_command, seconds_of, spread
 from workload import ROUND_EVENTS, Round, Workload, batches_of
 
 import fabriclog
-from fabriclog.producers.stamping import with_columns
+from fabriclog.producers.clock.stamper import with_columns
 
 STATE_SECONDS = 2
 INCREMENT_SECONDS = 1

@@ -8,23 +8,21 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from fabriclog.cli import (
-    checkpoint_commands,
-    collect_commands,
-    copy_command,
-    demo_command,
-    findings_command,
-    import_command,
-    incident_commands,
-    postmortem_commands,
-    project_command,
-    query_commands,
-    replay_commands,
-    report_command,
-    state_command,
-    tail_command,
-    write_commands,
-)
+from fabriclog.cli.commands import checkpoint as checkpoint_commands
+from fabriclog.cli.commands import collect as collect_commands
+from fabriclog.cli.commands import copy as copy_command
+from fabriclog.cli.commands import demo as demo_command
+from fabriclog.cli.commands import findings as findings_command
+from fabriclog.cli.commands import import_files as import_command
+from fabriclog.cli.commands import incidents as incident_commands
+from fabriclog.cli.commands import postmortem as postmortem_commands
+from fabriclog.cli.commands import project as project_command
+from fabriclog.cli.commands import query as query_commands
+from fabriclog.cli.commands import replay as replay_commands
+from fabriclog.cli.commands import report as report_command
+from fabriclog.cli.commands import state as state_command
+from fabriclog.cli.commands import tail as tail_command
+from fabriclog.cli.commands import write as write_commands
 from fabriclog.cli.output import require_json_version, warn
 from fabriclog.cli.signals import INTERRUPTED, ctrl_c, watch_for_ctrl_c
 from fabriclog.schemas.errors import FabriclogError, StoreError

@@ -18,7 +18,7 @@ from fabriclog.schemas.typed_times import position_since, time_of_position, with
 
 if TYPE_CHECKING:
     from fabriclog import Recorder, State
-    from fabriclog.replay.positions import Position
+    from fabriclog.replay.cuts.positions import Position
 
 _WHERE = "Where"
 

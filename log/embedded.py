@@ -18,7 +18,7 @@ import pyarrow as pa
 from fabriclog.log.protocol import FORMAT_VERSION, Batch, NewerLog, Offsets, Records
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import LogDamaged, LogUnavailable
-from fabriclog.schemas.framing import has_fingerprint
+from fabriclog.schemas.header import has_fingerprint
 from fabriclog.schemas.model import TOPICS
 
 LOG_FILE = "log.sqlite"

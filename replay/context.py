@@ -4,16 +4,16 @@ from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from fabriclog.projections.cut import Cut
-from fabriclog.projections.digest import state_digest
-from fabriclog.projections.home import Generation
-from fabriclog.projections.snapshot import Snapshot
-from fabriclog.replay.causality import Causality
+from fabriclog.projections.query.digest import state_digest
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.store.cut import Cut
+from fabriclog.projections.store.home import Generation
 from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.repairs import Repairs
-from fabriclog.replay.coverage import Coverage, LogStatus, assess
-from fabriclog.replay.lookup import Found, find_event
-from fabriclog.replay.positions import resolve
+from fabriclog.replay.cuts.causality import Causality
+from fabriclog.replay.cuts.coverage import Coverage, LogStatus, assess
+from fabriclog.replay.cuts.lookup import Found, find_event
+from fabriclog.replay.cuts.positions import resolve
 from fabriclog.schemas.errors import InvalidInput
 
 Result = TypeVar("Result")

@@ -6,17 +6,17 @@ from typing import Self
 
 import pyarrow as pa
 
-from fabriclog.projections.database import Parameters
-from fabriclog.projections.home import Generation
-from fabriclog.replay.causality import Order, Vector
+from fabriclog.projections.store.database import Parameters
+from fabriclog.projections.store.home import Generation
 from fabriclog.replay.context import Context
-from fabriclog.replay.coverage import Coverage, LogStatus
+from fabriclog.replay.cuts.causality import Order, Vector
+from fabriclog.replay.cuts.coverage import Coverage, LogStatus
+from fabriclog.replay.cuts.lookup import Found
 from fabriclog.replay.detectors.detector import Finding
 from fabriclog.replay.detectors.registry import find
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.differences import differences
-from fabriclog.replay.exports.exporting import Exported, export
-from fabriclog.replay.lookup import Found
+from fabriclog.replay.exports.export import Exported, export
 from fabriclog.replay.overview import Overview, overview
 from fabriclog.replay.postmortem.answers import History, Hosts, Impact, Incident, Incidents, Why
 from fabriclog.replay.postmortem.history import history
@@ -24,7 +24,7 @@ from fabriclog.replay.postmortem.hosts import hosts
 from fabriclog.replay.postmortem.impact import impact
 from fabriclog.replay.postmortem.incidents import incident, incidents
 from fabriclog.replay.postmortem.why import why
-from fabriclog.replay.reports.reporting import Assumptions, Report, report
+from fabriclog.replay.reports.report import Assumptions, Report, report
 from fabriclog.replay.steps import EventFilter, Step, replay_steps
 from fabriclog.schemas.errors import InvalidInput
 

@@ -4,9 +4,9 @@ import difflib
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from fabriclog.projections.snapshot import Snapshot
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.replay.cluster.names import find_resource
 from fabriclog.replay.context import Context
-from fabriclog.replay.identity import find_resource
 from fabriclog.schemas.errors import InvalidInput
 
 Kind = Literal["resource", "fault", "job", "job name", "allocation", "event"]

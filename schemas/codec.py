@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from fabriclog.schemas.batches import find_problems
 from fabriclog.schemas.errors import InvalidEvent
 from fabriclog.schemas.fast_avro import encode_bodies
-from fabriclog.schemas.framing import (
+from fabriclog.schemas.header import (
     NO_HEADER,
     bodies_of,
     fingerprint_header,
@@ -22,6 +22,9 @@ from fabriclog.schemas.framing import (
 from fabriclog.schemas.model import EVENT_BYTES_MAX, TOPICS, schema_text
 from fabriclog.schemas.resolution import Part, UnusableSchema, body_reader
 from fabriclog.schemas.tables import arrow_schema
+
+BLOCK_BYTES_MAX = 64 << 20
+"""The largest block of an Avro container file that `export` writes and `import` reads."""
 
 FindSchemas = Callable[[Collection[bytes]], Mapping[bytes, str]]
 """Gives the writer schemas of the headers that it knows, or raises `LogUnavailable`."""

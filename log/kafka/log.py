@@ -10,16 +10,16 @@ from confluent_kafka import Message
 
 from fabriclog.log.kafka import topics as kafka_topics
 from fabriclog.log.kafka.cluster import Cluster, Partition
-from fabriclog.log.kafka.reading import Reader
+from fabriclog.log.kafka.reader import Reader
 from fabriclog.log.kafka.rounds import KafkaRounds
 from fabriclog.log.kafka.schemas import KeptSchemas
 from fabriclog.log.kafka.settings import KafkaSettings
 from fabriclog.log.kafka.topics import ALL_TOPICS, ANNOUNCEMENTS, Topic, partitions_of
-from fabriclog.log.kafka.writing import BY_KEY, Outgoing, Writer
+from fabriclog.log.kafka.writer import BY_KEY, Outgoing, Writer
 from fabriclog.log.protocol import Batch, Offsets, Records
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import InvalidInput, LogDamaged, LogError, LogUnavailable
-from fabriclog.schemas.framing import reframe
+from fabriclog.schemas.header import reframe
 from fabriclog.schemas.model import TOPICS
 
 _logger = logging.getLogger("fabriclog")

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 
 from fabriclog.log.kafka.cluster import Cluster
-from fabriclog.log.kafka.reading import Reader
+from fabriclog.log.kafka.reader import Reader
 from fabriclog.log.kafka.topics import SCHEMAS
-from fabriclog.log.kafka.writing import Outgoing, Writer
+from fabriclog.log.kafka.writer import Outgoing, Writer
 from fabriclog.schemas.errors import LogDamaged
-from fabriclog.schemas.framing import (
+from fabriclog.schemas.header import (
     confluent_header,
     fingerprint_header,
     has_fingerprint,

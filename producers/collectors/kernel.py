@@ -11,21 +11,21 @@ from datetime import UTC
 from pathlib import Path
 
 from fabriclog.producers.collectors.ledger import Position
-from fabriclog.producers.collectors.polling import keep_trying
+from fabriclog.producers.collectors.poll_loop import keep_trying
 from fabriclog.producers.collectors.programs import Program
-from fabriclog.producers.collectors.recording import (
+from fabriclog.producers.collectors.session import (
     TICK_SECONDS,
     Recording,
     Unreachable,
     now_micros,
 )
-from fabriclog.producers.importers.hardware.kernel_lines import GPFS_SENDER
-from fabriclog.producers.importers.hardware.kernel_records import Boot
-from fabriclog.producers.importers.hardware.kernel_stream import KernelStream
-from fabriclog.producers.importers.model import Input
+from fabriclog.producers.importers.format import Input
+from fabriclog.producers.importers.kernel.lines import GPFS_SENDER
+from fabriclog.producers.importers.kernel.records import Boot
+from fabriclog.producers.importers.kernel.stream import KernelStream
 from fabriclog.producers.importers.options import Time, read_options
-from fabriclog.producers.naming import host_name
 from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.hardware_names import host_name
 
 _CURSOR = re.compile(r'"__CURSOR"\s*:\s*"([^"]+)"')
 _KMSG_SEQ = re.compile(r"[0-9]{1,4},([0-9]{1,19}),")

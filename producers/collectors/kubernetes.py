@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 
 from fabriclog.producers.collectors.programs import Interrupted, Program, answer_of
-from fabriclog.producers.collectors.recording import Recording, Unreachable, now_micros
-from fabriclog.producers.importers.model import Draft, Input, Options
+from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
+from fabriclog.producers.importers.format import Draft, Input, Options
+from fabriclog.producers.importers.kubernetes.dumps import read_document
+from fabriclog.producers.importers.kubernetes.objects import KINDS
+from fabriclog.producers.importers.kubernetes.tracker import Sighting, Tracker
 from fabriclog.producers.importers.options import read_options
-from fabriclog.producers.importers.schedulers.kube_objects import KINDS
-from fabriclog.producers.importers.schedulers.kube_tracker import Sighting, Tracker
-from fabriclog.producers.importers.schedulers.kubernetes import read_document
 from fabriclog.schemas.errors import InvalidInput
 
 _RETRY_SECONDS = 2

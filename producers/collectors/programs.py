@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 
-from fabriclog.producers.collectors.recording import TICK_SECONDS, Recording, Unreachable
-from fabriclog.producers.text import LINE_CHARACTERS_MAX
+from fabriclog.producers.collectors.session import TICK_SECONDS, Recording, Unreachable
 from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.text import LINE_CHARACTERS_MAX
 
 _READ_BYTES = 1 << 16
 _COMPLAINT_BYTES = 500

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from fabriclog.producers.collectors.ledger import Position
-from fabriclog.producers.collectors.polling import keep_trying
-from fabriclog.producers.collectors.recording import Recording, Unreachable, now_micros
+from fabriclog.producers.collectors.poll_loop import keep_trying
+from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
 from fabriclog.producers.collectors.settings import checked_flag, one_each, positive_seconds
-from fabriclog.producers.importers.model import Input, Options
-from fabriclog.producers.importers.telemetry.exposition import read_scrapes
-from fabriclog.producers.importers.telemetry.readings import Readings
+from fabriclog.producers.importers.format import Input, Options
+from fabriclog.producers.importers.prometheus.exposition import read_scrapes
+from fabriclog.producers.importers.prometheus.readings import Readings
 from fabriclog.schemas.errors import InvalidInput
 
 _SCRAPE_SECONDS = 10

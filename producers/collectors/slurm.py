@@ -5,14 +5,14 @@ from datetime import UTC
 from typing import Any
 
 from fabriclog.producers.collectors.ledger import Position
-from fabriclog.producers.collectors.polling import keep_trying
+from fabriclog.producers.collectors.poll_loop import keep_trying
 from fabriclog.producers.collectors.programs import answer_of
-from fabriclog.producers.collectors.recording import Recording, Unreachable, now_micros
+from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
 from fabriclog.producers.collectors.settings import positive_seconds
-from fabriclog.producers.importers.model import Context, Draft, File, Format, Input, NoHistory
+from fabriclog.producers.importers.format import Context, Draft, File, Format, Input, NoHistory
 from fabriclog.producers.importers.options import Time, read_options
-from fabriclog.producers.importers.schedulers import sacct, sacctmgr
-from fabriclog.producers.importers.stamping import in_order
+from fabriclog.producers.importers.slurm import sacct, sacctmgr
+from fabriclog.producers.importers.stamps import in_order
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.times import to_datetime
 

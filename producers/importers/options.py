@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, tzinfo
 from typing import Any, Literal
 
-from fabriclog.producers.importers.fields import read_time, read_zone
-from fabriclog.producers.importers.model import Options
+from fabriclog.producers.importers.format import Options
+from fabriclog.producers.importers.parsers.fields import read_time, read_zone
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.validation import check_field
 

@@ -2,29 +2,17 @@
 
 from typing import Any
 
-from fabriclog.producers.importers import (
-    alibaba,
-    avro_files,
-    event_lines,
-    infinitehbd,
-    mooncake,
-    shiviz,
-)
-from fabriclog.producers.importers.hardware import (
-    flight_recorder,
-    ibnetdiscover,
-    kernel,
-    nvidia_smi,
-)
-from fabriclog.producers.importers.model import Format
-from fabriclog.producers.importers.schedulers import (
-    kubernetes,
-    sacct,
-    sacctmgr,
-    slurm_topology,
-    tables,
-)
-from fabriclog.producers.importers.telemetry import kv_events, prometheus
+from fabriclog.producers.importers.fabric import ibnetdiscover, nvidia_smi
+from fabriclog.producers.importers.format import Format
+from fabriclog.producers.importers.generic import avro_files, event_lines, tables
+from fabriclog.producers.importers.kernel import logs as kernel
+from fabriclog.producers.importers.kubernetes import dumps as kubernetes
+from fabriclog.producers.importers.kv import recordings as kv_events
+from fabriclog.producers.importers.prometheus import scrapes as prometheus
+from fabriclog.producers.importers.pytorch import flight_recorder
+from fabriclog.producers.importers.slurm import sacct, sacctmgr
+from fabriclog.producers.importers.slurm import topology as slurm_topology
+from fabriclog.producers.importers.traces import alibaba, infinitehbd, mooncake, shiviz
 from fabriclog.schemas.errors import InvalidInput
 
 _IN_ORDER: tuple[Format[Any], ...] = (

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from fabriclog.producers.simulator.hardware import NODES_MAX, NODES_PER_RACK
-from fabriclog.producers.simulator.night.running import HOSTS_MAX, HOSTS_MIN, Night, run_night
+from fabriclog.producers.simulator.night.run import HOSTS_MAX, HOSTS_MIN, Night, run_night
 from fabriclog.producers.simulator.night.site import HOSTS_DEFAULT
-from fabriclog.producers.simulator.scenarios import SCENARIOS, Planted
-from fabriclog.producers.simulator.world import TICKS, World
+from fabriclog.producers.simulator.rack.hardware import NODES_MAX, NODES_PER_RACK
+from fabriclog.producers.simulator.rack.scenarios import SCENARIOS, Planted
+from fabriclog.producers.simulator.rack.world import TICKS, World
 from fabriclog.schemas.errors import InvalidInput
 
 NIGHT = "night"

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from fabriclog.projections.snapshot import Snapshot
+from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.replay.cluster.rows import Intervals, RowsByKey
 from fabriclog.replay.cluster.topology import PATH_KINDS, STORES, Topology
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from fabriclog.projections.snapshot import Snapshot
-from fabriclog.replay.causality import Causality
+from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.replay.cluster.claims import Claims
 from fabriclog.replay.cluster.cordons import Cordon, read_cordons
 from fabriclog.replay.cluster.damage import Damage
@@ -20,7 +19,8 @@ from fabriclog.replay.cluster.records import Records
 from fabriclog.replay.cluster.rows import Intervals
 from fabriclog.replay.cluster.saves import Saves
 from fabriclog.replay.cluster.topology import Topology, TopologyHistory
-from fabriclog.replay.wall_time import last_recorded_time
+from fabriclog.replay.cuts.causality import Causality
+from fabriclog.replay.cuts.wall_time import last_recorded_time
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import to_micros
 

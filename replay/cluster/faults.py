@@ -5,13 +5,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from fabriclog.projections.database import sql_file
-from fabriclog.projections.snapshot import Snapshot
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.cluster.harm import Harm, harm_of
 from fabriclog.replay.cluster.records import Records
 from fabriclog.replay.cluster.rows import Intervals, tuples
 from fabriclog.replay.cluster.topology import PORT_KINDS, TopologyHistory
-from fabriclog.replay.lookup import Found
+from fabriclog.replay.cuts.lookup import Found
 from fabriclog.schemas.times import MINUTE, SECOND
 
 _KEPT_APART = 50
@@ -165,7 +165,7 @@ class Faults:
 
     def _load(self, name: str | None) -> list[Fault]:
         table = self._snapshot.arrow(
-            sql_file("faults", "fabriclog.replay.cluster"),
+            sql_file("faults", __package__),
             {"name": name, "apart": _KEPT_APART, "pause": _PAUSE, "app_pause": _APP_PAUSE},
         )
         faults = [Fault(*row) for row in tuples(table)]

@@ -1,6 +1,6 @@
 """Jobs: who owns them, what they held, and how their attempts ended.
 
-projections/sql/views_jobs.sql defines holdings, attempts, endings and runs. Times are microseconds.
+projections/query/sql/views_jobs.sql defines holdings, attempts, endings and runs. Times are microseconds.
 """
 
 from functools import cached_property
@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from fabriclog.projections.database import sql_file
-from fabriclog.projections.snapshot import Snapshot
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.cluster.rows import RowsByKey, tuples
 
 Outcome = Literal[
@@ -170,7 +170,7 @@ class Jobs:
 
     @cached_property
     def _ending_table(self) -> pa.Table:
-        return self._snapshot.arrow(sql_file("endings", "fabriclog.replay.cluster"))
+        return self._snapshot.arrow(sql_file("endings", __package__))
 
     @cached_property
     def _jobs(self) -> RowsByKey[Job]:

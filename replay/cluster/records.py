@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fabriclog.projections.snapshot import Snapshot
+from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.replay.cluster.rows import names_table, tuples
-from fabriclog.replay.lookup import Found
+from fabriclog.replay.cuts.lookup import Found
 from fabriclog.schemas.ids import split_id
 
 _ENVELOPE = "id, clock, time, type, causes, voided, inferred, seq"

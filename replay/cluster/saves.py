@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from fabriclog.projections.database import sql_file
-from fabriclog.projections.snapshot import Snapshot
-from fabriclog.replay.causality import Causality, Evidence, causal_if
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.cluster.records import Records
 from fabriclog.replay.cluster.rows import names_table
-from fabriclog.replay.lookup import Found
-from fabriclog.replay.wording import distinct, some
+from fabriclog.replay.cuts.causality import Causality, Evidence, causal_if
+from fabriclog.replay.cuts.lookup import Found
+from fabriclog.replay.phrases import distinct, some
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
 _RANKS_SHOWN = 4
@@ -114,7 +114,7 @@ class Saves:
         return by_job
 
     def _rows(self, name: str, **tables: pa.Table) -> list[dict[str, Any]]:
-        query = sql_file(name, "fabriclog.replay.cluster")
+        query = sql_file(name, __package__)
         return list(self._snapshot.arrow(query, None, **tables).to_pylist())
 
     def _find_tears(self, saves: list[Save], restarts: dict[str, list[tuple[int, str]]]) -> None:

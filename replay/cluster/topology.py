@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from fabriclog.projections.snapshot import Snapshot
+from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.replay.cluster.rows import tuples
 from fabriclog.schemas.ids import CLOCK_LIMIT
 

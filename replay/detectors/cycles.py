@@ -11,7 +11,7 @@ from fabriclog.replay.detectors.detector import (
     Finding,
     Settings,
 )
-from fabriclog.replay.wording import distinct
+from fabriclog.replay.phrases import distinct
 from fabriclog.schemas.ids import CLOCK_LIMIT, split_id
 
 Node = TypeVar("Node", bound=Hashable)

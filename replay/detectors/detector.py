@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from fabriclog.projections.database import sql_file
-from fabriclog.replay.causality import Evidence
+from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.causality import Evidence
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
 COLUMNS = ("kind", "subject", "message", "evidence", "events", "clock")
@@ -93,5 +93,5 @@ def query_rows(
     context: Context, name: str, parameters: Mapping[str, Any] | None = None, **tables: pa.Table
 ) -> list[Any]:
     """The rows of a query in sql/, as dicts."""
-    query = sql_file(name, "fabriclog.replay.detectors")
+    query = sql_file(name, __package__)
     return list(context.snapshot.arrow(query, dict(parameters or {}) or None, **tables).to_pylist())

@@ -20,7 +20,7 @@ from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.topology import Topology, closure
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import Detector, Finding, Settings
-from fabriclog.replay.wording import hostlist, some
+from fabriclog.replay.phrases import hostlist, some
 from fabriclog.schemas.times import MINUTE
 
 _EVENTS_SHOWN = 6

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from fabriclog.replay.causality import causal_if
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.causality import causal_if
+from fabriclog.replay.cuts.lookup import Found
 from fabriclog.replay.detectors.detector import (
     Detector,
     Finding,
     Settings,
     query_rows,
 )
-from fabriclog.replay.lookup import Found
-from fabriclog.replay.wording import distinct
+from fabriclog.replay.phrases import distinct
 
 _DEAD = pa.schema(
     {"number": pa.int64(), "resource": pa.string(), "clock": pa.int64(), "to_clock": pa.int64()}

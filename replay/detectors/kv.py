@@ -7,10 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from fabriclog.replay.causality import Evidence, causal_if
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.rows import names_table
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.causality import Evidence, causal_if
+from fabriclog.replay.cuts.lookup import Found
 from fabriclog.replay.detectors.detector import (
     Detector,
     Finding,
@@ -18,8 +19,7 @@ from fabriclog.replay.detectors.detector import (
     query_rows,
     subject_and_related,
 )
-from fabriclog.replay.lookup import Found
-from fabriclog.replay.wording import count, distinct
+from fabriclog.replay.phrases import count, distinct
 from fabriclog.schemas.model import FIRST_LIVE_CLOCK, ROUND_BITS
 
 # Concurrent events of live producers may sort either way when they are this close.

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import combinations, takewhile
 
-from fabriclog.replay.causality import causal_if
 from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.causality import causal_if
 from fabriclog.replay.detectors.detector import (
     Detector,
     Finding,
@@ -18,7 +18,7 @@ from fabriclog.replay.detectors.detector import (
     nothing,
     query_rows,
 )
-from fabriclog.replay.wording import count, distinct, duration
+from fabriclog.replay.phrases import count, distinct, duration
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import HOUR, SECOND
 

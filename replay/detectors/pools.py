@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from fabriclog.replay.causality import causal_if
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.causality import causal_if
 from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows
-from fabriclog.replay.wording import distinct, duration, size
+from fabriclog.replay.phrases import distinct, duration, size
 
 
 def pool_pressure(context: Context, settings: Settings) -> Iterator[Finding]:

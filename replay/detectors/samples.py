@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from fabriclog.replay.causality import causal_if
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.topology import Topology
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.causality import causal_if
+from fabriclog.replay.cuts.lookup import Found
 from fabriclog.replay.detectors.detector import (
     Detector,
     Finding,
@@ -17,8 +18,7 @@ from fabriclog.replay.detectors.detector import (
     query_rows,
     subject_and_related,
 )
-from fabriclog.replay.lookup import Found
-from fabriclog.replay.wording import count, distinct, some
+from fabriclog.replay.phrases import count, distinct, some
 
 HEALTH_GAUGES = ("latency_us", "throughput_gbps", "loss_ratio")
 _BASELINE_SAMPLES_MAX = 32

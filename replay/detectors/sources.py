@@ -13,7 +13,7 @@ from fabriclog.replay.detectors.detector import (
     nothing,
     query_rows,
 )
-from fabriclog.replay.wording import count, distinct, duration, some
+from fabriclog.replay.phrases import count, distinct, duration, some
 
 
 def clock_skews(context: Context, settings: Settings) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from fabriclog.replay.cluster.topology import Topology
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows
 from fabriclog.replay.detectors.samples import Excursion, excursions
-from fabriclog.replay.wording import distinct
+from fabriclog.replay.phrases import distinct
 
 _PEERS_MIN = 3
 _SCATTERED_ONE_IN = 8

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
-from fabriclog.producers.text import open_text
 from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.text import open_text
 
 Thresholds = dict[str, dict[str, float]]
 Config = str | os.PathLike[str] | Mapping[str, Mapping[str, float]] | None

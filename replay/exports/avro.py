@@ -15,13 +15,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabriclog.producers.importers.avro_files import BLOCK_BYTES_MAX
-from fabriclog.projections.cut import Cut
-from fabriclog.projections.digest import state_digest
-from fabriclog.projections.layout import events_table
-from fabriclog.projections.snapshot import Snapshot
+from fabriclog.projections.query.digest import state_digest
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.store.cut import Cut
+from fabriclog.projections.store.tables import events_table
 from fabriclog.replay.context import Context
 from fabriclog.replay.window import Window
+from fabriclog.schemas.codec import BLOCK_BYTES_MAX
 from fabriclog.schemas.fast_avro import encode_bodies, varint
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import schema_text

@@ -1,12 +1,12 @@
 """A window's events in replay order, each in a few words."""
 
-from fabriclog.projections.database import sql_file
-from fabriclog.projections.snapshot import Snapshot
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.store.database import sql_file
 
 
 def keep_lines(snapshot: Snapshot, chosen: str) -> int:
     """Keep the table `lines` for the events that a subquery of source, epoch and seq names."""
-    query = sql_file("lines", "fabriclog.replay.exports")
+    query = sql_file("lines", __package__)
     return snapshot.keep("lines", query.replace("{chosen}", chosen))
 
 

@@ -5,16 +5,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.phrases import distinct, some
 from fabriclog.replay.postmortem.answers import Cause, Entry, Impact, Incident
-from fabriclog.replay.postmortem.diagnosis import Diagnosis
+from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
+from fabriclog.replay.postmortem.causes.suspects import (
+    Suspect,
+    fold_alike,
+    named,
+    to_cause,
+    to_entry,
+)
+from fabriclog.replay.postmortem.causes.trouble import find_trouble
 from fabriclog.replay.postmortem.impact import Blow, impacts
 from fabriclog.replay.postmortem.losses import RECORDED_TIMES, Loss
 from fabriclog.replay.postmortem.outages import Outage, Outages
-from fabriclog.replay.postmortem.suspects import Suspect, fold_alike, named, to_cause, to_entry
 from fabriclog.replay.postmortem.timeline import Selection, timelines
-from fabriclog.replay.postmortem.trouble import find_trouble
 from fabriclog.replay.subjects import Subject
-from fabriclog.replay.wording import distinct, some
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
 _SILENT_SHOWN = 5

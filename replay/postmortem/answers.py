@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from fabriclog.replay.causality import Evidence
 from fabriclog.replay.cluster.damage import StorageMargin
+from fabriclog.replay.cuts.causality import Evidence
 
 Area = Literal["gpu", "fabric", "pool", "other"]
 Verdict = Literal["hardware", "software", "time_limit", "preempted", "cancelled", "unknown"]

@@ -5,11 +5,11 @@ from collections import Counter
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.context import Context
 from fabriclog.replay.postmortem.answers import Entry, History
-from fabriclog.replay.postmortem.dependencies import Dependencies
-from fabriclog.replay.postmortem.diagnosis import Diagnosis
-from fabriclog.replay.postmortem.lineup import lineup_of
+from fabriclog.replay.postmortem.causes.dependencies import Dependencies
+from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
+from fabriclog.replay.postmortem.causes.suspect_index import lineup_of
+from fabriclog.replay.postmortem.causes.trouble import Trouble, of_ending
 from fabriclog.replay.postmortem.timeline import Selection, timeline
-from fabriclog.replay.postmortem.trouble import Trouble, of_ending
 from fabriclog.replay.subjects import Subject, identify
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT

@@ -8,10 +8,10 @@ from typing import Literal, get_args
 from fabriclog.replay.cluster.harm import STATES, Harm
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
+from fabriclog.replay.phrases import count, some
 from fabriclog.replay.postmortem.answers import Action, HostAction, Hosts
+from fabriclog.replay.postmortem.causes.suspects import Suspect
 from fabriclog.replay.postmortem.outages import Outages, outages_of
-from fabriclog.replay.postmortem.suspects import Suspect
-from fabriclog.replay.wording import count, some
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import DAY, to_naive_utc

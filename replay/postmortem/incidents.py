@@ -8,13 +8,13 @@ from dataclasses import replace
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.period import period_of
+from fabriclog.replay.phrases import count, duration
 from fabriclog.replay.postmortem.accounts import accounts, blank_incident
 from fabriclog.replay.postmortem.answers import Incident, Incidents, LostWork
+from fabriclog.replay.postmortem.causes.suspects import to_entry
 from fabriclog.replay.postmortem.outages import Failure, Outage, Outages, outages_of
-from fabriclog.replay.postmortem.suspects import to_entry
 from fabriclog.replay.postmortem.timeline import Selection, timeline
 from fabriclog.replay.window import Window, clock_at, window_of
-from fabriclog.replay.wording import count, duration
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.times import HOUR, SECOND, to_micros, to_naive_utc
 

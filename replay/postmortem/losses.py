@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from fabriclog.replay.cluster.jobs import Ending
 from fabriclog.replay.cluster.saves import Save
+from fabriclog.replay.phrases import distinct, duration
 from fabriclog.replay.postmortem.answers import JobLoss
-from fabriclog.replay.postmortem.diagnosis import Diagnosis
-from fabriclog.replay.postmortem.lineup import Lineup
-from fabriclog.replay.postmortem.suspects import Suspect
-from fabriclog.replay.wording import distinct, duration
+from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
+from fabriclog.replay.postmortem.causes.suspect_index import Lineup
+from fabriclog.replay.postmortem.causes.suspects import Suspect
 from fabriclog.schemas.times import DAY, HOUR, SECOND, to_naive_utc
 
 USUAL_SAVE_INTERVAL = HOUR

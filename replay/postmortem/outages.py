@@ -10,11 +10,11 @@ from fabriclog.replay.cluster.jobs import FAILURES, Ending
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.postmortem.answers import Verdict
-from fabriclog.replay.postmortem.diagnosis import Diagnosis, verdict_of
-from fabriclog.replay.postmortem.lineup import Lineup, lineup_of
+from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis, verdict_of
+from fabriclog.replay.postmortem.causes.suspect_index import Lineup, lineup_of
+from fabriclog.replay.postmortem.causes.suspects import Suspect
+from fabriclog.replay.postmortem.causes.trouble import of_ending, of_running_job
 from fabriclog.replay.postmortem.losses import USUAL_SAVE_INTERVAL, Loss
-from fabriclog.replay.postmortem.suspects import Suspect
-from fabriclog.replay.postmortem.trouble import of_ending, of_running_job
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import MINUTE
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fabriclog.projections.database import sql_file
+from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.cluster.rows import names_table
 from fabriclog.replay.context import Context
+from fabriclog.replay.phrases import hostlist, size
 from fabriclog.replay.postmortem.answers import Entry
-from fabriclog.replay.wording import hostlist, size
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
 _RANGES_SHOWN = 2
@@ -75,7 +75,7 @@ def _rows(
     context: Context, selections: Sequence[Selection], faults: Iterable[str], claimed: Iterable[str]
 ) -> list[dict[str, Any]]:
     table = context.snapshot.arrow(
-        sql_file("timeline", "fabriclog.replay.postmortem"),
+        sql_file("timeline", __package__),
         places=names_table({name for each in selections for name in each.resources}),
         holders=names_table({name for each in selections for name in each.holders}),
         chosen=names_table({name for each in selections for name in each.events}),

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from fabriclog.projections.database import sql_file
-from fabriclog.projections.snapshot import Snapshot
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.cluster.claims import Claim
 from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.damage import Damage
@@ -87,7 +87,7 @@ def count_blocks(
     spans = "(SELECT *, NULL::BIGINT AS to_clock FROM store.kv_live)"
     if any(each.low < CLOCK_LIMIT for each in losses):
         spans = "store.kv_spans"
-    query = sql_file("lost_blocks", "fabriclog.replay.postmortem").replace("$spans", spans)
+    query = sql_file("lost_blocks", __package__).replace("$spans", spans)
     for row in snapshot.arrow(query, lost=_table(lost), dead=_table(dead)).to_pylist():
         counts[row["number"]] = row["lost"], row["surviving"]
     return counts

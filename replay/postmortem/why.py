@@ -7,14 +7,14 @@ from fabriclog.replay.cluster.jobs import FAILURES
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.samples import HEALTH_GAUGES
 from fabriclog.replay.detectors.thresholds import Config
+from fabriclog.replay.phrases import some
 from fabriclog.replay.postmortem.advice import advice, missing_inputs
 from fabriclog.replay.postmortem.answers import Cause, Why
-from fabriclog.replay.postmortem.diagnosis import Diagnosis
-from fabriclog.replay.postmortem.lineup import Lineup, lineup_of
-from fabriclog.replay.postmortem.suspects import area_of
-from fabriclog.replay.postmortem.trouble import find_trouble, of_ending
+from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
+from fabriclog.replay.postmortem.causes.suspect_index import Lineup, lineup_of
+from fabriclog.replay.postmortem.causes.suspects import area_of
+from fabriclog.replay.postmortem.causes.trouble import find_trouble, of_ending
 from fabriclog.replay.subjects import identify
-from fabriclog.replay.wording import some
 from fabriclog.schemas.times import to_naive_utc
 
 _AREAS = ("gpu", "fabric", "pool")

@@ -7,7 +7,7 @@ durations are microseconds.
 import json
 from collections.abc import Iterable, Iterator, Set
 
-from fabriclog.projections.database import quote
+from fabriclog.projections.store.database import quote
 from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.repairs import Moment

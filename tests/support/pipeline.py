@@ -6,7 +6,7 @@ from unittest import mock
 
 import duckdb
 
-from fabriclog.producers.stamping import Stamper
+from fabriclog.producers.clock.stamper import Stamper
 from fabriclog.schemas.model import EVENT_TYPES, ROUND_BITS
 from support.crashes import STEPS
 from support.histories import WEIGHTS, random_body, random_time
@@ -23,10 +23,10 @@ _TYPES = {
 } | {"source.voided": 0.3}
 # So small that a few events take the paths of millions.
 _SMALL_SIZES = {
-    "fabriclog.projections.projection_run._INCREMENT_BYTES": 1500,
-    "fabriclog.projections.reading._CHUNK_BYTES": 1000,
-    "fabriclog.projections.folds._STEPS_PER_SHARD": 20,
-    "fabriclog.projections.folds._STEPS_WORTH_HANDING_OVER": 5,
+    "fabriclog.projections.pipeline.run._INCREMENT_BYTES": 1500,
+    "fabriclog.projections.intake.log_reader._CHUNK_BYTES": 1000,
+    "fabriclog.projections.folds.folds._STEPS_PER_SHARD": 20,
+    "fabriclog.projections.folds.folds._STEPS_WORTH_HANDING_OVER": 5,
 }
 
 

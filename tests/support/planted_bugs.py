@@ -4,9 +4,10 @@ from unittest import mock
 
 import numpy as np
 
-from fabriclog.projections import fold_shard, runs
-from fabriclog.projections.home import Home
-from fabriclog.projections.projection_run import ProjectionRun
+from fabriclog.projections.folds import shard as fold_shard
+from fabriclog.projections.intake import runs
+from fabriclog.projections.pipeline.run import ProjectionRun
+from fabriclog.projections.store.home import Home
 
 
 def _commit_before_the_fold():

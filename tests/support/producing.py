@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 
 from fabriclog.log.embedded import EmbeddedLog
-from fabriclog.producers.appending import append_lines
+from fabriclog.producers.append.append_lines import append_lines
 from fabriclog.schemas.errors import LogUnavailable
 from fabriclog.schemas.model import EVENT_TYPES
 from fabriclog.schemas.tables import to_json_events
@@ -86,7 +86,7 @@ def run_host(script, *arguments):
     opening = (
         "import os, signal, sys, time\nfrom pathlib import Path\n"
         "from fabriclog.log.embedded import EmbeddedLog\n"
-        "from fabriclog.producers.producer import Producer\n"
+        "from fabriclog.producers.live.producer import Producer\n"
         "paths = [Path(argument) for argument in sys.argv[1:]]\n"
     )
     command = [sys.executable, "-c", opening + textwrap.dedent(script), *map(str, arguments)]

@@ -10,7 +10,7 @@ from typer.main import get_command
 import fabriclog
 from fabriclog import events
 from fabriclog.cli.main import app
-from fabriclog.projections.views import public_views
+from fabriclog.projections.query.views import public_views
 from fabriclog.schemas.model import EVENT_TYPES, KEY_FIELDS
 
 PINNED = Path(__file__).parent.parent / "public.txt"

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 import fabriclog
 from fabriclog.events import Event
-from fabriclog.log.opening import open_log
+from fabriclog.log.open_log import open_log
 from support import logs
 
 _BODIES = {

@@ -12,12 +12,17 @@ from itertools import count
 
 import fabriclog
 from fabriclog.cli.main import app
-from fabriclog.log.opening import open_log
+from fabriclog.log.open_log import open_log
 from fabriclog.schemas.tables import to_json_events
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["fabriclog.cli.main", "fabriclog.recorder", "fabriclog.importing", "fabriclog.writing"]
+    [
+        "fabriclog.cli.main",
+        "fabriclog.operations.recorder",
+        "fabriclog.operations.import_files",
+        "fabriclog.operations.open_producer",
+    ]
 )
 
 

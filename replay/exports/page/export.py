@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fabriclog.projections.database import sql_file
+from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import Finding
 from fabriclog.replay.detectors.registry import find
@@ -69,7 +69,7 @@ def _replay(context: Context) -> Json:
     snapshot.keep("page_isolations", "FROM isolations", isolations=context.cluster.isolation_table)
 
     def query(name: str) -> str:
-        return sql_file(name, "fabriclog.replay.exports.page")
+        return sql_file(name, __package__)
 
     def spans(name: str) -> Json:
         return pack(snapshot.arrow(query("spans").replace("{history}", query(name))))

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
-from fabriclog.projections.cut import rows_table
-from fabriclog.projections.database import sql_file
-from fabriclog.projections.snapshot import Snapshot
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.store.cut import rows_table
+from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.window import Window
 from fabriclog.schemas.ids import split_id
 
@@ -21,7 +21,7 @@ _INVENTORY_WHOLE, _INVENTORY_SAMPLE = 300, 30
 
 
 def _query(name: str) -> str:
-    return sql_file(name, "fabriclog.replay.exports.page")
+    return sql_file(name, __package__)
 
 
 def share_out(totals: Mapping[str, int], budget: int) -> dict[str, int]:

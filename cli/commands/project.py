@@ -1,0 +1,129 @@
+"""`project`."""
+
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_recorder
+from fabriclog.cli.output import print_record, say, warn
+from fabriclog.cli.signals import stopping_on_signals
+from fabriclog.replay.phrases import count
+from fabriclog.schemas.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from fabriclog import Recorder
+    from fabriclog.operations.service.follower import Follower
+    from fabriclog.projections.pipeline.projector import Projected
+
+_SERVICE = "With --follow"
+
+CheckpointEvery = Annotated[
+    int | None,
+    typer.Option(
+        "--checkpoint-every",
+        metavar="N",
+        help="Make a checkpoint of the stable cut once it has N more events.",
+        rich_help_panel=_SERVICE,
+    ),
+]
+MetricsAddress = Annotated[
+    str | None,
+    typer.Option(
+        "--metrics-address",
+        metavar="HOST:PORT",
+        help="Serve /metrics and /healthz. A bare port is on loopback.",
+        rich_help_panel=_SERVICE,
+    ),
+]
+Publish = Annotated[
+    bool,
+    typer.Option(
+        "--publish",
+        help="Keep compacted Kafka topics of current allocations, faults and resources.",
+        rich_help_panel=_SERVICE,
+    ),
+]
+
+
+def project(
+    follow: Annotated[bool, typer.Option("--follow", help="Keep going as events arrive.")] = False,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Start again from the log.")] = False,
+    skip_lost: Annotated[
+        bool,
+        typer.Option(
+            "--skip-lost", help="Go on past records that the log dropped before they were read."
+        ),
+    ] = False,
+    engine: Annotated[
+        str, typer.Option("--engine", metavar="local|ray", help="Where to read and fold.")
+    ] = "local",
+    ray_address: Annotated[
+        str | None,
+        typer.Option(
+            "--ray-address",
+            metavar="HOST:PORT",
+            help="The Ray cluster. Default: RAY_ADDRESS, or the one that this machine is in.",
+        ),
+    ] = None,
+    checkpoint_every: CheckpointEvery = None,
+    metrics_address: MetricsAddress = None,
+    publish: Publish = False,
+    form: OutputFormat = Format.TABLE,
+    home: Home = None,
+    log: LogUrl = None,
+) -> None:
+    """Bring the projections and state.duckdb up to date. Other commands do so by themselves.
+
+    Example: fabriclog project --follow --checkpoint-every 100000 --metrics-address 9464
+    """
+    for option, is_given in (
+        ("--checkpoint-every", checkpoint_every is not None),
+        ("--metrics-address", metrics_address is not None),
+        ("--publish", publish),
+    ):
+        if is_given and not follow:
+            raise InvalidInput(f"{option} needs --follow")
+    with open_recorder(home, log) as recorder:
+        if not follow:
+            projected = recorder.project(
+                rebuild=rebuild, skip_lost=skip_lost, engine=engine, ray_address=ray_address
+            )
+            _print_projected(recorder, projected, form)
+            return
+        from fabriclog.operations.engines import open_engine
+        from fabriclog.operations.service.follower import Follower
+
+        with closing(open_engine(engine, recorder.location, ray_address)) as opened:
+            follower = Follower(
+                recorder,
+                checkpoint_every=checkpoint_every,
+                publish=publish,
+                rebuild=rebuild,
+                skip_lost=skip_lost,
+                engine=opened,
+            )
+            _serve(recorder, follower, metrics_address)
+
+
+def _print_projected(recorder: "Recorder", projected: "Projected", form: Format) -> None:
+    catalog = recorder.home / "state.duckdb"
+    if projected.rejects:
+        warn(f"{count(projected.rejects, 'record')} could not be read: see the `rejects` view")
+    if form is Format.TABLE:
+        read, events = count(projected.read, "record"), count(projected.events, "event")
+        say(f"Read {read}. {catalog} has {events}.")
+    else:
+        print_record({**asdict(projected), "catalog": str(catalog)}, form)
+
+
+def _serve(recorder: "Recorder", follower: "Follower", metrics_address: str | None) -> None:
+    from fabriclog.operations.service.metrics import serve
+
+    with stopping_on_signals(follower.stop), ExitStack() as stack:
+        if metrics_address is not None:
+            url = stack.enter_context(serve(follower.metrics, metrics_address))
+            warn(f"metrics are at {url}/metrics", label="note")
+        warn(f"keeping {recorder.home / 'state.duckdb'} up to date; Ctrl-C stops", label="note")
+        follower.run()

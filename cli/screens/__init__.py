@@ -1,0 +1,1 @@
+"""Lays answers out for a person at a terminal."""

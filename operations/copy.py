@@ -1,0 +1,112 @@
+"""Copies a log, between the embedded one and Kafka in either direction."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabriclog.log.embedded import LOG_FILE
+from fabriclog.log.open_log import open_log
+from fabriclog.log.protocol import Batch, Log, Records
+from fabriclog.operations.location import PathLike
+from fabriclog.schemas.codec import Codec
+from fabriclog.schemas.errors import HomeNotFound, InvalidInput, LogDamaged
+from fabriclog.schemas.header import reframe
+from fabriclog.schemas.model import KEY_FIELDS
+
+_logger = logging.getLogger("fabriclog")
+
+
+@dataclass(frozen=True)
+class Copied:
+    """How many events were copied, and how many records were not, for each reason."""
+
+    events: int
+    rejects: int
+    lost: int
+    withheld: int
+
+
+def copy_log(
+    source: PathLike,
+    target: PathLike,
+    *,
+    skip_lost: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> Copied:
+    """Append the events that `source` has now to `target`. Each is a home or a kafka:// URL.
+
+    Events keep their bytes, and so their ids and any fields that this release does not know.
+    An interrupted copy may simply be repeated, as an id counts once.
+    `progress` is told how many records are done, of how many.
+    """
+    with closing(open_place(source, create=False)) as old:
+        start, end = old.start(), old.end()
+        if any(start.values()) and not skip_lost:
+            ranges = (f"{name} offsets 0..{first - 1}" for name, first in start.items() if first)
+            raise LogDamaged(
+                f"{old.location} has dropped {'; '.join(ranges)}. "
+                "To copy what is left, use --skip-lost"
+            )
+        withheld = sum(old.withheld().values())
+        with closing(open_place(target, create=True)) as new:
+            if new.identity() == old.identity():
+                raise InvalidInput(f"{old.location} and {new.location} are the same log")
+            read = events = 0
+            for records in old.read(start, end):
+                decoded = old.codec.decode(records.topic, records.values)
+                batches = list(sound_batches(old.codec, new, records, *decoded))
+                new.append(batches)
+                read += len(records.values)
+                events += sum(len(batch.values) for batch in batches)
+                if progress:
+                    progress(read, sum(end.values()) - sum(start.values()))
+    copied = Copied(events, read - events, sum(start.values()), withheld)
+    for records_left, why in (
+        (copied.rejects, "malformed; see its `rejects` view"),
+        (copied.lost, "dropped by retention"),
+        (copied.withheld, "behind an open transaction"),
+    ):
+        if records_left:
+            _logger.warning("records of %s not copied: %d (%s)", old.location, records_left, why)
+    return copied
+
+
+def is_url(place: PathLike) -> bool:
+    return isinstance(place, str) and ("://" in place or place.lower().startswith("kafka:"))
+
+
+def find_home(place: PathLike, *, create: bool = False) -> Path:
+    home = Path(place).expanduser()
+    if home.name == LOG_FILE:
+        home = home.parent
+    if not create and not (home / LOG_FILE).exists():
+        raise HomeNotFound(f"{home} has no embedded log: name a home folder or a kafka:// URL")
+    return home
+
+
+def open_place(place: PathLike, *, create: bool) -> Log:
+    if is_url(place):
+        return open_log(Path(), str(place), create=create)
+    return open_log(find_home(place, create=create), create=create)
+
+
+def sound_batches(
+    codec: Codec, new: Log, records: Records, table: pa.Table, rejects: Collection[int]
+) -> Iterator[Batch]:
+    """The records that `codec` decoded as `table`, on their way into another log."""
+    values = records.values.take(np.delete(np.arange(len(records.values)), list(rejects)))
+    # A registry's ids mean nothing elsewhere, so the target is handed the schemas themselves.
+    schemas = codec.writer_schemas(values)
+    values = reframe(values, {header: new.codec.learn(text) for header, text in schemas.items()})
+    keys = table[KEY_FIELDS[records.topic]].combine_chunks()
+    is_announcement = pc.equal(table["type"], "round.announced")
+    for announces in (False, True):
+        chosen = pa.array(np.asarray(is_announcement) == announces)
+        if chosen.true_count:
+            yield Batch(records.topic, values.filter(chosen), keys.filter(chosen), announces)

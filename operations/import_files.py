@@ -1,0 +1,227 @@
+"""Imports other tools' files into a log."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, fields
+from datetime import datetime, tzinfo
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from fabriclog.log.protocol import to_batches
+from fabriclog.producers.clock.placement import Placement
+from fabriclog.producers.clock.rounds import FIRST_HEARD_ROUND_MAX
+from fabriclog.producers.importers.files import FileReport, Reading, find_files, read_files
+from fabriclog.producers.importers.format import Context, Held, History, NoHistory, Options
+from fabriclog.producers.importers.options import read_options
+from fabriclog.producers.importers.registry import FORMATS, format_named
+from fabriclog.producers.importers.stamps import Stamped, stamp
+from fabriclog.projections.query.views import EVENT_VIEWS
+from fabriclog.replay.state import State
+from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.ids import Epoch
+from fabriclog.schemas.model import EVENT_TYPES, FIRST_ROUND, ROUND_BITS, Event
+from fabriclog.schemas.tables import to_tables
+
+if TYPE_CHECKING:
+    from fabriclog.operations.recorder import Recorder
+
+Progress = Callable[[int, int | None], None]
+"""Hears how much is done and how much there is, if known: first of bytes, then of events."""
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    """`read` counts records, `added` and `already_had` events, and `not_understood` lines.
+
+    `epochs` are those that got events, as `void` takes them. `skipped` are the files in folders
+    that are in no known format. After a dry run, `added` is what would have been added.
+    """
+
+    read: int
+    added: int
+    already_had: int
+    not_understood: int
+    files: list[FileReport]
+    skipped: list[str]
+    epochs: list[str]
+    warnings: list[str]
+    dry_run: bool
+
+
+def import_files(
+    recorder: "Recorder",
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    *,
+    format: str | None = None,
+    dry_run: bool = False,
+    tz: str | tzinfo | None = None,
+    observed_at: str | float | datetime | None = None,
+    encoding: str | None = None,
+    holder: str | None = None,
+    cache_blocks: int | None = None,
+    epoch: int | None = None,
+    host: str | None = None,
+    boot_time: str | float | datetime | None = None,
+    job: str | None = None,
+    cluster: str | None = None,
+    map: str | Mapping[str, str] | None = None,
+    empty_start: str | None = None,
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Import files, folders and "-" for standard input. If any is bad, nothing is appended."""
+    notify = progress or (lambda done, total: None)
+    options = read_options(
+        tz=tz,
+        observed_at=observed_at,
+        holder=holder,
+        cache_blocks=cache_blocks,
+        epoch=epoch,
+        host=host,
+        boot_time=boot_time,
+        job=job,
+        cluster=cluster,
+        map=map,
+        empty_start=empty_start,
+    )
+    names = [os.fspath(one) for one in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    reading = _read(names, format, options, encoding, notify)
+
+    with _open_head(recorder) as state:
+        history: History = NoHistory() if state is None else _LogHistory(state)
+        notify(0, None)
+        context = Context(options, history, reading.warnings + _unused(options, reading))
+        drafts = [
+            (FORMATS[name], list(FORMATS[name].relate(files, context)))
+            for name, files in reading.files.items()
+        ]
+        stamped = stamp(drafts, history)
+    if stamped.too_late:
+        context.warnings.append(
+            f"{stamped.too_late:,} events found no room between the live rounds of their time, "
+            "and sort after live events that came later"
+        )
+    if not dry_run:
+        notify(0, len(stamped.events))
+        _append(recorder, stamped)
+    notify(len(stamped.events), len(stamped.events))
+    epochs = {Epoch(event["source"], event["epoch"]) for event in stamped.events}
+    return ImportReport(
+        read=sum(file.read for file in reading.reports),
+        added=stamped.added,
+        already_had=stamped.already_had + context.already_had,
+        not_understood=sum(file.not_understood for file in reading.reports),
+        files=reading.reports,
+        skipped=reading.skipped,
+        epochs=[] if dry_run else [str(one) for one in sorted(epochs)],
+        warnings=context.warnings,
+        dry_run=dry_run,
+    )
+
+
+def _read(
+    paths: list[str], format: str | None, options: Options, encoding: str | None, notify: Progress
+) -> Reading:
+    forced = None if format is None else format_named(format)
+    reading = read_files(find_files(paths), forced, options, encoding, notify)
+    if not reading.reports:
+        formats = forced.name if forced else ", ".join(FORMATS)
+        raise InvalidInput(f"found no file to import in [{', '.join(paths)}]; formats: {formats}")
+    return reading
+
+
+def _unused(options: Options, reading: Reading) -> list[str]:
+    used = {option for name in reading.files for option in FORMATS[name].options}
+    return [
+        f"--{option.name.replace('_', '-')} has no effect on {' or '.join(reading.files)} files"
+        for option in fields(options)
+        if getattr(options, option.name) is not None and option.name not in used
+    ]
+
+
+def _append(recorder: "Recorder", stamped: Stamped) -> None:
+    tables = to_tables(stamped.events)
+    log = recorder.log
+    # Where a log cannot write all or none, a void or a close must not come before the rest.
+    topics = sorted(tables, key=lambda topic: topic == "control")
+    log.append([batch for topic in topics for batch in to_batches(log.codec, topic, tables[topic])])
+
+
+def _open_head(recorder: "Recorder") -> AbstractContextManager[State | None]:
+    """None where there is no home yet, as only a sound import may create one."""
+    if not recorder.exists:
+        return nullcontext()
+    # A question would make do with stale projections, which lack facts.
+    recorder.project()
+    return recorder.at("head")
+
+
+class _LogHistory:
+    """Answers importers' questions from one cut of the log."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def holders(self, facts: Collection[str]) -> dict[str, Held]:
+        rows = self._rows(
+            "SELECT fact, id, clock, epoch_us(time) AS time, inferred FROM events"
+            " WHERE effective AND fact IN (SELECT fact FROM wanted)",
+            wanted=pa.table({"fact": pa.array(list(facts), pa.string())}),
+        )
+        return {row.pop("fact"): Held(**row) for row in rows}
+
+    def clocks(self, ids: Collection[str]) -> dict[str, int]:
+        rows = self._rows(
+            "SELECT id, clock FROM events WHERE id IN (SELECT id FROM wanted)",
+            wanted=pa.table({"id": pa.array(list(ids), pa.string())}),
+        )
+        return {row["id"]: row["clock"] for row in rows}
+
+    def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
+        columns = "".join(f', "{field}"' for field in fields)
+        return self._rows(
+            f"SELECT source, epoch, fact, epoch_us(time) AS time{columns}"
+            f" FROM {EVENT_VIEWS[EVENT_TYPES[type_name].topic]}"
+            " WHERE effective AND type = ? AND starts_with(fact, ?) AND time IS NOT NULL"
+            " ORDER BY clock, source, epoch, seq",
+            [type_name, fact_prefix],
+        )
+
+    def epochs(self, sources: Collection[str]) -> dict[Epoch, bool]:
+        rows = self._rows(
+            "SELECT source, epoch, bool_or(voided) AS voided FROM events"
+            " WHERE source IN (SELECT source FROM wanted) GROUP BY ALL",
+            wanted=pa.table({"source": pa.array(list(sources), pa.string())}),
+        )
+        return {Epoch(row["source"], row["epoch"]): row["voided"] for row in rows}
+
+    def notes(self, epochs: Collection[Epoch]) -> list[Event]:
+        if not epochs:
+            return []
+        return self._rows(
+            "SELECT source, epoch, seq, events.clock, events.attrs, notes.message"
+            " FROM events SEMI JOIN wanted USING (source, epoch)"
+            " LEFT JOIN control_events AS notes USING (source, epoch, seq)",
+            wanted=pa.Table.from_pylist([epoch._asdict() for epoch in epochs]),
+        )
+
+    def placement(self) -> Placement:
+        credible = f"BETWEEN {FIRST_ROUND} AND {FIRST_HEARD_ROUND_MAX}"
+        # Only these types are sure to carry their producer's own clock, not a time it was told.
+        readings = self._state.sql(
+            f'SELECT source, coalesce("round", clock >> {ROUND_BITS}) AS in_round,'
+            " min(epoch_us(time)) AS earliest FROM control_events"
+            " WHERE type IN ('round.announced', 'source.heartbeat', 'source.closed')"
+            f" AND NOT inferred AND time IS NOT NULL AND in_round {credible} GROUP BY ALL"
+        )
+        (highest,) = self._rows(
+            f'SELECT coalesce(max("round"), 0) AS top FROM control_events WHERE "round" {credible}'
+        )
+        return Placement(readings.rename_columns(["source", "round", "time"]), highest["top"])
+
+    def _rows(
+        self, query: str, parameters: list[str] | None = None, **tables: pa.Table
+    ) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = self._state.sql(query, parameters, **tables).to_pylist()
+        return rows

@@ -1,0 +1,242 @@
+"""A home and its log: the entry point for everything but a bare producer."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import pyarrow as pa
+
+from fabriclog.log.embedded import LOG_FILE
+from fabriclog.log.open_log import open_log
+from fabriclog.log.protocol import Log
+from fabriclog.operations.engines import open_engine
+from fabriclog.operations.location import Location, PathLike, locate
+from fabriclog.producers.append.append_lines import Appended, append_lines
+from fabriclog.producers.append.json_lines import LINE_LENGTH_MAX
+from fabriclog.producers.live.producer import Producer
+from fabriclog.projections.pipeline.projector import (
+    CannotProject,
+    Projected,
+    project,
+    replace_table,
+    require_intact,
+)
+from fabriclog.projections.pipeline.run import Progress
+from fabriclog.projections.store.home import Home
+from fabriclog.projections.store.tables import TABLES
+from fabriclog.replay.cuts import checkpoints
+from fabriclog.replay.cuts.checkpoints import Checkpoint, CheckpointVerdict
+from fabriclog.replay.cuts.coverage import LogStatus
+from fabriclog.replay.cuts.lookup import clocks_of, find_epoch
+from fabriclog.replay.cuts.verification import Check, check_store, verify
+from fabriclog.replay.detectors.detector import Finding
+from fabriclog.replay.state import State
+from fabriclog.schemas.errors import HomeNotFound, IncompleteCut, InvalidInput, LogUnavailable
+from fabriclog.schemas.text import display_name, open_text
+from fabriclog.schemas.validation import check_field
+
+OWN_SOURCE = "fabriclog"
+
+# How long a question waits for another process's projector, before it answers from what there is.
+_PROJECTOR_WAIT_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Voided:
+    epoch: str
+    events: int
+    by: str | None
+    """The epoch that wrote the void, which can be voided in turn. None if it was void already."""
+
+
+def open(
+    home: PathLike | None = None,
+    log: str | None = None,
+    *,
+    create: bool = False,
+    progress: Progress | None = None,
+) -> "Recorder":
+    """Open a home. With `create`, a home that does not exist is made on the first write."""
+    recorder = Recorder(locate(home, log), create=create, progress=progress)
+    if not create:
+        recorder.require_home()
+    return recorder
+
+
+class Recorder:
+    def __init__(
+        self, location: Location, *, create: bool = False, progress: Progress | None = None
+    ) -> None:
+        self.location = location
+        self.home = location.home
+        self.log_url = location.log_url
+        self._projections = Home(location.home)
+        self._create = create
+        self._progress = progress
+        self._log: Log | None = None
+
+    @property
+    def log(self) -> Log:
+        if self._log is None:
+            self._log = open_log(self.home, self.log_url, create=self._create)
+        return self._log
+
+    @property
+    def exists(self) -> bool:
+        """Whether there is anything to ask. A Kafka log is taken to exist."""
+        try:
+            is_embedded = (self.home / LOG_FILE).exists()
+            return bool(self.log_url) or is_embedded or self._projections.has_projections()
+        except OSError as error:
+            raise LogUnavailable(f"cannot read {self.home}: {error.strerror}") from error
+
+    def require_home(self) -> None:
+        if not self.exists:
+            raise HomeNotFound(
+                f"there is no fabriclog home at {self.home}. Name one with --home or "
+                "FABRICLOG_HOME, or start one with `fabriclog import` or `fabriclog append`"
+            )
+
+    def producer(self, source: str, **options: Any) -> Producer:
+        """Start a new epoch of `source`. Close it before this recorder."""
+        return Producer(self.log, source, **{"clock_of": self.clocks_of, **options})
+
+    def append(
+        self,
+        path: PathLike,
+        *,
+        source: str = "cli",
+        on_bytes: Callable[[int], None] | None = None,
+    ) -> Appended:
+        """Append a file of JSON lines, or standard input for "-": all of it, or nothing."""
+        with open_text(path, on_bytes=on_bytes, line_max=2 * LINE_LENGTH_MAX) as lines:
+            return self.append_lines(lines, name=display_name(path), source=source)
+
+    def append_lines(
+        self, lines: Iterable[str], *, name: str = "input", source: str = "cli"
+    ) -> Appended:
+        return append_lines(
+            lambda: self.log, lines, name=name, source=source, clock_of=self.clocks_of
+        )
+
+    def project(
+        self,
+        *,
+        rebuild: bool = False,
+        skip_lost: bool = False,
+        engine: str = "local",
+        ray_address: str | None = None,
+    ) -> Projected:
+        """Bring the projections and `state.duckdb` up to date. Questions do so by themselves."""
+        with closing(open_engine(engine, self.location, ray_address)) as opened:
+            return project(
+                self._projections,
+                self.log,
+                rebuild=rebuild,
+                skip_lost=skip_lost,
+                progress=self._progress,
+                engine=opened,
+            )
+
+    def at(self, position: str = "head") -> State:
+        """The cluster at a position. With the log out of reach, from what was projected before."""
+        status = self._catch_up()
+        return State(self._projections.newest(), position, status)
+
+    def clocks_of(self, ids: list[str]) -> dict[str, int]:
+        """The clocks of those of the events that the log has."""
+        if not self.exists:
+            return {}
+        with self.at() as state:
+            return clocks_of(state.head, pa.table({"id": pa.array(ids, pa.string())}))
+
+    def checkpoints(self) -> list[Checkpoint]:
+        with self.at() as state:
+            return checkpoints.list_checkpoints(state.head)
+
+    def create_checkpoint(
+        self, name: str, at: str = "head", *, allow_gaps: bool = False
+    ) -> Checkpoint:
+        check_field("name", name)
+        self.project()
+        with self.at(at) as state:
+            if name in checkpoints.checkpoint_names(state.head):
+                raise InvalidInput(f"checkpoint {name!r} exists, and a name is never reused")
+            if not state.complete and not allow_gaps:
+                raise IncompleteCut(
+                    f"the cut at {state.position} is {state.coverage.notes[0]}. Use --at stable, "
+                    "or --allow-gaps to record what is missing as left out"
+                )
+            marks = checkpoints.marking_events(state.snapshot, name)
+        with self.producer(OWN_SOURCE) as producer:
+            ids = [producer.emit(mark) for mark in marks]
+        with self.at() as state:
+            checkpoint = checkpoints.find_checkpoint(state.head, name)
+        if checkpoint.id != ids[0]:
+            raise InvalidInput(f"someone else made a checkpoint {name!r} just now")
+        return checkpoint
+
+    def verify_checkpoint(self, name: str) -> CheckpointVerdict:
+        with self.at() as state:
+            checkpoint = checkpoints.find_checkpoint(state.head, name)
+            return checkpoints.verify_checkpoint(state.head, checkpoint)
+
+    def void(self, epoch: str, *, message: str | None = None) -> Voided:
+        """Take back a whole epoch, given as `source/epoch`, shortened where that is unambiguous."""
+        self.project()
+        with self.at() as state:
+            target = find_epoch(state.head, epoch)
+            [(events, is_void)] = state.head.rows(
+                "SELECT events, voided FROM sources WHERE source = ? AND epoch = ?", list(target)
+            )
+        voided = Voided(str(target), events, None)
+        if is_void:
+            return voided
+        with self.producer(OWN_SOURCE) as producer:
+            producer.source_voided(target.source, target.epoch, message=message)
+            return replace(voided, by=f"{OWN_SOURCE}/{producer.epoch}")
+
+    def save_findings(self, findings: Iterable[Finding], position: str = "head") -> None:
+        """Make these the rows of the view `saved_findings`."""
+        rows = [asdict(finding) | {"position": position} for finding in findings]
+        table = pa.Table.from_pylist(rows, TABLES["saved_findings"].schema)
+        replace_table(self._projections, "saved_findings", table)
+
+    def verify(self) -> list[Check]:
+        """Check the log, the store's files, and the projections against a rebuild."""
+        if not (files := check_store(self._projections)).ok:
+            return [files]
+        self.project()
+        with closing(self._projections.newest()) as generation:
+            return [files, *verify(generation, self.log, self._progress)]
+
+    def close(self) -> None:
+        if self._log is not None:
+            self._log.close()
+            self._log = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Recorder of {self.home}>"
+
+    def _catch_up(self) -> LogStatus:
+        has_projections = self._projections.has_projections()
+        try:
+            project(
+                self._projections,
+                self.log,
+                wait_seconds=_PROJECTOR_WAIT_SECONDS if has_projections else -1,
+                progress=self._progress,
+            )
+            return LogStatus(withheld=self.log.withheld())
+        except (LogUnavailable, CannotProject) as error:
+            if not has_projections:
+                raise
+            require_intact(self._projections)
+            return LogStatus(stale=str(error))

@@ -1,0 +1,1 @@
+"""Appends events that are given as JSON lines."""

@@ -1,0 +1,1 @@
+"""The logical clock: how events get their seqs, clocks and causes."""

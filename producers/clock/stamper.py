@@ -1,0 +1,129 @@
+"""One epoch's counters, and the stamps that they give. No locks, no clocks, no I/O."""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fabriclog.producers.clock.rounds import last_clock
+from fabriclog.schemas.batches import TopicRows
+from fabriclog.schemas.errors import InvalidEvent
+from fabriclog.schemas.ids import EventId
+from fabriclog.schemas.model import FIRST_LIVE_CLOCK, ROUND_BITS, Event
+
+OWN_FIELDS = frozenset(("source", "epoch", "seq", "clock", "prev"))
+
+# Each range is reported as soon as it ends, so forgetting old ones loses nothing.
+_RANGES_MAX = 1000
+
+
+def draw_epoch() -> int:
+    """Below 2^53, so that it survives JSON. Never 1, which stamped lines default to."""
+    return 2 + secrets.randbelow(2**53 - 2)
+
+
+def own_type_error(type_name: str) -> InvalidEvent:
+    return InvalidEvent("type", f"{type_name} is written by the producer itself")
+
+
+def own_field_error(name: str) -> InvalidEvent:
+    return InvalidEvent(name, "is set by the producer: leave it out")
+
+
+@dataclass(slots=True)
+class Stamper:
+    source: str
+    epoch: int = field(default_factory=draw_epoch)
+    seq: int = 0
+    clock: int = FIRST_LIVE_CLOCK - 1
+    last_on_topic: dict[str, int] = field(default_factory=dict)
+    dropped: list[dict[str, int]] = field(default_factory=list)
+    cut_off: list[dict[str, int]] = field(default_factory=list)
+    # The first seq and the lowest clock of a cut-off stretch that has not ended yet.
+    cut_off_from: tuple[int, int] | None = None
+
+    def last_id(self) -> EventId:
+        return EventId(self.source, self.epoch, self.seq, self.clock)
+
+    def lift(self, clock: int) -> None:
+        self.clock = max(self.clock, clock)
+
+    def stamp(self, event: Event, topic: str) -> Event:
+        event["prev"] = self.last_on_topic.get(topic, 0)
+        # No call from here on: a signal is handled at one, and would leave a seq with no event.
+        event["source"] = self.source
+        event["epoch"] = self.epoch
+        event["seq"] = self.seq = seq = self.seq + 1
+        event["clock"] = self.clock = self.clock + 1
+        self.last_on_topic[topic] = seq
+        return event
+
+    def stamp_batch(self, parts: dict[str, TopicRows], now_micros: int) -> dict[str, pa.Table]:
+        """Stamp rows 0 to n - 1 of a batch in that order, whichever topics they belong to."""
+        tables, last_on_topic = {}, {}
+        for topic, (table, rows) in parts.items():
+            seqs = self.seq + 1 + rows
+            tables[topic] = with_columns(
+                table,
+                source=pa.repeat(self.source, len(rows)),
+                epoch=np.full(len(rows), self.epoch),
+                seq=seqs,
+                clock=self.clock + 1 + rows,
+                prev=np.concatenate([[self.last_on_topic.get(topic, 0)], seqs[:-1]]),
+                time=table["time"].fill_null(pa.scalar(now_micros, table["time"].type)),
+            )
+            last_on_topic[topic] = int(seqs[-1])
+        count = sum(len(part.rows) for part in parts.values())
+        self.seq += count
+        self.clock += count
+        self.last_on_topic.update(last_on_topic)
+        return tables
+
+    def announce(self, heard_round: int) -> Event:
+        """The announcement of the next round, which has that round's first clock."""
+        self.lift(last_clock(max(heard_round, self.clock >> ROUND_BITS)))
+        event = {"type": "round.announced", "round": (self.clock + 1) >> ROUND_BITS}
+        return self.stamp(event, "control")
+
+    def report(self, *, closing: bool) -> Event:
+        """A heartbeat or a close."""
+        event = {
+            "type": "source.closed" if closing else "source.heartbeat",
+            "last_on_topic": dict(self.last_on_topic),
+            "dropped": list(self.dropped),
+            "cut_off": list(self.cut_off),
+        }
+        return self.stamp(event, "control")
+
+    def drop_from(self, from_seq: int) -> None:
+        """List that event, and all stamped since, as dropped."""
+        while self.dropped and self.dropped[-1]["to_seq"] >= from_seq - 1:
+            from_seq = min(from_seq, self.dropped.pop()["from_seq"])
+        self.dropped.append({"from_seq": from_seq, "to_seq": self.seq})
+        del self.dropped[:-_RANGES_MAX]
+
+    def has_open_stretch(self) -> bool:
+        """Whether events were stamped during a cut-off that still lasts."""
+        return self.cut_off_from is not None and self.cut_off_from[0] <= self.seq
+
+    def end_cut_off(self, heard_round: int) -> None:
+        """The events since the log was lost may belong anywhere up to the end of this round."""
+        if self.cut_off_from is not None and self.has_open_stretch():
+            from_seq, from_clock = self.cut_off_from
+            to_clock = last_clock(max(heard_round, self.clock >> ROUND_BITS))
+            seqs = {"from_seq": from_seq, "to_seq": self.seq}
+            self.cut_off.append({**seqs, "from_clock": from_clock, "to_clock": to_clock})
+            del self.cut_off[:-_RANGES_MAX]
+        self.cut_off_from = None
+
+
+def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
+    """Replace columns, keeping their places and types."""
+    schema, arrays = table.schema, table.columns
+    for name, values in columns.items():
+        index = schema.get_field_index(name)
+        is_numpy = isinstance(values, np.ndarray)
+        arrays[index] = pa.array(values, arrays[index].type) if is_numpy else values
+    return pa.Table.from_arrays(arrays, schema=schema)

@@ -1,0 +1,1 @@
+"""Follows the KV cache events that vLLM and SGLang publish."""

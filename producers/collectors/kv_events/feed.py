@@ -1,0 +1,212 @@
+"""Follows one publisher: takes live batches in order, and asks its replay socket for the rest.
+
+A live batch that cannot be taken yet is held, and those behind it wait in the socket. A replay
+starts at the last batch recorded, whose content shows whether the engine is still the same run.
+"""
+
+from dataclasses import dataclass
+from time import monotonic
+
+from fabriclog.producers.collectors.kv_events.sequence import Message, Sequence, mark_of
+from fabriclog.producers.collectors.kv_events.sockets import Publisher, Sockets
+from fabriclog.producers.collectors.session import Recording
+from fabriclog.producers.importers.kv.frames import (
+    END_OF_REPLAY,
+    Unreadable,
+    read_batch,
+    split_frames,
+)
+
+REPLAY_SECONDS = 3.0
+_MESSAGES_A_TURN = 256
+# Nothing follows a lost last batch to give it away, so a quiet engine is asked.
+_FIRST_PROBE_SECONDS, _PROBE_SECONDS = 1.0, 10.0
+# After so many unanswered requests in a row, holes no longer wait for the replay socket.
+_SILENCES_MAX = 2
+
+
+@dataclass
+class _Request:
+    from_seq: int
+    expires: float
+    has_reply: bool = False
+    has_progress: bool = False
+
+
+class Feed:
+    def __init__(
+        self, publisher: Publisher, sockets: Sockets, sequence: Sequence, recording: Recording
+    ) -> None:
+        self.publisher = publisher
+        self.sockets = sockets
+        self.sequence = sequence
+        self.held: Message | None = None
+        self.has_answered = False
+        self.is_caught_up = False
+        self.silences = 0
+        self._recording = recording
+        self._request: _Request | None = None
+        self._last_live: int | None = None
+        self._unreadable_seq: int | None = None
+        # Whether this may be another run of the engine, and whether a replay has passed the feed.
+        self._is_suspect = True
+        self._is_ahead = False
+        self._probe_due = 0.0
+
+    def turn(self) -> bool:
+        """Do what can be done without waiting. Says whether more may be there."""
+        if self.sockets.has_changed():
+            self.has_answered = self._is_suspect = True
+            self._is_ahead, self._probe_due, self.silences = False, 0.0, 0
+        for _ in range(_MESSAGES_A_TURN):
+            if not (self._read_live() | self._place_held() | self._read_replayed()):
+                self._mind_time()
+                return False
+        return True
+
+    def finish(self) -> None:
+        if self._unreadable_seq == self.sequence.next and self.publisher.replay is None:
+            self.sequence.lose_until(self.sequence.next + 1, "they could not be read")
+
+    def _read_live(self) -> bool:
+        if self.held is not None or (frames := self.sockets.next_live()) is None:
+            return False
+        self._probe_due = monotonic() + _FIRST_PROBE_SECONDS
+        seq = None
+        try:
+            seq, payload = split_frames(frames)
+            message = Message(seq, mark_of(seq, payload), len(payload), read_batch(payload))
+        except Unreadable as error:
+            # Its number may be garbage too. If it was a real batch, the next one shows the hole.
+            if seq == self.sequence.next:
+                self._unreadable_seq = seq
+            self._pass_over(error)
+            return True
+        if seq < self.sequence.next and not self._shows_restart(message):
+            self._count_repeat()
+        else:
+            if seq < self.sequence.next:
+                self._restart()
+            self.held = message
+        self._last_live = seq
+        return True
+
+    def _shows_restart(self, message: Message) -> bool:
+        """For a live batch whose number has been passed."""
+        has_fallen = self._last_live is not None and message.seq < self._last_live
+        is_same = self.sequence.has_same(message.seq, message.mark)
+        if is_same is None:
+            return has_fallen or not self._is_ahead
+        return not is_same or (has_fallen and message.seq == 0)
+
+    def _place_held(self) -> bool:
+        message, sequence = self.held, self.sequence
+        if message is None:
+            return False
+        needs_replay = message.seq > sequence.next or (self._is_suspect and sequence.next > 0)
+        if needs_replay and self.publisher.replay and self.silences < _SILENCES_MAX:
+            if self._request is None:
+                self._ask()
+            return False
+        why = "its replay socket does not answer"
+        self._take_held(why if self.publisher.replay else "no replay socket was named")
+        return True
+
+    def _take_held(self, why_lost: str) -> None:
+        message, self.held, self._is_suspect = self.held, None, False
+        if self._request is not None:
+            self._hang_up()
+        if message is not None:
+            self.sequence.lose_until(message.seq, why_lost)
+            self.sequence.take(message)
+            self.is_caught_up = self.silences == 0
+
+    def _read_replayed(self) -> bool:
+        request = self._request
+        if request is None or (frames := self.sockets.next_replayed()) is None:
+            return False
+        try:
+            seq, payload = split_frames(frames)
+        except Unreadable as error:
+            self._pass_over(error)
+            return True
+        self.has_answered, self.silences = True, 0
+        request.expires = monotonic() + REPLAY_SECONDS
+        if seq == END_OF_REPLAY:
+            self._end_replay(request)
+        else:
+            request.has_reply = True
+            self._place_replayed(request, seq, payload)
+        return True
+
+    def _place_replayed(self, request: _Request, seq: int, payload: bytes) -> None:
+        sequence, mark = self.sequence, mark_of(seq, payload)
+        self._is_suspect = False
+        if seq < sequence.next:
+            if sequence.has_same(seq, mark) is False:
+                self._restart()
+                self._ask()
+        elif seq > sequence.next and request.has_progress:
+            # The engine drops replies that are read too slowly, and may still have them.
+            self._ask()
+        elif self.held is not None and seq >= self.held.seq:
+            self._take_held("the replay buffer no longer had them")
+        else:
+            sequence.lose_until(seq, "the replay buffer no longer had them")
+            request.has_progress = self._is_ahead = True
+            try:
+                sequence.take(Message(seq, mark, len(payload), read_batch(payload)))
+            except Unreadable as error:
+                self._pass_over(error)
+                sequence.lose_until(seq + 1, "they could not be read")
+
+    def _end_replay(self, request: _Request) -> None:
+        if self.held is not None:
+            self._take_held("the replay buffer no longer had them")
+        elif self._is_suspect and not request.has_reply and self.sequence.next > 0:
+            # A buffer always has the newest batch, so this run has not come as far as the last.
+            self._restart()
+            self._ask()
+        else:
+            self._hang_up()
+            self._is_suspect, self.is_caught_up = False, True
+
+    def _mind_time(self) -> None:
+        request, now = self._request, monotonic()
+        if request is None:
+            if self.publisher.replay and self.sockets.is_connected and now >= self._probe_due:
+                self._ask()
+        elif now >= request.expires and request.has_progress:
+            self._ask()
+        elif now >= request.expires:
+            self.silences += 1
+            self._recording.warn(f"the replay socket {self.publisher.replay} does not answer")
+            self._hang_up()
+            if self.held is not None:
+                self._take_held("its replay socket does not answer")
+
+    def _ask(self) -> None:
+        self._request = _Request(max(0, self.sequence.next - 1), monotonic() + REPLAY_SECONDS)
+        self.sockets.ask(self._request.from_seq)
+
+    def _hang_up(self) -> None:
+        self.sockets.hang_up()
+        self._request = None
+        # The subscription may reach the engine after the first request, so that one is repeated.
+        if self._probe_due <= monotonic():
+            wait = _PROBE_SECONDS if self._probe_due else _FIRST_PROBE_SECONDS
+            self._probe_due = monotonic() + wait
+
+    def _restart(self) -> None:
+        self._hang_up()
+        self.sequence.restart()
+        self._last_live = self._unreadable_seq = None
+        self._is_suspect = self._is_ahead = False
+
+    def _count_repeat(self) -> None:
+        self._recording.counts.read += 1
+        self._recording.counts.already_had += 1
+
+    def _pass_over(self, error: Unreadable) -> None:
+        self._recording.counts.not_understood += 1
+        self._recording.warn(f"{self.sequence.engine}: {error}")

@@ -1,0 +1,176 @@
+"""Finds the files behind the user's paths, tells their formats, and runs their parsers."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fabriclog.producers.importers.format import File, Format, Input, Options
+from fabriclog.producers.importers.registry import BINARY_FORMATS, FORMATS
+from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.text import (
+    STANDARD_INPUT,
+    UNDECODED,
+    NotText,
+    display_name,
+    open_text,
+    undecodable,
+)
+
+_HEAD_LINES = 200
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_FENCE = re.compile(r"```[\w-]*\s*")
+
+
+class Found(NamedTuple):
+    path: str
+    size: int
+    # A folder also holds files that are no input. A file that was named must be one.
+    is_named: bool
+
+
+class FileReport(NamedTuple):
+    """`read` counts the file's records, and `not_understood` the lines that were left out."""
+
+    path: str
+    format: str
+    read: int
+    not_understood: int
+
+
+@dataclass
+class Reading:
+    """The records of every file by format, and what there is to say about them."""
+
+    files: dict[str, list[File[Any]]] = field(default_factory=dict)
+    reports: list[FileReport] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def find_files(paths: Iterable[str]) -> list[Found]:
+    found: list[Found] = []
+    for path in dict.fromkeys(paths):
+        if not path:
+            raise InvalidInput("a path is empty")
+        if path != STANDARD_INPUT and _is_folder(path):
+            found += (Found(inner, _size(inner), False) for inner in _walk(path))
+        else:
+            found.append(Found(path, _size(path), True))
+    return found
+
+
+def read_files(
+    found: list[Found],
+    forced: Format[Any] | None,
+    options: Options,
+    encoding: str | None,
+    progress: Callable[[int, int | None], None],
+) -> Reading:
+    reading = Reading()
+    finished, total = 0, sum(file.size for file in found)
+
+    def on_bytes(count: int) -> None:
+        # A pipe has no size, and so runs past the total.
+        progress(finished + count, total if finished + count <= total else None)
+
+    for path, size, is_named in found:
+        name = display_name(path)
+        with open_text(
+            path, encoding=encoding, on_bytes=on_bytes, binary=BINARY_FORMATS, lenient=True
+        ) as raw_lines:
+            lines = map(_without_decoration, raw_lines)
+            head, unreadable = _head(lines)
+            candidates = [forced] if forced else FORMATS.values()
+            chosen = next((one for one in candidates if one.recognises(head)), None)
+            if chosen is None and not is_named:
+                reading.skipped.append(name)
+                finished += size
+                continue
+            if unreadable:
+                raise unreadable
+            if (chosen := chosen or forced) is None:
+                list(_decoded(name, head, encoding, None))
+                raise _unrecognised(name, head)
+            file = Input(name, iter(()), options)
+            file.lines = _decoded(
+                name, chain(head, lines), encoding, file if chosen.has_stray_bytes else None
+            )
+            records = list(chosen.parse(file))
+        finished += size
+        reading.files.setdefault(chosen.name, []).append(File(name, records))
+        reading.reports.append(FileReport(name, chosen.name, file.read, file.not_understood))
+        reading.warnings += file.warnings.values()
+    progress(total, total)
+    return reading
+
+
+def _decoded(
+    name: str, lines: Iterable[str], encoding: str | None, forgiving: Input | None
+) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if not line.isascii() and UNDECODED in line:
+            if forgiving is None:
+                raise undecodable(name, number, line, encoding or "utf-8")
+            forgiving.warn(
+                "bytes that are not text were replaced; --encoding may read them", number
+            )
+            line = line.replace(UNDECODED, "\N{REPLACEMENT CHARACTER}")
+        yield line
+
+
+def _without_decoration(line: str) -> str:
+    """Terminals add colours, and chats and tickets add code fences."""
+    if line.startswith("```") and _FENCE.fullmatch(line):
+        return "\n"
+    return _COLOUR.sub("", line) if "\x1b" in line else line
+
+
+def _head(lines: Iterator[str]) -> tuple[list[str], NotText | None]:
+    head: list[str] = []
+    try:
+        while len(head) < _HEAD_LINES and (line := next(lines, None)) is not None:
+            head.append(line)
+    except NotText as error:
+        return head, error
+    return head, None
+
+
+def _unrecognised(name: str, head: list[str]) -> InvalidInput:
+    if not any(map(str.strip, head)):
+        return InvalidInput(f"{name} is empty")
+    if '"type"' in head[0] and head[0].startswith("{"):
+        advice = "if these are fabriclog's own events, --as events says what is amiss"
+    else:
+        advice = "--as FORMAT reads it as one of them, and says what is amiss"
+    return InvalidInput(f"{name} is in none of the formats {', '.join(FORMATS)}; {advice}")
+
+
+def _walk(folder: str) -> Iterator[str]:
+    """Its regular files in a fixed order. Hidden ones, a home among them, are not looked at."""
+
+    def refuse(error: OSError) -> None:
+        raise InvalidInput(f"{error.filename} cannot be read: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            if not name.startswith(".") and (path := Path(parent, name)).is_file():
+                yield str(path) if str(path) != STANDARD_INPUT else f"./{path}"
+
+
+def _is_folder(path: str) -> bool:
+    try:
+        return Path(path).is_dir()
+    except OSError:
+        return False
+
+
+def _size(path: str) -> int:
+    try:
+        return 0 if path == STANDARD_INPUT else Path(path).stat().st_size
+    except OSError:
+        return 0

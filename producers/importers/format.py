@@ -1,0 +1,209 @@
+"""What a format's parser is given, and what it gives back."""
+
+import hashlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+
+from fabriclog.producers.clock.placement import Placement
+from fabriclog.schemas.errors import InvalidEvent, InvalidInput
+from fabriclog.schemas.ids import Epoch
+from fabriclog.schemas.model import NAME_LENGTH_MAX, Event
+from fabriclog.schemas.validation import check_event
+
+Parsed = TypeVar("Parsed")
+
+FILE_HOSTS_MAX = 2_000_000
+HOSTS_PER_RECORD_MAX = 1000
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user knows and the files do not say. Times are microseconds since 1970."""
+
+    tz: tzinfo | None = None
+    observed_at: int | None = None
+    holder: str | None = None
+    cache_blocks: int | None = None
+    epoch: int | None = None
+    host: str | None = None
+    boot_time: int | None = None
+    job: str | None = None
+    cluster: str | None = None
+    # From a field to the column that holds it.
+    map: Mapping[str, str] | None = None
+    empty_start: Literal["skip", "origin"] | None = None
+
+
+@dataclass
+class Input:
+    """One file on its way through a parser, which counts here what it read and passed over."""
+
+    name: str
+    lines: Iterator[str]
+    options: Options
+    read: int = 0
+    not_understood: int = 0
+    warnings: dict[str, str] = field(default_factory=dict)
+    _hosts: int = 0
+
+    def count_hosts(self, count: int) -> None:
+        """A few short lines can hold hostlists that fill any memory."""
+        self._hosts += count
+        if self._hosts > FILE_HOSTS_MAX + HOSTS_PER_RECORD_MAX * self.read:
+            raise InvalidInput(
+                f"{self.name}: its hostlists name more than {FILE_HOSTS_MAX:,} hosts, and more "
+                f"than {HOSTS_PER_RECORD_MAX:,} for each record: split the file"
+            )
+
+    def where(self, line: int) -> str:
+        return f"{self.name}, line {line}"
+
+    def warn(self, message: str, line: int | None = None) -> None:
+        """Each message is given once, for the first line that deserves it."""
+        if message not in self.warnings:
+            self.warnings[message] = f"{self.where(line) if line else self.name}: {message}"
+
+    def pass_over(self, line: int, why: str) -> None:
+        self.not_understood += 1
+        self.warn(why, line)
+
+
+class Draft(NamedTuple):
+    """A checked event that waits for its stamp. `follows` holds the facts of its causes."""
+
+    event: Event
+    follows: tuple[str, ...] = ()
+    # It is added even if the log has its fact at a later time, and so takes that event's place.
+    may_move_earlier: bool = False
+
+    @property
+    def fact(self) -> str:
+        return str(self.event["fact"])
+
+    @property
+    def time(self) -> int:
+        return int(self.event["time"])
+
+
+def draft(
+    where: str, type_name: str, time: int, fact: str, follows: Iterable[str] = (), /, **fields: Any
+) -> Draft:
+    """An event recorded at `time`. `where` is the file and line to blame if it is malformed."""
+    event = checked(where, {"type": type_name, "fact": fact, **fields})
+    event["time"] = time
+    return Draft(event, tuple(follows))
+
+
+def checked(where: str, given: dict[str, Any]) -> Event:
+    try:
+        return check_event(given)
+    except InvalidEvent as error:
+        raise error.at(where) from None
+
+
+def natural_key(*parts: object) -> str:
+    """The parts as one name, for a fact or an id. Different parts never give the same name."""
+    key = "/".join(str(part).replace("%", "%25").replace("/", "%2F") for part in parts)
+    if len(key) > NAME_LENGTH_MAX // 2:
+        return f"{key[: NAME_LENGTH_MAX // 4]}%%{fingerprint(key)}"
+    return key
+
+
+def fingerprint(*parts: object) -> str:
+    """Stands for strings, integers and lists of them inside a key."""
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
+
+
+class Held(NamedTuple):
+    """The event that holds a fact in the log."""
+
+    id: str
+    clock: int
+    time: int | None
+    inferred: bool
+
+
+class History(Protocol):
+    """What importers need to know of the log. Times are microseconds since 1970."""
+
+    def holders(self, facts: Collection[str]) -> dict[str, Held]:
+        """The effective event of each of these facts that the log has."""
+
+    def clocks(self, ids: Collection[str]) -> dict[str, int]:
+        """The clock of each of these events that the log has."""
+
+    def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
+        """Effective events in replay order, with source, epoch, fact, time and these fields."""
+
+    def epochs(self, sources: Collection[str]) -> dict[Epoch, bool]:
+        """Every epoch of these sources, and whether it is void."""
+
+    def notes(self, epochs: Collection[Epoch]) -> list[Event]:
+        """All events of these epochs, with stamp and attrs, and the message of each note."""
+
+    def placement(self) -> Placement: ...
+
+
+class NoHistory:
+    """An empty log."""
+
+    def holders(self, facts: Collection[str]) -> dict[str, Held]:
+        return {}
+
+    def clocks(self, ids: Collection[str]) -> dict[str, int]:
+        return {}
+
+    def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
+        return []
+
+    def epochs(self, sources: Collection[str]) -> dict[Epoch, bool]:
+        return {}
+
+    def notes(self, epochs: Collection[Epoch]) -> list[Event]:
+        return []
+
+    def placement(self) -> Placement:
+        return Placement()
+
+
+@dataclass
+class Context:
+    """The whole import, for a format whose records depend on each other or on the log."""
+
+    options: Options
+    history: History
+    warnings: list[str] = field(default_factory=list)
+    # Events that the format itself left out, as they have no fact to be known by.
+    already_had: int = 0
+
+
+class File(NamedTuple, Generic[Parsed]):
+    name: str
+    records: list[Parsed]
+
+
+def as_they_are(files: list[File[Draft]], context: Context) -> Iterable[Draft]:
+    return (one for file in files for one in file.records)
+
+
+@dataclass(frozen=True)
+class Format(Generic[Parsed]):
+    """One kind of file.
+
+    `recognises` sees a file's first lines. `parse` reads one file and knows nothing of the log, so
+    a collector can use it too. `relate` turns what all files gave into drafts. A draft that
+    already has a stamp keeps it, and is added as it is.
+    """
+
+    name: str
+    recognises: Callable[[list[str]], bool]
+    parse: Callable[[Input], Iterable[Parsed]]
+    relate: Callable[[list[File[Parsed]], Context], Iterable[Draft]]
+    # Otherwise, at one instant, ends come before starts.
+    keeps_order: bool = False
+    # The fields of `Options` that mean something for it.
+    options: tuple[str, ...] = ()
+    # Its tool copies users' and devices' text as it is, so a sound file may not be valid UTF-8.
+    has_stray_bytes: bool = False

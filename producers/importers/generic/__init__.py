@@ -1,0 +1,1 @@
+"""Tables whose columns the user names, and fabriclog's own events."""

@@ -1,0 +1,24 @@
+"""Tells which events that bring their own ids and clocks are new to the log."""
+
+from collections.abc import Iterator
+
+from fabriclog.producers.importers.format import Context, Draft, File
+from fabriclog.schemas.ids import Epoch
+from fabriclog.schemas.model import STAMP_FIELDS
+
+
+def without_known_stamps(files: list[File[Draft]], context: Context) -> Iterator[Draft]:
+    """All drafts, but for the stamped ones that the log or an earlier file has."""
+    drafts = [one for file in files for one in file.records]
+    epochs = {
+        Epoch(one.event["source"], one.event["epoch"]) for one in drafts if "seq" in one.event
+    }
+    known = {tuple(map(event.get, STAMP_FIELDS)) for event in context.history.notes(epochs)}
+    for one in drafts:
+        if "seq" not in one.event:
+            yield one
+        elif (stamp := tuple(map(one.event.get, STAMP_FIELDS))) in known:
+            context.already_had += 1
+        else:
+            known.add(stamp)
+            yield one

@@ -1,1 +1,0 @@
-"""What hardware and its drivers report: kernel logs, fabric dumps and collectives."""

@@ -1,0 +1,1 @@
+"""Kernel logs, from their lines to the faults that they tell of."""

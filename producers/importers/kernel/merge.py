@@ -1,0 +1,302 @@
+"""Joins the records of kernel logs with each other, and with what the log already has.
+
+Logs overlap, tools disagree a little on times, and a boot may be imported before or after the
+faults that it ends. So each host's story is told again from all that is known.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
+
+from fabriclog.producers.importers.fault_timeline import still_needed
+from fabriclog.producers.importers.format import Context, Draft, File, History
+from fabriclog.producers.importers.kernel.meanings import Symptom
+from fabriclog.producers.importers.kernel.records import (
+    MINUTE_US,
+    NAME,
+    Boot,
+    Burst,
+    Mend,
+    Moment,
+    Part,
+    Record,
+    cleared,
+    passed,
+)
+from fabriclog.producers.importers.kernel.stream import DISORDER_US
+from fabriclog.schemas.model import Event
+
+# Boot times are worked out from clocks that drift, or typed by hand.
+_SAME_BOOT_US = 2 * MINUTE_US
+_RECOUNTS_CITED = 4
+_SYMPTOM_ATTRS = ("job", "pod", "process", "server", "dimm", "device", "port")
+
+
+@dataclass
+class _End:
+    by: Boot | Mend
+    fact: str
+    # The files' own record of it, if they have one.
+    is_given: bool
+
+
+@dataclass
+class _Episode:
+    """Bursts that are one. `fact` is that of its raise, and `held` is what the log has of it."""
+
+    burst: Burst
+    fact: str
+    held: Burst | None = None
+    is_given: bool = False
+    recounts: tuple[str, ...] = ()
+
+
+def relate(files: list[File[Record]], context: Context) -> Iterator[Draft]:
+    given: defaultdict[str, list[Record]] = defaultdict(list)
+    for file in files:
+        for record in file.records:
+            given[record.host].append(record)
+    held = _Held(context.history, set(given))
+    for host, records in sorted(given.items()):
+        yield from _parts([one for one in records if isinstance(one, Part)], held.gpus[host])
+        ends = _ends([one for one in records if isinstance(one, Boot | Mend)], held.ends[host])
+        for end in (end for end in ends if end.is_given):
+            *declarations, last = end.by.drafts()
+            yield from (*declarations, Draft(last.event | {"fact": end.fact}))
+        bursts = [
+            _Episode(one, one.fact, None, True)
+            for one in records
+            if isinstance(one, Burst) and not _is_held_as_before(one, held.episodes[host])
+        ]
+        yield from _faults([*held.episodes[host], *bursts], ends, held.clears)
+
+
+class _Held:
+    """What earlier imports and collectors recorded of these hosts."""
+
+    def __init__(self, history: History, hosts: set[str]) -> None:
+        prefix = f"{NAME}/{min(hosts)}/" if len(hosts) == 1 else f"{NAME}/"
+
+        def events(type_name: str, *fields: str) -> Iterator[tuple[str, Event, dict[str, str]]]:
+            for event in history.events(type_name, prefix, [*fields, "attrs"]) if hosts else ():
+                if (host := event["fact"].split("/")[1]) in hosts:
+                    yield host, event, dict(event["attrs"] or ())
+
+        self.gpus: defaultdict[str, list[Event]] = defaultdict(list)
+        self.ends: defaultdict[str, list[_End]] = defaultdict(list)
+        self.episodes: defaultdict[str, list[_Episode]] = defaultdict(list)
+        self.clears: defaultdict[str, list[Event]] = defaultdict(list)
+        for host, event, _ in events("resource.declared"):
+            self.gpus[host].append(event)
+        for host, event, attrs in events("operator.acted"):
+            boot = Boot(host, event["time"], attrs.get("boot_id"))
+            self.ends[host].append(_End(boot, event["fact"], False))
+        for host, event, attrs in events("note"):
+            mend = Mend(host, attrs.get("mends", ""), Moment(event["time"]), "")
+            self.ends[host].append(_End(mend, event["fact"], False))
+        for _, event, _ in events("fault.cleared", "fault"):
+            self.clears[event["fault"]].append(event)
+        fields = ("fault", "kind", "code", "severity", "message")
+        for host, event, attrs in events("fault.raised", *fields):
+            burst = _burst(host, event, attrs)
+            fact, is_recount, _ = event["fact"].partition("*")
+            recounts = (event["fact"],) if is_recount else ()
+            self.episodes[host].append(_Episode(burst, fact, burst, recounts=recounts))
+
+
+def _burst(host: str, event: Event, attrs: dict[str, Any]) -> Burst:
+    place, _, label = event["fault"].removeprefix(f"{host}/").partition("/")
+    verdict = (event["kind"], event["code"], event["severity"], event["message"] or "")
+    symptom = Symptom(place, "", label, *verdict, attrs.get("after"), "outlasts_reboot" in attrs)
+    symptom = symptom._replace(
+        is_momentary="momentary" in attrs,
+        attrs=tuple((name, attrs[name]) for name in _SYMPTOM_ATTRS if name in attrs),
+    )
+    uptime = int(attrs["uptime_us"]) if "uptime_us" in attrs else None
+    first = Moment(int(attrs.get("first_us") or event["time"]), uptime, attrs.get("boot_id"))
+    last, count = int(attrs.get("last_us", first.time)), int(attrs.get("count", 1))
+    return Burst(host, symptom, first, last, count)
+
+
+def _is_held_as_before(burst: Burst, held: list[_Episode]) -> bool:
+    """Whether the log has its lines under the label that an earlier release gave them."""
+    symptom = burst.symptom
+    return symptom.former_label is not None and any(
+        one.burst.fault == f"{burst.host}/{symptom.place}/{symptom.former_label}"
+        and one.burst.first.time - DISORDER_US <= burst.first.time
+        and burst.last <= one.burst.last + DISORDER_US
+        for one in held
+    )
+
+
+def _parts(parts: list[Part], held: list[Event]) -> Iterator[Draft]:
+    seen: defaultdict[str, list[Event]] = defaultdict(list)
+    for event in held:
+        seen[event["fact"].partition("@")[0]].append(event)
+    for part in sorted(parts, key=lambda part: part.at.time):
+        host, *devices = part.drafts()
+        yield host
+        if not devices:
+            continue
+        one = devices[0]
+        sightings = seen[one.fact.partition("@")[0]]
+        near = (event for event in sightings if abs(event["time"] - one.time) <= _SAME_BOOT_US)
+        fact = next(near, one.event)["fact"]
+        sightings.append(one.event | {"fact": fact})
+        yield one._replace(event=one.event | {"fact": fact})
+
+
+def _ends(given: list[Boot | Mend], held: list[_End]) -> list[_End]:
+    """Each boot and recovery once, by time."""
+    groups: defaultdict[str, list[_End]] = defaultdict(list)
+    for end in held:
+        groups[_subject(end.by)].append(end)
+    for group in groups.values():
+        group.sort(key=_time)
+    for by in sorted(given, key=lambda by: (by.time, by.fact)):
+        group = groups[_subject(by)]
+        if same := next((end for end in _candidates(by, group) if _is_same(by, end)), None):
+            same.is_given = True
+        else:
+            group.insert(bisect_right(group, by.time, key=_time), _End(by, by.fact, True))
+    return sorted((end for group in groups.values() for end in group), key=_time)
+
+
+def _time(end: _End) -> int:
+    return end.by.time
+
+
+def _subject(by: Boot | Mend) -> str:
+    return by.faults if isinstance(by, Mend) else ""
+
+
+def _candidates(by: Boot | Mend, group: list[_End]) -> list[_End]:
+    if isinstance(by, Boot):
+        return group
+    low = bisect_left(group, by.time - DISORDER_US, key=_time)
+    return group[low : bisect_right(group, by.time + DISORDER_US, key=_time)]
+
+
+def _is_same(by: Boot | Mend, end: _End) -> bool:
+    if by.fact == end.fact:
+        return True
+    if isinstance(by, Boot) and isinstance(end.by, Boot):
+        if by.boot_id and end.by.boot_id:
+            return by.boot_id == end.by.boot_id
+        return abs(by.time - end.by.time) <= _SAME_BOOT_US
+    # A link can come up twice in a second, so one log's recoveries are never taken for each other.
+    return not end.is_given
+
+
+def _faults(
+    bursts: list[_Episode], ends: list[_End], clears: dict[str, list[Event]]
+) -> Iterator[Draft]:
+    by_fault: defaultdict[str, list[_Episode]] = defaultdict(list)
+    for one in sorted(bursts, key=lambda one: (one.burst.first.time, one.is_given, one.fact)):
+        by_fault[one.burst.fault].append(one)
+    episodes = {fault: _merged(its, ends) for fault, its in by_fault.items()}
+    for fault, its in episodes.items():
+        wanted: dict[str, Draft] = {}
+        held = clears.get(fault, [])
+        for one, following in zip_longest(its, its[1:]):
+            raises = list(_raises(one, episodes.values())) if one.is_given else []
+            end = _first_end(one.burst, ends)
+            if one.burst.symptom.is_momentary:
+                if end and following and following.burst.first.time <= end.by.time:
+                    end = None
+                yield from _raised_and_passed(one, raises, end, held)
+                continue
+            yield from raises
+            if end:
+                clear = cleared(fault, one.fact, end.by)
+                wanted[end.fact] = clear._replace(follows=(one.fact, end.fact))
+        times, is_given = {event["time"] for event in held}, any(one.is_given for one in its)
+        for clear in still_needed(list(wanted.values()), held):
+            if is_given or clear.time not in times:
+                yield clear
+
+
+def _raised_and_passed(
+    one: _Episode, raises: list[Draft], end: _End | None, clears: list[Event]
+) -> Iterator[Draft]:
+    """A momentary fault's raises and its clear. A recount follows the clear that the log has."""
+    if not raises:
+        return
+    first, *recounts = raises
+    yield first
+    burst, raised_as = one.burst, (one.fact, *one.recounts)[-1]
+    for recount in recounts:
+        ended = [
+            clear["fact"] for clear in clears if burst.first.time <= clear["time"] <= burst.last
+        ]
+        ended = [*ended[-1:], f"{raised_as}@cleared"] if recount.fact != raised_as else []
+        yield recount._replace(follows=(*recount.follows, *ended))
+        raised_as = recount.fact
+    clear = passed(burst, raised_as, end.by if end else None)
+    # The log may hold the recovery under the fact of another tool's copy.
+    facts = {end.by.fact: end.fact} if end else {}
+    yield clear._replace(follows=tuple(facts.get(fact, fact) for fact in clear.follows))
+
+
+def _first_end(burst: Burst, ends: list[_End]) -> _End | None:
+    for index in range(bisect_left(ends, burst.first.time, key=_time), len(ends)):
+        by = ends[index].by
+        # A fault in a boot's first second is of that boot.
+        if by.mends(burst) and (by.time > burst.first.time or isinstance(by, Mend)):
+            return ends[index]
+    return None
+
+
+def _merged(bursts: list[_Episode], ends: list[_End]) -> list[_Episode]:
+    episodes: list[_Episode] = []
+    for one in bursts:
+        if not episodes or not _goes_on(episodes[-1].burst, one.burst, ends):
+            episodes.append(one)
+            continue
+        episode = episodes[-1]
+        episode.burst = _joined(episode.burst, one.burst)
+        episode.is_given |= one.is_given
+        if one.held:
+            episode.recounts = (*episode.recounts, *one.recounts)[-_RECOUNTS_CITED:]
+            episode.fact = episode.fact if episode.held else one.fact
+            episode.held = _joined(episode.held, one.held) if episode.held else one.held
+    return episodes
+
+
+def _goes_on(earlier: Burst, later: Burst, ends: list[_End]) -> bool:
+    end = _first_end(earlier, ends)
+    is_ended = end is not None and end.by.time <= later.first.time != earlier.first.time
+    return not is_ended and later.first.time - earlier.last <= earlier.pause
+
+
+def _joined(earlier: Burst, later: Burst) -> Burst:
+    """Bursts that overlap are copies, so the larger count is the one that is sure."""
+    first, next_first = earlier.first, later.first
+    if first.uptime is not None and next_first.uptime is not None:
+        offset, slack = next_first.uptime - first.uptime, 0
+    else:
+        offset, slack = next_first.time - first.time, DISORDER_US
+    if offset > earlier.last - first.time + slack:
+        return replace(earlier, last=later.last, lines=earlier.count + later.count)
+    last = first.time + max(earlier.last - first.time, offset + later.last - next_first.time)
+    return replace(earlier, last=last, lines=max(earlier.count, later.count))
+
+
+def _raises(one: _Episode, others: Iterable[list[_Episode]]) -> Iterator[Draft]:
+    burst, held = one.burst, one.held
+    causes = []
+    for its in others if burst.symptom.after else ():
+        if burst.names_as_cause(its[0].burst):
+            before = bisect_right(its, burst.first.time, key=lambda one: one.burst.first.time)
+            causes += [cause.fact for cause in its[:before][-1:] if burst.comes_of(cause.burst)]
+    # Another tool's copy of the same lines is no news, though its times are a little earlier.
+    is_news = held is not None and (
+        burst.count > held.count or burst.symptom.message != held.symptom.message
+    )
+    yield burst.raised(one.fact, burst.first.time, causes)._replace(may_move_earlier=is_news)
+    if is_news:
+        recount = burst.recounted(one.fact, *one.recounts)
+        yield recount._replace(follows=(*recount.follows, *causes))

@@ -1,0 +1,179 @@
+"""Recorded KV event frames: a JSON object a line, with each message's `frames_hex`."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from fabriclog.producers.importers.format import (
+    Context,
+    Draft,
+    File,
+    Format,
+    Input,
+    draft,
+    fingerprint,
+    natural_key,
+)
+from fabriclog.producers.importers.kv.frames import (
+    CLEARED,
+    END_OF_REPLAY,
+    EVICTED,
+    LOST_BATCHES_MAX,
+    WRITTEN,
+    Batch,
+    Unreadable,
+    holder_of,
+    read_batch,
+    split_frames,
+)
+from fabriclog.producers.importers.parsers.fields import Row
+from fabriclog.producers.importers.parsers.rows import has_json_keys, json_rows
+from fabriclog.schemas.ids import Epoch
+
+NAME = "kv-events"
+DEFAULT_ENGINE = "engine"
+
+
+class Recorded(NamedTuple):
+    """`batch` is None for one that the log already has."""
+
+    time: int
+    seq: int
+    rank: int
+    batch: Batch | None = None
+    where: str = ""
+
+
+def parse(file: Input) -> Iterator[Recorded]:
+    latest: dict[int, Recorded] = {}
+    for row in json_rows(file):
+        try:
+            seq, payload = split_frames(_frames(row))
+            if seq == END_OF_REPLAY:
+                continue
+            batch = read_batch(payload)
+            if batch.time is None:
+                raise Unreadable("a batch's time is not between 1970 and 2112")
+        except Unreadable as error:
+            file.pass_over(row.line, str(error))
+            continue
+        if batch.unknown:
+            file.pass_over(row.line, "events of an unknown type were left out")
+        recorded = Recorded(batch.time, seq, batch.rank, batch, row.where)
+        if not (row.has("socket") and row.text("socket").lower() == "dealer"):
+            # The sequence gives the order, also where the engine's clock was set back.
+            if (last := latest.get(batch.rank)) and seq > last.seq:
+                recorded = recorded._replace(time=max(batch.time, last.time))
+            latest[batch.rank] = recorded
+        yield recorded
+
+
+def _frames(row: Row) -> list[bytes]:
+    given = row.value("frames_hex")
+    try:
+        return [bytes.fromhex(frame) for frame in given]
+    except (ValueError, TypeError):
+        # The value is not shown, as it holds token ids.
+        raise row.error("frames_hex", "must be a list of strings of hexadecimal digits") from None
+
+
+def relate(files: list[File[Recorded]], context: Context) -> Iterator[Draft]:
+    engine = context.options.holder or DEFAULT_ENGINE
+    if len(files) > 1 and context.options.holder is None:
+        context.warnings.append(
+            f"frames do not name their engine, so all {len(files)} files count as {engine!r}; "
+            "import each engine's files with a --holder of its own"
+        )
+    batches = [one for file in files for one in file.records] + _known(engine, context)
+    batches.sort(key=lambda one: (one.rank, one.time, one.seq))
+    for rank, of_rank in groupby(batches, lambda one: one.rank):
+        yield from _follow(engine, rank, _once_each(list(of_rank), context), context)
+
+
+def _known(engine: str, context: Context) -> list[Recorded]:
+    """What earlier imports had, so that a later file continues them or shows a restart."""
+    known = set()
+    for type_name in (WRITTEN, EVICTED, CLEARED):
+        for event in context.history.events(type_name, f"{natural_key(NAME, engine)}/", ()):
+            *_, rank, seq, _ = event["fact"].split("/")
+            known.add(Recorded(event["time"], int(seq), int(rank)))
+    return list(known)
+
+
+def _once_each(batches: list[Recorded], context: Context) -> Iterator[Recorded]:
+    """A replayed batch has the time that it was sent with, which `parse` may have raised."""
+    raised = {
+        (one.seq, one.batch.time) for one in batches if one.batch and one.batch.time != one.time
+    }
+    for one in batches:
+        if one.batch and (one.seq, one.time) in raised:
+            context.already_had += len(one.batch.changes)
+        else:
+            yield one
+
+
+def _follow(
+    engine: str, rank: int, batches: Iterator[Recorded], context: Context
+) -> Iterator[Draft]:
+    holder = holder_of(engine, rank)
+    last = Recorded(-1, -1, rank)
+    for one in batches:
+        key = f"{natural_key(NAME, engine)}/{rank}/{one.seq}"
+        is_news = one.batch is not None or last.batch is not None
+        has_restarted = one.seq <= last.seq and one.time > last.time
+        if has_restarted and is_news:
+            yield draft(one.where, CLEARED, one.time, f"{key}/restart-{one.time}", holder=holder)
+        first_lost = 0 if has_restarted else last.seq + 1
+        if one.seq > first_lost and is_news:
+            yield from _gap(holder, first_lost, one, context)
+        if one.batch is not None:
+            yield from _drafts(holder, key, one, one.batch)
+        last = one
+
+
+def _drafts(holder: str, key: str, recorded: Recorded, batch: Batch) -> Iterator[Draft]:
+    for index, change in enumerate(batch.changes):
+        given = {
+            "blocks": change.blocks,
+            "parent_block": change.parent,
+            "tier": change.tier,
+            "group": change.group,
+        }
+        fields = {name: value for name, value in given.items() if value is not None}
+        fact = f"{key}/{fingerprint(batch.time, index, change.type, *given.values())}"
+        yield draft(recorded.where, change.type, recorded.time, fact, holder=holder, **fields)
+
+
+def _gap(holder: str, first_lost: int, after: Recorded, context: Context) -> Iterator[Draft]:
+    """An epoch of its own that lacks all but its close, so that it can be voided once filled."""
+    epoch = Epoch(NAME, int(fingerprint(holder, first_lost, after.seq, after.time), 16) >> 11)
+    if epoch in context.history.epochs([NAME]):
+        return
+    context.warnings.append(
+        f"{holder} lacks batches {first_lost} to {after.seq - 1}, which shows as a gap; "
+        f"if you import them later, close it with `fabriclog void {epoch}`"
+    )
+    count = min(after.seq - first_lost, LOST_BATCHES_MAX)
+    yield Draft(
+        {
+            **epoch._asdict(),
+            "seq": count + 1,
+            "clock": context.history.placement().clock_at(after.time),
+            "prev": 0,
+            "inferred": True,
+            "time": after.time,
+            "type": "source.closed",
+            "last_on_topic": {"kv": count},
+            "dropped": [{"from_seq": 1, "to_seq": count}],
+        }
+    )
+
+
+FORMAT = Format(
+    NAME,
+    lambda head: has_json_keys(head, ("frames_hex",)),
+    parse,
+    relate,
+    keeps_order=True,
+    options=("holder",),
+)

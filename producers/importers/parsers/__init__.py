@@ -1,0 +1,1 @@
+"""Readers of tables, JSON, dates and host lists, which the formats share."""

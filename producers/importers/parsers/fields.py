@@ -1,0 +1,244 @@
+"""The values in a table's row or a JSON object, as people and their tools spell them."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from datetime import UTC, datetime, tzinfo
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from fabriclog.producers.clock.placement import TIME_LIMIT
+from fabriclog.producers.importers.format import Input
+from fabriclog.producers.importers.parsers.dates import iso_moment, read_date, read_duration
+from fabriclog.schemas.errors import InvalidEvent, InvalidInput
+from fabriclog.schemas.ids import INT64_LIMIT
+from fabriclog.schemas.times import to_micros
+from fabriclog.schemas.validation import check_field
+
+MILLISECOND_US = 1000
+SECOND_US = 1000 * MILLISECOND_US
+DAY_US = 86_400 * SECOND_US
+
+_ABSENT = frozenset(("", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n", "-"))
+_PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
+_SPACED = re.compile(r"[+-]?[0-9]{1,3}([ \xa0\u202f\u2009'\u2019_][0-9]{3})+([.,][0-9]+)?")
+_GROUPED = {
+    ",": re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?"),
+    ".": re.compile(r"[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?"),
+}
+_EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_ROUNDED = re.compile(r"[+-]?[0-9][.,][0-9]{1,5}E\+[0-9]{2}")
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """`Num GPU`, `num-gpu` and `numGpu` are one name."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+class Row:
+    """Named values from one place in a file. Each getter raises an error that names the place.
+
+    `decimal_comma` says that the file may come from a locale that writes 1,5 and 1.000.
+    """
+
+    def __init__(
+        self, file: Input, line: int, values: Mapping[str, Any], decimal_comma: bool = False
+    ) -> None:
+        self.line = line
+        self.where = file.where(line)
+        self.file = file
+        self._values = values
+        self._decimal_comma = decimal_comma
+
+    def error(self, field: str, cause: str) -> InvalidEvent:
+        return InvalidEvent(field, cause, self.where)
+
+    def has_field(self, field: str) -> bool:
+        return plain_name(field) in self._values
+
+    def has(self, field: str) -> bool:
+        """Whether it has a value, and not an empty cell, a null or a tool's word for one."""
+        value = self._values.get(plain_name(field))
+        return value is not None and not (
+            isinstance(value, str) and value.strip().lower() in _ABSENT
+        )
+
+    def value(self, field: str) -> Any:
+        value = self._values.get(plain_name(field))
+        if isinstance(value, str):
+            value = value.strip().rstrip("\0")
+        if value is None or value == "":
+            raise self.error(field, "is empty" if self.has_field(field) else "is missing")
+        return value
+
+    def text(self, field: str) -> str:
+        value = self.value(field)
+        if isinstance(value, bool | list | dict):
+            raise self.error(field, f"must be text, not {_show(value)}")
+        return str(value)
+
+    def texts(self, *fields: str) -> dict[str, str]:
+        """Those of the fields that have a value."""
+        return {field: self.text(field) for field in fields if self.has(field)}
+
+    def inner(self, field: str) -> "Row":
+        value = self.value(field)
+        if not isinstance(value, dict):
+            raise self.error(field, f"must be an object, not {_show(value)}")
+        return object_row(self.file, self.line, value)
+
+    def count(self, field: str) -> int:
+        value = self.value(field)
+        try:
+            number = _number(value, self._decimal_comma)
+        except InvalidInput as error:
+            raise self.error(field, str(error)) from None
+        if number is None or not 0 <= number < INT64_LIMIT or number != int(number):
+            raise self.error(
+                field, f"must be a whole number from 0 to below 2^63, not {_show(value)}"
+            )
+        return int(number)
+
+    def amount(self, field: str, scale: int) -> int:
+        """A number that may have a fraction, in parts of which `scale` make one."""
+        value = self.value(field)
+        try:
+            number = _number(value, self._decimal_comma)
+        except InvalidInput as error:
+            raise self.error(field, str(error)) from None
+        if number is None or not 0 <= number < INT64_LIMIT // scale:
+            raise self.error(field, f"must be a number from 0 up, not {_show(value)}")
+        return round(number * scale)
+
+    def duration(self, field: str) -> int:
+        """Microseconds, from seconds, `[D-]HH:MM:SS` or a text such as `1h 30m`."""
+        value = self.value(field)
+        if isinstance(value, str) and re.search("[:a-df-z]", value, re.IGNORECASE):
+            try:
+                return read_duration(value)
+            except InvalidInput as error:
+                raise self.error(field, str(error)) from None
+        return self.amount(field, SECOND_US)
+
+    def time_after(self, start: int, field: str) -> int:
+        """The end of the duration in this field."""
+        if (end := start + self.duration(field)) >= TIME_LIMIT:
+            cause = f"{_show(self.value(field))} ends past the year 2112: is it in another unit?"
+            raise self.error(field, cause)
+        return end
+
+    def blocks(self, field: str) -> list[int]:
+        """A list of 64-bit hashes, signed as the log holds them."""
+        given = self.value(field)
+        if isinstance(given, list):
+            given = [float(one) if isinstance(one, Decimal) else one for one in given]
+        try:
+            blocks: list[int] = check_field("blocks", given)
+        except InvalidEvent as error:
+            raise self.error(str(error.field).replace("blocks", field), error.cause) from None
+        return blocks
+
+    def time(self, field: str, unit_us: int = SECOND_US) -> int:
+        """Microseconds since 1970, from a date or from a number of `unit_us`."""
+        value = self.value(field)
+        try:
+            moment = iso_moment(value)
+            if moment is None and (number := _number(value, self._decimal_comma)) is not None:
+                return _placeable(number, unit_us, value)
+            moment = moment or _moment(value)
+            if moment.tzinfo is None:
+                moment = self._in_zone(moment)
+            return _placeable(to_micros(moment), 1, value)
+        except InvalidInput as error:
+            raise self.error(field, str(error)) from None
+
+    def _in_zone(self, moment: datetime) -> datetime:
+        zone = self.file.options.tz
+        if zone is None:
+            self.file.warn("times with no zone are read as UTC; --tz names another", self.line)
+        elif zone.utcoffset(moment) != zone.utcoffset(moment.replace(fold=1)):
+            self.file.warn(
+                f"the clocks of {zone} changed at this time; the earlier offset is used", self.line
+            )
+        return moment.replace(tzinfo=zone or UTC)
+
+
+def object_row(file: Input, line: int, given: dict[str, Any]) -> Row:
+    return Row(file, line, {plain_name(name): value for name, value in given.items()})
+
+
+def read_zone(name: str) -> tzinfo:
+    """A name such as Europe/Berlin, or an offset such as +08:00."""
+    try:
+        if name.upper() in ("UTC", "Z"):
+            return UTC
+        if name.startswith(("+", "-")):
+            return datetime.fromisoformat(f"2000-01-01T00:00{name}").tzinfo or UTC
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InvalidInput(
+            f"{name!r} is not a time zone: write it as Europe/Berlin, UTC or +08:00"
+        ) from None
+
+
+def read_time(value: str | float | datetime, zone: tzinfo) -> int:
+    """A time that the user gave: a date, read in `zone` if it has none, or seconds since 1970."""
+    if isinstance(value, datetime):
+        moment = value
+    elif (number := _number(str(value).strip(), False)) is not None:
+        return _placeable(number, SECOND_US, value)
+    else:
+        moment = _moment(value)
+    return _placeable(to_micros(moment.replace(tzinfo=moment.tzinfo or zone)), 1, value)
+
+
+def _placeable(number: int | Decimal, unit_us: int, value: object) -> int:
+    if number < 0:
+        raise InvalidInput(
+            f"{_show(value)} is before 1970, or time 0, where clocks start: shift the times forward"
+        )
+    if number >= TIME_LIMIT // unit_us:
+        raise InvalidInput(f"{_show(value)} is past the year 2112: is it in another unit?")
+    return round(number * unit_us)
+
+
+def _moment(value: object) -> datetime:
+    try:
+        return read_date(str(value))
+    except InvalidInput as error:
+        raise InvalidInput(f"{_show(value)} is not a time: {error}") from None
+
+
+def _number(value: object, decimal_comma: bool) -> int | Decimal | None:
+    if type(value) is int or isinstance(value, Decimal):
+        return value
+    if not isinstance(value, str):
+        return None
+    if value.isascii() and value.isdigit() and len(value) < 20:
+        return int(value)
+    if decimal_comma and _EITHER.fullmatch(value):
+        raise InvalidInput(
+            f"{value!r} may have a decimal mark or a thousands separator: "
+            "save the file without thousands separators, with commas between the columns"
+        )
+    if _ROUNDED.fullmatch(value) and int(value[-2:]) > len(value) - len("0.E+00"):
+        raise InvalidInput(
+            f"{value!r} has lost digits in a spreadsheet: save the column as plain numbers"
+        )
+    text = value.replace("\u2212", "-")
+    if _SPACED.fullmatch(text):
+        text = re.sub("[^-+0-9.,]", "", text)
+    elif _GROUPED[","].fullmatch(text):
+        text = text.replace(",", "")
+    elif _GROUPED["."].fullmatch(text) and not _PLAIN.fullmatch(text):
+        text = text.replace(".", "")
+    text = text.replace(",", ".")
+    return Decimal(text) if _PLAIN.fullmatch(text) else None
+
+
+def _show(value: object) -> str:
+    text = str(value) if isinstance(value, Decimal | datetime) else repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,1 @@
+"""Scrapes of dcgm-exporter and node_exporter."""

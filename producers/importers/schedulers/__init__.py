@@ -1,1 +1,0 @@
-"""What schedulers report: Slurm, Kubernetes, and any table of intervals."""

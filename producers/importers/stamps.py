@@ -1,0 +1,194 @@
+"""Gives drafts their ids and clocks, and leaves out those whose facts the log already has."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fabriclog.producers.importers.format import Draft, Format, Held, History
+from fabriclog.schemas.ids import Epoch, split_id
+from fabriclog.schemas.model import EVENT_TYPES, Event
+
+_EPOCH_LIMIT = 2**53
+_ENDS = frozenset(("allocation.released", "fault.cleared", "resource.retired"))
+_DECLARATIONS = frozenset(("resource.declared", "link.declared"))
+_FAULTS = frozenset(("fault.raised", "fault.cleared"))
+
+
+@dataclass
+class Stamped:
+    """`events` also has those that close each epoch, which `added` does not count."""
+
+    events: list[Event] = field(default_factory=list)
+    added: int = 0
+    already_had: int = 0
+    # How many found no room before a live round that began after them.
+    too_late: int = 0
+
+
+class _Pending(NamedTuple):
+    draft: Draft
+    format: Format[Any]
+
+
+class _Writer:
+    """One import's epoch of the source that is named for a format."""
+
+    def __init__(self, source: str) -> None:
+        self.epoch = Epoch(source, 1 + secrets.randbelow(_EPOCH_LIMIT - 1))
+        self.seq = self.clock = self.time = 0
+        self.last_on_topic: dict[str, int] = {}
+
+    def stamp(self, event: Event, clock: int) -> Event:
+        topic = EVENT_TYPES[event["type"]].topic
+        self.seq, self.clock, self.time = self.seq + 1, clock, event.get("time", self.time)
+        prev, self.last_on_topic[topic] = self.last_on_topic.get(topic, 0), self.seq
+        stamp = {"seq": self.seq, "clock": clock, "prev": prev, "inferred": True}
+        return event | self.epoch._asdict() | stamp
+
+    def close(self) -> Event:
+        last = dict(self.last_on_topic)
+        closed = {"type": "source.closed", "time": self.time, "last_on_topic": last}
+        return self.stamp(closed, self.clock + 1)
+
+
+def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> Stamped:
+    """All formats share one rising clock, so that time never falls across one import."""
+    result = Stamped()
+    pending: dict[str, _Pending] = {}
+    for format, its_drafts in drafts:
+        for draft in its_drafts:
+            if "seq" in draft.event:
+                result.events.append(draft.event)
+            elif draft.fact in pending:
+                result.already_had += not draft.may_move_earlier
+                if _is_earlier(draft, pending[draft.fact].draft.time):
+                    pending[draft.fact] = _Pending(draft, format)
+            else:
+                pending[draft.fact] = _Pending(draft, format)
+    result.added = len(result.events)
+    if not pending:
+        return result
+
+    held = _still_held(pending, history)
+    cited_clocks = _cited_clocks(pending, result.events, history)
+    placement = history.placement()
+    writers: dict[str, _Writer] = {}
+    clock = 0
+    for draft, format in _in_order(pending):
+        if (known := held.get(draft.fact)) and not _is_earlier(draft, known.time):
+            result.already_had += 1
+            # What is new at this instant goes after the part of it that an earlier import had.
+            if known.inferred and known.time == draft.time:
+                clock = max(clock, known.clock)
+            continue
+        causes = [held[fact] for fact in draft.follows if fact in held]
+        cited = draft.event.get("causes", ())
+        floor = max([clock, *(one.clock for one in causes), *(cited_clocks[id] for id in cited)])
+        clock = max(placement.clock_at(draft.time), floor + 1)
+        if format.name not in writers:
+            writers[format.name] = _Writer(format.name)
+        writer = writers[format.name]
+        ids = sorted({*cited, *(one.id for one in causes)})
+        event = writer.stamp(draft.event | {"causes": ids}, clock)
+        held[draft.fact] = Held(f"{writer.epoch}#{writer.seq}", clock, draft.time, True)
+        result.events.append(event)
+        result.added += 1
+        result.too_late += placement.is_too_late(draft.time, clock)
+
+    if last := max(writers.values(), key=lambda writer: writer.clock, default=None):
+        for reserved in placement.rounds_to_announce(last.time, last.clock):
+            announcement = {"type": "round.announced", "round": reserved}
+            result.events.append(last.stamp(announcement, last.clock + 1))
+        result.events += (writer.close() for writer in writers.values())
+    return result
+
+
+def in_order(drafts: Iterable[tuple[Format[Any], list[Draft]]]) -> list[Draft]:
+    """Each fact once, in the order in which an import would stamp them."""
+    pending = {one.fact: _Pending(one, format) for format, its in drafts for one in its}
+    return [one.draft for one in _in_order(pending)]
+
+
+def _is_earlier(draft: Draft, time: int | None) -> bool:
+    return draft.may_move_earlier and time is not None and draft.time < time
+
+
+def _still_held(pending: dict[str, _Pending], history: History) -> dict[str, Held]:
+    """The facts that the log has, but for those of epochs that this import voids."""
+    drafts = [one.draft for one in pending.values()]
+    voided = {
+        (draft.event["voided_source"], draft.event["voided_epoch"])
+        for draft in drafts
+        if draft.event["type"] == "source.voided"
+    }
+    held = history.holders({*pending, *(fact for draft in drafts for fact in draft.follows)})
+    if not voided:
+        return held
+    return {fact: one for fact, one in held.items() if split_id(one.id)[:2] not in voided}
+
+
+def _cited_clocks(
+    pending: dict[str, _Pending], kept: list[Event], history: History
+) -> dict[str, int]:
+    """The clocks of the events that drafts cite by id, and 0 for those that are nowhere yet."""
+    ids = {id for one in pending.values() for id in one.draft.event.get("causes", ())}
+    if not ids:
+        return {}
+    own = {f"{one['source']}/{one['epoch']}#{one['seq']}": one["clock"] for one in kept}
+    return dict.fromkeys(ids, 0) | own | history.clocks(ids)
+
+
+def _ahead_of_releases(drafts: list[Draft]) -> set[str]:
+    """The facts that go first at an instant which has both a raise and a release.
+
+    Slurm marks a node down and ends its jobs in one second, and the fault is the earlier of the
+    two. Clears go along to keep their order with the raises, and so do declarations of the faulty
+    parts and their hosts.
+    """
+    releases = {one.time for one in drafts if one.event["type"] == "allocation.released"}
+    tied = [one for one in drafts if one.time in releases]
+    faulty = {
+        (one.time, name)
+        for one in tied
+        if one.event["type"] == "fault.raised"
+        for name in (one.event["resource"], one.event["resource"].partition("/")[0])
+    }
+    instants = {time for time, _ in faulty}
+
+    def goes_first(one: Draft) -> bool:
+        if one.event["type"] in _DECLARATIONS:
+            names = (one.event["resource"], *one.event.get("aliases", ()))
+            return any((one.time, name) in faulty for name in names)
+        return one.event["type"] in _FAULTS and one.time in instants
+
+    return {one.fact for one in tied if goes_first(one)}
+
+
+def _in_order(pending: dict[str, _Pending]) -> Iterator[_Pending]:
+    """By time, then by turn, then as the files had them, with each cause before its effect."""
+
+    def turn(one: _Pending) -> int:
+        type_name = one.draft.event["type"]
+        if type_name in _DECLARATIONS and not one.format.keeps_order:
+            return 1
+        if type_name not in _ENDS or one.format.keeps_order:
+            return 3
+        # The end of a zero-length interval takes its start along, so it waits for the other ends.
+        starts = (pending[fact].draft for fact in one.draft.follows if fact in pending)
+        return 2 if any(start.time == one.draft.time for start in starts) else 0
+
+    ahead = _ahead_of_releases([one.draft for one in pending.values()])
+
+    def place(one: _Pending) -> tuple[int, bool, int]:
+        return one.draft.time, one.draft.fact not in ahead, turn(one)
+
+    waiting = dict(pending)
+    for first in sorted(pending.values(), key=place):
+        path = [first] if waiting.pop(first.draft.fact, None) else []
+        while path:
+            cause = next((fact for fact in path[-1].draft.follows if fact in waiting), None)
+            if cause is None:
+                yield path.pop()
+            else:
+                path.append(waiting.pop(cause))

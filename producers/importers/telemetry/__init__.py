@@ -1,1 +1,0 @@
-"""What inference engines and exporters report."""

@@ -1,0 +1,1 @@
+"""Public research traces."""

@@ -1,0 +1,91 @@
+"""A producer's way to its log: opened on demand, and put down while the process forks."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from fabriclog.log.protocol import Log, RoundFeed, to_batches
+from fabriclog.producers.clock.rounds import Announcement, poll_announcements
+from fabriclog.producers.table_files import TopicTable, join_tables
+from fabriclog.schemas.errors import LogError
+
+# A host often forks several workers in a row, and reconnecting in between would slow each.
+_REST_AFTER_FORK_SECONDS = 0.05
+
+
+class LogLink:
+    """One thread may append while another polls."""
+
+    def __init__(self, log: Log | Callable[[], Log], *, close_log: bool) -> None:
+        self._given = log
+        self._closes_log = close_log or callable(log)
+        self._log = None if callable(log) else log
+        self._feed: RoundFeed | None = None
+        self._opening, self._appending, self._polling = (threading.Lock() for _ in range(3))
+        self._held: list[threading.Lock] = []
+        self._resting_until = 0.0
+
+    def append(self, tables: Iterable[TopicTable]) -> None:
+        self._rest()
+        with self._appending:
+            log = self._opened()
+            parts = join_tables(tables)
+            log.append([batch for part in parts for batch in to_batches(log.codec, *part)])
+
+    def poll(self) -> list[Announcement]:
+        self._rest()
+        with self._polling:
+            try:
+                log = self._opened()
+                self._feed = self._feed or log.rounds()
+                return poll_announcements(log, self._feed)
+            except Exception:
+                # A new feed starts at the latest rounds, where this one would have to catch up.
+                self._close_feed()
+                raise
+
+    def pause_for_fork(self, seconds_max: float) -> None:
+        """A child inherits its parent's locks, held or not, and must inherit no connection."""
+        deadline = time.monotonic() + seconds_max
+        self._resting_until = deadline
+        for lock in (self._polling, self._appending):
+            if not lock.acquire(timeout=max(0, deadline - time.monotonic())):
+                return
+            self._held.append(lock)
+        self._close_feed()
+        if callable(self._given):
+            self._close_log()
+
+    def resume_after_fork(self) -> None:
+        self._resting_until = time.monotonic() + _REST_AFTER_FORK_SECONDS
+        while self._held:
+            self._held.pop().release()
+
+    def close(self) -> None:
+        with self._polling, self._appending:
+            self._close_feed()
+            if self._closes_log:
+                self._close_log()
+
+    def _rest(self) -> None:
+        while time.monotonic() < self._resting_until:
+            time.sleep(_REST_AFTER_FORK_SECONDS)
+
+    def _opened(self) -> Log:
+        with self._opening:
+            if self._log is None:
+                self._log = self._given() if callable(self._given) else self._given
+            return self._log
+
+    def _close_feed(self) -> None:
+        feed, self._feed = self._feed, None
+        if feed is not None:
+            with suppress(LogError):
+                feed.close()
+
+    def _close_log(self) -> None:
+        log, self._log = self._log, None
+        if log is not None:
+            with suppress(LogError):
+                log.close()

@@ -1,0 +1,364 @@
+"""What a producer has stamped and not yet made durable, and when it adds events of its own.
+
+Nothing here waits for the log or the disk. `delivery` empties it and tells it what the log does.
+"""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from time import monotonic
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from fabriclog.producers.clock.rounds import Announcement, Rounds
+from fabriclog.producers.clock.stamper import Stamper
+from fabriclog.producers.table_files import TopicTable
+from fabriclog.schemas.batches import TopicRows
+from fabriclog.schemas.errors import InvalidInput, LogUnavailable
+from fabriclog.schemas.ids import EventId
+from fabriclog.schemas.model import ROUND_BITS, Event
+from fabriclog.schemas.tables import to_tables
+
+logger = logging.getLogger("fabriclog.producer")
+
+PARCEL_EVENTS_MAX = 32_768
+
+
+@dataclass(slots=True)
+class Parcel:
+    """Events that follow each other in the epoch, as dicts or as tables."""
+
+    first_seq: int
+    first_clock: int
+    last: EventId
+    weight: int
+    events: list[Event] = field(default_factory=list)
+    _tables: list[TopicTable] | None = None
+
+    def tables(self) -> list[TopicTable]:
+        if self._tables is None:
+            self._tables = list(to_tables(self.events).items())
+        return self._tables
+
+
+class Standing(NamedTuple):
+    """What a successor needs to know, should this process end now."""
+
+    stamper: Stamper
+    last_durable: list[str]
+    owes_report: bool
+    closed: bool
+
+
+class Outbox:
+    def __init__(
+        self,
+        stamper: Stamper,
+        follows: list[str],
+        *,
+        buffer_events: int,
+        drops: bool,
+        heartbeat_seconds: float,
+        stall_seconds: float,
+        wall_clock: Callable[[], float],
+    ) -> None:
+        # Reentrant, so that a signal handler may close the producer in the middle of a call.
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
+        self.has_work = threading.Event()
+        self.is_urgent = threading.Event()
+        self.stamper = stamper
+        self.rounds = Rounds()
+        self.drops = drops
+        self.stall_seconds = stall_seconds
+        self.last_written: EventId | None = None
+        self.closed = False
+        # Why nothing more is taken in, and why a full buffer will not empty soon.
+        self.refusal: str | None = None
+        self.blockage: str | None = None
+
+        self._follows = self._last_durable = follows
+        self._buffer_events = buffer_events
+        self._heartbeat_seconds = heartbeat_seconds
+        self._wall_clock = wall_clock
+        self._parcels: deque[Parcel] = deque()
+        self._events: list[Event] = []
+        self._weight = self._sealed_weight = 0
+        self._round_ends = 0.0
+        self._heartbeat_due = monotonic() + heartbeat_seconds
+        self._heard_at: float | None = None
+        self._next_when_heard = (1, stamper.clock + 1)
+        self._has_news = False
+        self._news_seq = 0
+        self._finished = False
+        self._has_doubted = False
+
+    def put(self, event: Event, topic: str, cause_clocks: list[int] | None) -> EventId:
+        # Large events count for more, so that the bound on the buffer also bounds its memory.
+        weight = 1 + (len(event.get("blocks", ())) >> 4) + (len(event.get("message", ())) >> 9)
+        stamper = self.stamper
+        with self.lock:
+            is_routine = (
+                self._weight < self._buffer_events
+                and self.refusal is None
+                and monotonic() < self._round_ends
+            )
+            is_kept = is_routine or self._make_ready()
+            if cause_clocks:
+                self._lift_above(cause_clocks)
+            # Read after the announcement, so that no event seems older than its round.
+            if "time" not in event:
+                event["time"] = self._now_micros()
+            stamper.stamp(event, topic)
+            if not is_kept:
+                return self._drop(1)
+            self._weight += weight
+            self._events.append(event)
+            # Only a signal handler can have finished the epoch during this call.
+            if self._finished:
+                raise self._closed_error()
+            if len(self._events) == 1:
+                self.has_work.set()
+            self.last_written = EventId(stamper.source, stamper.epoch, event["seq"], event["clock"])
+            return self.last_written
+
+    def put_batch(self, pieces: list[dict[str, TopicRows]], cause_clocks: list[int]) -> EventId:
+        stamper = self.stamper
+        with self.lock:
+            is_kept = self._make_ready()
+            self._lift_above(cause_clocks)
+            self._seal()
+            now = self._now_micros()
+            for piece in pieces:
+                first = (stamper.seq + 1, stamper.clock + 1)
+                tables = list(stamper.stamp_batch(piece, now).items())
+                count = stamper.seq - first[0] + 1
+                if not is_kept:
+                    self._drop(count)
+                    continue
+                weight = sum(_weight_of(table) for _, table in tables)
+                self.last_written = stamper.last_id()
+                self._parcels.append(Parcel(*first, self.last_written, weight, [], tables))
+                self._weight = self._sealed_weight = self._weight + weight
+            last = stamper.last_id()
+            # A very large batch runs into later rounds, and the others must hear of that.
+            if stamper.clock >> ROUND_BITS > self.rounds.current and not self.is_cut_off():
+                self._announce()
+            self.is_urgent.set()
+            self.has_work.set()
+            return last
+
+    def skip(self, topic: str, count: int) -> None:
+        """Leave a gap for events of a topic that were lost before they reached the producer."""
+        with self.lock:
+            self._make_ready()
+            self.stamper.seq += count
+            self.stamper.last_on_topic[topic] = self.stamper.seq
+            self._drop(count)
+            self._report(closing=False)
+
+    def abandon(self) -> None:
+        """Forget what is not yet durable, and write no more."""
+        with self.lock:
+            self._parcels.clear()
+            self._events, self._weight, self._sealed_weight = [], 0, 0
+            self._finished = True
+            self.stop_accepting()
+
+    def peek(self, weight_max: float = PARCEL_EVENTS_MAX) -> list[Parcel]:
+        """The oldest events. They stay here until `mark_durable`."""
+        with self.lock:
+            self._seal()
+            parcels, weight = [], 0
+            for parcel in self._parcels:
+                if weight >= weight_max:
+                    break
+                parcels.append(parcel)
+                weight += parcel.weight
+            return parcels
+
+    def mark_durable(self, last: EventId) -> None:
+        with self.lock:
+            while self._parcels and self._parcels[0].last.clock <= last.clock:
+                parcel = self._parcels.popleft()
+                self._weight -= parcel.weight
+                self._sealed_weight -= parcel.weight
+                self._last_durable = [str(parcel.last)]
+
+    def holds(self, up_to_seq: int | None = None) -> bool:
+        """Whether memory has the only copy of any event, or of any up to that one."""
+        with self.lock:
+            oldest = self._oldest()
+            return oldest is not None and (up_to_seq is None or oldest[0] <= up_to_seq)
+
+    def hear(self, announcements: Iterable[Announcement], *, can_write: bool) -> None:
+        """Take in the result of a poll, and write what has fallen due."""
+        with self.lock:
+            if self._finished:
+                return
+            now, stamper = monotonic(), self.stamper
+            self._notice_silence(now)
+            # The rounds of the first poll may be of any age.
+            if self.rounds.hear(announcements) and self._heard_at is not None:
+                self._start_round()
+            self._heard_at = now
+            if can_write and self.is_cut_off():
+                had_stretch = stamper.has_open_stretch()
+                stamper.end_cut_off(self.rounds.current)
+                self._round_ends = 0.0
+                if had_stretch:
+                    self._has_news = True
+                    self._announce()
+                self.changed.notify_all()
+            stamper.lift(self.rounds.current << ROUND_BITS)
+            self._next_when_heard = (stamper.seq + 1, stamper.clock + 1)
+            if self.is_cut_off() or stamper.seq == 0:
+                return
+            if self.awaits_round() and now >= self._round_ends:
+                self._announce()
+            if self._has_news or now >= self._heartbeat_due:
+                self._report(closing=False)
+
+    def awaits_round(self) -> bool:
+        """Whether the caller has written since the current round began."""
+        written = self.last_written
+        return written is not None and written.clock >> ROUND_BITS >= self.rounds.current
+
+    def lose_log(self) -> None:
+        """A loss is noticed late, so the stretch starts at the last sign of life of either kind."""
+        with self.lock:
+            if not self._finished:
+                starts = (self.stamper.cut_off_from, self._oldest(), self._next_when_heard)
+                self.stamper.cut_off_from = min(start for start in starts if start is not None)
+
+    def is_cut_off(self) -> bool:
+        return self.stamper.cut_off_from is not None
+
+    def stop_accepting(self) -> None:
+        with self.lock:
+            self.closed = True
+            self._round_ends = 0.0
+            self.changed.notify_all()
+
+    def finish(self) -> None:
+        """Write the epoch's last events."""
+        with self.lock:
+            if self.stamper.seq and not self._finished:
+                self._announce()
+                self._report(closing=True)
+            self._finished = True
+
+    def standing(self) -> Standing:
+        with self.lock:
+            stamper = self.stamper
+            owes_report = (
+                stamper.seq > 0
+                and not self._finished
+                and (
+                    self.closed
+                    or self._has_news
+                    or stamper.has_open_stretch()
+                    or self.holds(self._news_seq)
+                )
+            )
+            copy = replace(
+                stamper,
+                last_on_topic=dict(stamper.last_on_topic),
+                dropped=list(stamper.dropped),
+                cut_off=list(stamper.cut_off),
+            )
+            # What is in memory would never come, and must not hold back the stable cut for ever.
+            if owes_report and (oldest := self._oldest()):
+                copy.drop_from(oldest[0])
+            return Standing(copy, self._last_durable, owes_report, self.closed)
+
+    def _make_ready(self) -> bool:
+        """Wait for room and start a round if one is due. False means that the event is dropped."""
+        while not (refusal := self.refusal) and self._weight >= self._buffer_events:
+            if self.closed or (refusal := self.blockage):
+                break
+            self.changed.wait()
+        if self.closed:
+            raise self._closed_error()
+        if refusal and not self.drops:
+            raise LogUnavailable(f"the event was not recorded: {refusal}")
+        if refusal and not self._has_news:
+            logger.warning("%s is dropping events: %s", self.stamper.source, refusal)
+        now = monotonic()
+        self._notice_silence(now)
+        if not self.is_cut_off() and now >= self._round_ends:
+            self._announce()
+        elif self.stamper.seq == 0 and self._follows:
+            self._report(closing=False)
+        return not refusal
+
+    def _closed_error(self) -> InvalidInput:
+        return InvalidInput(f"the producer of {self.stamper.source!r} is closed")
+
+    def _notice_silence(self, now: float) -> None:
+        """A poll that hangs, or a process that was paused, misses rounds without any error."""
+        if self._heard_at is not None and now - self._heard_at > self.stall_seconds:
+            self.lose_log()
+
+    def _lift_above(self, clocks: list[int]) -> None:
+        highest = max(clocks, default=0)
+        if highest > self.stamper.clock:
+            credible = self.rounds.highest_credible(clocks)
+            self.stamper.lift(credible)
+            if credible < highest and not self._has_doubted:
+                self._has_doubted = True
+                logger.warning("%s did not adopt a cause's clock, %d", self.stamper.source, highest)
+
+    def _drop(self, count: int) -> EventId:
+        self.stamper.drop_from(self.stamper.seq - count + 1)
+        self._has_news = True
+        return self.stamper.last_id()
+
+    def _start_round(self) -> None:
+        if not self.closed:
+            self._round_ends = monotonic() + self.rounds.draw_seconds()
+
+    def _announce(self) -> None:
+        self._add_own(self._now_micros(), self.stamper.announce(self.rounds.current))
+        self.rounds.advance(self.stamper.clock >> ROUND_BITS)
+        self._start_round()
+        self.is_urgent.set()
+
+    def _report(self, *, closing: bool) -> None:
+        self._add_own(self._now_micros(), self.stamper.report(closing=closing))
+        self._heartbeat_due = monotonic() + self._heartbeat_seconds
+        if self._has_news:
+            self._has_news, self._news_seq = False, self.stamper.seq
+
+    def _add_own(self, now_micros: int, event: Event) -> None:
+        event["time"] = now_micros
+        if event["seq"] == 1:
+            event["causes"] = self._follows
+        self._events.append(event)
+        self._weight += 1
+        self.has_work.set()
+
+    def _now_micros(self) -> int:
+        return int(self._wall_clock() * 1_000_000)
+
+    def _oldest(self) -> tuple[int, int] | None:
+        if self._parcels:
+            return self._parcels[0].first_seq, self._parcels[0].first_clock
+        return (self._events[0]["seq"], self._events[0]["clock"]) if self._events else None
+
+    def _seal(self) -> None:
+        if events := self._events:
+            first, last = events[0], events[-1]
+            last_id = EventId(last["source"], last["epoch"], last["seq"], last["clock"])
+            weight = self._weight - self._sealed_weight
+            self._parcels.append(Parcel(first["seq"], first["clock"], last_id, weight, events))
+            self._events, self._sealed_weight = [], self._weight
+
+
+def _weight_of(table: pa.Table) -> int:
+    # The whole buffers' size is far quicker to get, and mostly settles it.
+    is_light = table.get_total_buffer_size() >> 9 <= len(table)
+    return len(table) if is_light else max(len(table), int(table.nbytes) >> 9)

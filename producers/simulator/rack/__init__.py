@@ -1,0 +1,1 @@
+"""Twenty minutes of a disaggregated cluster, with one trouble in each scenario."""

@@ -1,0 +1,1 @@
+"""Folds events into the spans of state."""

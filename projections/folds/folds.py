@@ -1,0 +1,173 @@
+"""Runs the folds in `sql/` over what has changed.
+
+There is one algorithm. Each touched key is wound back to the lowest clock that changed: the spans
+that reach that clock are retracted, those that were open then become `seeds`, and the key's events
+from then on are the `steps`. Events in order wind nothing back. A late event, a void, a rebuild
+and a cut that leaves events out differ only in which events count as changed.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from fabriclog.projections.folds.engine import Engine
+from fabriclog.projections.folds.shard import FOLDS, SPANS, Refolded, Shard, refold_shard
+from fabriclog.projections.store.cut import Cut
+from fabriclog.projections.store.database import Database, sql_file
+from fabriclog.projections.store.store import Store
+from fabriclog.projections.store.tables import events_table
+from fabriclog.schemas.model import TOPICS
+
+__all__ = ["FOLDS", "Refolder"]
+
+# More changed events or blocks than this are folded in shards, which bounds the memory.
+_STEPS_PER_SHARD = 2_000_000
+_STEPS_WORTH_HANDING_OVER = 20_000
+
+
+class Refolder:
+    """Makes a store's spans agree with the events of a cut.
+
+    `changed` has, for each topic, subqueries for the events whose effect may differ from what the
+    spans reflect. If it has all rows from `new_from` on, saying so spares a check of each.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        store: Store,
+        cut: Cut,
+        changed: dict[str, list[str]],
+        *,
+        new_from: int | None = None,
+    ) -> None:
+        self._new_from = new_from
+        self._db = db
+        self._store = store
+        self._cut = cut
+        self._changed = {topic: list(changed.get(topic, [])) for topic in TOPICS}
+        self._done: set[str] = set()
+        self._begun: dict[str, Iterator[Refolded]] = {}
+        db.keep("touched_resources", "SELECT '' AS resource, 0::BIGINT AS since WHERE false")
+        self._settle_facts()
+
+    def begin(self, topic: str, engine: Engine) -> None:
+        """Hand a large fold to the engine, to run while the caller does the others."""
+        shards, steps = self._shards(topic, engine.width())
+        # Any other change, such as a void, is told by tables that only this database has.
+        only_new_rows = self._changed[topic] == [
+            self._store.scan(events_table(topic), from_row=self._new_from or 0)
+        ]
+        is_handed_over = only_new_rows and steps >= _STEPS_WORTH_HANDING_OVER
+        self._begun[topic] = engine.fold(shards) if is_handed_over else self._fold_here(shards)
+
+    def refold_all(self) -> None:
+        # KV comes last, as an engine may still be at it.
+        for name in ("overcommit", "faults", "kv"):
+            self.refold(name)
+
+    def refold(self, name: str) -> None:
+        """A fold by its topic, or `overcommit`. A second call does nothing."""
+        if name in self._done:
+            return
+        if name == "overcommit":
+            self.refold("topology")
+            self.refold("allocations")
+        with self._db.joining_as_written():
+            if name == "overcommit":
+                self._refold_overcommit()
+            else:
+                self._refold(name)
+        self._done.add(name)
+
+    def _changed_events(self, topic: str) -> str:
+        return "(" + " UNION ALL ".join(f"FROM {rows}" for rows in self._changed[topic]) + ")"
+
+    def _unvoided(self, topic: str, **bounds: Any) -> str:
+        events = self._cut.inside(self._store.scan(events_table(topic), **bounds))
+        if not self._store.count("voided"):
+            return events
+        return f"(FROM {events} ANTI JOIN {self._store.scan('voided')} USING (source, epoch))"
+
+    def _effective(self, topic: str, **bounds: Any) -> str:
+        events = self._unvoided(topic, **bounds)
+        if not self._store.count("shadowed"):
+            return events
+        shadowed = self._store.scan("shadowed")
+        return f"(FROM {events} AS e ANTI JOIN {shadowed} AS s ON s.event_row = e.row_id)"
+
+    def _settle_facts(self) -> None:
+        db, store = self._db, self._store
+        facts = [
+            f"SELECT fact FROM {self._changed_events(topic)} WHERE fact IS NOT NULL"
+            for topic in TOPICS
+            if self._changed[topic]
+        ]
+        if not facts or not db.keep("touched_facts", " UNION ".join(facts)):
+            return
+        holders = (
+            f"SELECT '{topic}' AS topic, row_id, fact, source, epoch, seq, clock"
+            f" FROM {self._unvoided(topic)} WHERE fact IS NOT NULL AND type <> 'source.voided'"
+            for topic in TOPICS
+        )
+        db.define("fact_holders", " UNION ALL ".join(holders))
+        db.define("shadowed", f"FROM {store.scan('shadowed')}")
+        if not db.keep("fact_changes", sql_file("facts", __package__)):
+            return
+        store.retract("shadowed", db.arrow("FROM fact_changes WHERE row_id NOT NULL")["row_id"])
+        store.append("shadowed", db.arrow("FROM fact_changes WHERE row_id IS NULL"))
+        for (topic,) in db.rows("SELECT DISTINCT topic FROM fact_changes WHERE topic NOT NULL"):
+            self._changed[topic].append(
+                f"(FROM {store.scan(events_table(topic))} AS e"
+                " SEMI JOIN fact_changes AS f ON f.event_row = e.row_id)"
+            )
+
+    def _shards(self, topic: str, width: int = 1) -> tuple[list[Shard], int]:
+        """The work of a fold, and how many steps it has."""
+        fold, store = FOLDS[topic], self._store
+        if not self._changed[topic]:
+            return [], 0
+        changed = f"(FROM {self._changed_events(topic)} WHERE {fold.relevant})"
+        steps, since = self._db.rows(f"SELECT sum({fold.weight}), min(clock) FROM {changed}")[0]
+        if since is None:
+            return [], 0
+        old = self._effective(topic, from_clock=since, before_row=self._new_from)
+        new = None if self._new_from is None else self._effective(topic, from_row=self._new_from)
+        spans = {table: store.scan(f"{topic}_{table}", from_clock=since) for table in SPANS}
+        first_row = store.parts(events_table(topic))[0].first_row
+        has_past = self._new_from is None or first_row < self._new_from
+        worthwhile = min(width, steps // _STEPS_WORTH_HANDING_OVER)
+        count = max(1, worthwhile, math.ceil(steps / _STEPS_PER_SHARD))
+        return [
+            Shard(topic, number, count, changed, spans, old, new, has_past)
+            for number in range(count)
+        ], steps
+
+    def _refold(self, topic: str) -> None:
+        results = self._begun.pop(topic, None) or self._fold_here(self._shards(topic)[0])
+        for refolded in results:
+            for table in SPANS:
+                self._store.retract(f"{topic}_{table}", refolded.stale[table])
+                self._store.append(f"{topic}_{table}", refolded.fresh[table])
+            if refolded.resources is not None:
+                self._db.register("resources_of_shard", refolded.resources)
+                self._db.run("INSERT INTO touched_resources FROM resources_of_shard")
+
+    def _fold_here(self, shards: list[Shard]) -> Iterator[Refolded]:
+        return (refold_shard(self._db, shard) for shard in shards)
+
+    def _refold_overcommit(self) -> None:
+        db, store = self._db, self._store
+        if (since := db.value("SELECT min(since) FROM touched_resources")) is None:
+            return
+        for name, topic in (("resource_spans", "topology"), ("allocation_spans", "allocations")):
+            closed = store.scan(f"{topic}_closed", from_clock=since)
+            spans = f"(FROM {store.scan(f'{topic}_open')} UNION ALL BY NAME FROM {closed})"
+            db.define(name, f"FROM {self._cut.up_to_clock(spans, 'from_clock')}")
+        db.keep("scope", sql_file("overcommit_scope", __package__))
+        stale = db.arrow(
+            f"SELECT row_id FROM {store.scan('overcommit', from_clock=since)}"
+            " JOIN scope USING (resource) WHERE clock >= judged_since"
+        )
+        store.retract("overcommit", stale["row_id"])
+        store.append("overcommit", db.arrow(sql_file("overcommit", __package__)))

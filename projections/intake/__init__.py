@@ -1,0 +1,1 @@
+"""Takes events from the log into the store, each once."""

@@ -1,0 +1,177 @@
+"""Takes decoded events into the store, each id once."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from fabriclog.projections.intake.runs import ENVELOPE, extend_runs
+from fabriclog.projections.store.canonical import canonical_event
+from fabriclog.projections.store.database import Database, sql_file
+from fabriclog.projections.store.manifest import Part
+from fabriclog.projections.store.parts import read_part
+from fabriclog.projections.store.store import PART_ROWS_MAX, Store
+from fabriclog.projections.store.tables import TABLES, events_table
+from fabriclog.schemas.model import TOPICS, topic_fields
+
+
+def all_events(store: Store, columns: str, *, from_clock: int = 0, from_row: int = 0) -> str:
+    """A subquery for envelope columns of the events of every topic."""
+    scans = (store.scan(events_table(t), from_clock=from_clock, from_row=from_row) for t in TOPICS)
+    return "(" + " UNION ALL ".join(f"SELECT {columns} FROM {scan}" for scan in scans) + ")"
+
+
+def as_stored(topic: str, table: pa.Table) -> pa.Table:
+    """Avro has only signed numbers, and SQL shows blocks unsigned."""
+    return table.cast(TABLES[events_table(topic)].schema.remove(0), safe=False)
+
+
+class Intake:
+    """The events of one increment. Rows from `first_row` on are its own."""
+
+    def __init__(self, db: Database, store: Store) -> None:
+        self._db = db
+        self._store = store
+        self._runs = store.read("runs")
+        self._content_replaced = False
+        self.first_row = store.next_row
+        self.replaced_rows: list[int] = []
+
+    def add(self, tables: dict[str, pa.Table]) -> None:
+        tables = {topic: table for topic, table in tables.items() if table.num_rows}
+        if not tables:
+            return
+        repeats = self._extend(pa.concat_tables(t.select(ENVELOPE) for t in tables.values()))
+        repeated = {}
+        for topic, table in tables.items():
+            mask, repeats = repeats[: table.num_rows], repeats[table.num_rows :]
+            if mask.any():
+                repeated[topic], table = table.filter(mask), table.filter(~mask)
+            self._store.append(events_table(topic), table)
+        self._weigh(repeated)
+
+    def adopt(self, written: list[tuple[str, Part]]) -> None:
+        """Take in files of events. Their writers could not tell repeats, so those are retracted."""
+        store, repeated = self._store, defaultdict(list)
+        for topic, part in written:
+            store.adopt(events_table(topic), part)
+        for batch in _batches_of(written):
+            envelopes = (read_part(store.folder, part, ENVELOPE) for _, part in batch)
+            repeats = self._extend(pa.concat_tables(envelopes))
+            for topic, part in batch:
+                mask, repeats = repeats[: part.rows], repeats[part.rows :]
+                if mask.any():
+                    (table,) = store.read_parts(events_table(topic), [part])
+                    repeated[topic].append(table.filter(mask))
+        tables = {topic: pa.concat_tables(parts) for topic, parts in repeated.items()}
+        for topic, table in tables.items():
+            store.retract(events_table(topic), table["row_id"])
+        self._weigh({topic: table.drop_columns("row_id") for topic, table in tables.items()})
+
+    def finish(self) -> None:
+        """Bring the runs, the dangling causes and the clock violations up to date."""
+        if self._content_replaced:
+            # The loser's clock and causes are woven into all three. This is rare: start over.
+            self.retrace()
+        elif self._store.next_row > self.first_row:
+            self._store.replace("runs", self._runs)
+            self._trace_causes(self.first_row)
+
+    def retrace(self) -> None:
+        """Derive those three tables from all stored events."""
+        for name in ("runs", "dangling", "violations"):
+            self._store.clear(name)
+        self._runs = self._store.read("runs")
+        for topic in TOPICS:
+            for table in self._store.read_parts(events_table(topic)):
+                if table.num_rows:
+                    self._extend(table.select(ENVELOPE))
+        self._store.replace("runs", self._runs)
+        self._trace_causes(0)
+
+    def _extend(self, envelopes: pa.Table) -> np.typing.NDArray[np.bool_]:
+        self._runs, violations, repeats = extend_runs(self._runs, envelopes)
+        self._store.append("violations", violations)
+        return repeats
+
+    def _weigh(self, repeated: dict[str, pa.Table]) -> None:
+        rivals = {topic: self._unlike_stored(topic, table) for topic, table in repeated.items()}
+        if rivals := {topic: table for topic, table in rivals.items() if table.num_rows}:
+            self._settle(rivals)
+
+    def _unlike_stored(self, topic: str, repeats: pa.Table) -> pa.Table:
+        """Drop plain redeliveries, which need no canonical form and only files near their clock."""
+        self._db.register("repeats", repeats)
+        from_clock = int(np.min(repeats["clock"]))
+        stored = self._store.scan(events_table(topic), from_clock=from_clock)
+        columns = ", ".join(f'"{field}"' for field in topic_fields(topic))
+        return self._db.arrow(
+            f"FROM repeats EXCEPT SELECT {columns} FROM {stored}"
+            " SEMI JOIN repeats USING (source, epoch, seq)"
+        )
+
+    def _settle(self, rivals: dict[str, pa.Table]) -> None:
+        """Among the versions of an id, keep the one that wins in any order of arrival."""
+        db, store = self._db, self._store
+        columns = "row_id, source, epoch, seq, clock, time"
+        ids = pa.concat_tables(t.select(["source", "epoch", "seq"]) for t in rivals.values())
+        db.register("rival_ids", ids)
+        versions = [
+            f"SELECT '{topic}' AS topic, true AS stored, {columns},"
+            f" {canonical_event(topic)} AS canonical FROM {store.scan(events_table(topic))}"
+            " SEMI JOIN rival_ids USING (source, epoch, seq)"
+            for topic in TOPICS
+            if store.parts(events_table(topic))
+        ]
+        for topic, table in rivals.items():
+            db.register(f"rival_{topic}", table.append_column("row_id", [np.arange(len(table))]))
+            versions.append(
+                f"SELECT '{topic}', false, {columns}, {canonical_event(topic)} FROM rival_{topic}"
+            )
+        db.define("versions", " UNION ALL ".join(versions))
+        db.keep("ranked", sql_file("rank_versions", __package__))
+
+        pick = "SELECT row_id FROM ranked WHERE topic = ? AND stored = ? AND wins = ?"
+        for (topic,) in db.rows("SELECT DISTINCT topic FROM ranked WHERE stored <> wins"):
+            losers = db.arrow(pick, [topic, True, False])["row_id"]
+            store.retract(events_table(topic), losers)
+            self.replaced_rows += losers.to_pylist()
+            if topic in rivals:
+                winners = db.arrow(pick, [topic, False, True])["row_id"]
+                store.append(events_table(topic), rivals[topic].take(winners))
+        if db.value("SELECT count(*) FROM ranked WHERE stored AND canonical <> winning_form"):
+            self._content_replaced = True
+        found = "SELECT source, epoch, seq, clock, canonical FROM"
+        store.append(
+            "conflicts",
+            db.arrow(f"{found} ranked WHERE forms > 1 EXCEPT {found} {store.scan('conflicts')}"),
+        )
+
+    def _trace_causes(self, from_row: int) -> None:
+        db, store = self._db, self._store
+        citing = all_events(store, "source, epoch, seq, clock, causes", from_row=from_row)
+        db.define("citing", f"FROM {citing}")
+        db.define("dangling", f"FROM {store.scan('dangling')}")
+        db.define("runs", f"FROM {store.scan('runs')}")
+        if not db.keep("citations", sql_file("citations", __package__)):
+            return
+        store.append("dangling", db.arrow("FROM citations WHERE row_id IS NULL AND NOT present"))
+        resolved = "SELECT row_id FROM citations WHERE row_id IS NOT NULL AND present"
+        store.retract("dangling", db.arrow(resolved)["row_id"])
+        # Only a cause at or above the citing clock breaks the rule, so older files are skipped.
+        if lowest := db.value("SELECT min(clock) FROM citations WHERE present"):
+            causes = all_events(store, "source, epoch, seq, clock", from_clock=lowest)
+            db.define("possible_causes", f"FROM {causes}")
+            with db.joining_as_written():
+                store.append("violations", db.arrow(sql_file("cause_violations", __package__)))
+
+
+def _batches_of(written: list[tuple[str, Part]]) -> Iterator[list[tuple[str, Part]]]:
+    """Seqs run across topics, so one file alone would leave a run for almost every event."""
+    start = rows = 0
+    for end, (_, part) in enumerate(written, 1):
+        rows += part.rows
+        if rows >= PART_ROWS_MAX or end == len(written):
+            yield written[start:end]
+            start, rows = end, 0

@@ -1,0 +1,106 @@
+"""Which seqs of each epoch are present, kept as runs. It tells a new event from a repeat."""
+
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabriclog.projections.store.tables import TABLES
+
+ENVELOPE = ["source", "epoch", "seq", "clock", "inferred"]
+Indices = npt.NDArray[np.int64]
+
+_RUN_SCHEMA = TABLES["runs"].schema.remove(0)
+
+
+class Extended(NamedTuple):
+    runs: pa.Table
+    violations: pa.Table
+    repeats: npt.NDArray[np.bool_]
+    """For each event given, whether its id had come before."""
+
+
+def extend_runs(runs: pa.Table, events: pa.Table) -> Extended:
+    """Add events, each taken as a run of one, and join the runs that meet."""
+    seq, clock = events["seq"], events["clock"]
+    singles = [events["source"], events["epoch"], events["inferred"], seq, seq, clock, clock]
+    pieces = pa.concat_tables(
+        [runs.select(_RUN_SCHEMA.names), pa.Table.from_arrays(singles, schema=_RUN_SCHEMA)]
+    ).combine_chunks()
+    epoch, first, last = _epoch_codes(pieces), *_numbers(pieces, "from_seq", "to_seq")
+
+    order = _order_by(epoch, first)
+    epoch, first, last = epoch[order], first[order], last[order]
+    repeated = _is_covered(epoch, first, last, is_run=order < runs.num_rows)
+    repeats = np.zeros(events.num_rows, dtype=bool)
+    if repeated.any():
+        repeats[order[repeated] - runs.num_rows] = True
+        order, epoch, first, last = (array[~repeated] for array in (order, epoch, first, last))
+
+    meets = (epoch[1:] == epoch[:-1]) & (first[1:] == last[:-1] + 1)
+    first_clock, last_clock = _numbers(pieces, "from_clock", "to_clock")
+    backwards = np.flatnonzero(meets & (first_clock[order[1:]] <= last_clock[order[:-1]]))
+    starts = np.flatnonzero(np.concatenate([[True], ~meets]))
+    heads, tails = (
+        pieces.take(order[starts]),
+        pieces.take(order[np.append(starts[1:], len(order)) - 1]),
+    )
+    inferred = np.logical_or.reduceat(np.asarray(pieces["inferred"])[order], starts)
+    joined = {
+        name: (tails if name.startswith("to_") else heads)[name] for name in heads.schema.names
+    }
+    return Extended(
+        pa.table(joined | {"inferred": inferred}),
+        _violations(pieces.take(order[backwards]), pieces.take(order[backwards + 1])),
+        repeats,
+    )
+
+
+def _numbers(table: pa.Table, *columns: str) -> list[Indices]:
+    return [np.asarray(table[column]) for column in columns]
+
+
+def _codes(values: pa.Array) -> Indices:
+    return np.asarray(pc.dictionary_encode(values).indices, dtype=np.int64)
+
+
+def _epoch_codes(pieces: pa.Table) -> Indices:
+    sources, epochs = _codes(pieces["source"].chunk(0)), _codes(pieces["epoch"].chunk(0))
+    return _codes(pa.array(sources << 32 | epochs))
+
+
+def _order_by(epoch: Indices, seq: Indices) -> Indices:
+    """A stable sort. Where all three parts fit in one integer, sorting that is much faster."""
+    index_bits, seq_bits = len(seq).bit_length(), int(seq.max()).bit_length()
+    if int(epoch.max()).bit_length() + seq_bits + index_bits > 63:
+        return np.lexsort((seq, epoch))
+    keys = (epoch << seq_bits | seq) << index_bits | np.arange(len(seq))
+    keys.sort()
+    return keys & ((1 << index_bits) - 1)
+
+
+def _is_covered(
+    epoch: Indices, first: Indices, last: Indices, is_run: npt.NDArray[np.bool_]
+) -> npt.NDArray[np.bool_]:
+    """Whether each sorted piece lies in the last stored run before it, or repeats a neighbour."""
+    run = np.maximum.accumulate(np.where(is_run, np.arange(len(epoch)), -1))
+    covered: npt.NDArray[np.bool_] = (run >= 0) & (epoch[run] == epoch) & (first <= last[run])
+    covered[1:] |= (epoch[1:] == epoch[:-1]) & (first[1:] == first[:-1])
+    return covered & ~is_run
+
+
+def _violations(earlier: pa.Table, later: pa.Table) -> pa.Table:
+    return pa.table(
+        {
+            "source": later["source"],
+            "epoch": later["epoch"],
+            "seq": later["from_seq"],
+            "clock": later["from_clock"],
+            "earlier_source": earlier["source"],
+            "earlier_epoch": earlier["epoch"],
+            "earlier_seq": earlier["to_seq"],
+            "earlier_clock": earlier["to_clock"],
+        }
+    )

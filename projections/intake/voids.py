@@ -1,0 +1,60 @@
+"""Which epochs are void."""
+
+from fabriclog.projections.store.cut import rows_table
+from fabriclog.projections.store.database import Database
+from fabriclog.projections.store.store import Store
+from fabriclog.schemas.ids import Epoch
+
+
+def stored_voids(store: Store) -> frozenset[Epoch]:
+    return frozenset(Epoch(row["source"], row["epoch"]) for row in store.read("voided").to_pylist())
+
+
+def find_voids(db: Database, store: Store) -> frozenset[Epoch]:
+    """A void has no effect if its own epoch is voided, so a void can be taken back too."""
+    undecided = [
+        (Epoch(*row[:2]), Epoch(*row[2:]))
+        for row in db.rows(
+            f"SELECT source, epoch, voided_source, voided_epoch FROM {store.scan('control_events')}"
+            " WHERE type = 'source.voided' ORDER BY clock, source, epoch, seq"
+        )
+    ]
+    voided: set[Epoch] = set()
+    while undecided:
+        threatened = {target for author, target in undecided if target != author}
+        standing = {author for author, _ in undecided} - threatened or {_last_word(undecided)}
+        targets = {target for author, target in undecided if author in standing}
+        voided |= targets
+        undecided = [
+            (author, target)
+            for author, target in undecided
+            if author not in standing and author not in targets and target not in standing
+        ]
+    return frozenset(voided)
+
+
+def _last_word(voids: list[tuple[Epoch, Epoch]]) -> Epoch:
+    """Where voids cancel each other in a circle, the author of the latest stands."""
+
+    def opponents(epoch: Epoch) -> set[Epoch]:
+        found: set[Epoch] = set()
+        while new := {a for a, target in voids if target == epoch or target in found} - found:
+            found |= new
+        return found
+
+    return next(
+        author
+        for author, target in reversed(voids)
+        if target != author
+        and target in opponents(author)
+        and all(author in opponents(other) for other in opponents(author))
+    )
+
+
+def set_voids(db: Database, store: Store, voided: frozenset[Epoch]) -> bool:
+    """Store them. If any differ, say so and name those in the table `void_changes`."""
+    changes = voided ^ stored_voids(store)
+    if changes:
+        store.replace("voided", rows_table(sorted(voided), Epoch._fields))
+        db.register("void_changes", rows_table(sorted(changes), Epoch._fields))
+    return bool(changes)

@@ -1,0 +1,1 @@
+"""The projector, which moves the store forward through the log."""

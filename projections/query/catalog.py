@@ -1,0 +1,101 @@
+"""Publishes `state.duckdb`: a small file of views over the store's Parquet.
+
+DuckDB lets a file have one writer or many readers, never both. So the catalog is never changed,
+only replaced by a rename, and whoever has the old one open keeps a consistent view.
+"""
+
+import zlib
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+
+from fabriclog.projections.query.views import STORE_VIEWS, public_views, store_view, view_comments
+from fabriclog.projections.store.cut import Cut
+from fabriclog.projections.store.database import Database, quote
+from fabriclog.projections.store.home import Home
+from fabriclog.projections.store.manifest import Manifest, write_durably
+from fabriclog.projections.store.store import Store
+
+
+def is_published(home: Home, manifest: Manifest) -> bool:
+    return _link_to_catalog(home, f"{_link_prefix(home, manifest)}-*") is not None
+
+
+def catalog_damage(home: Home) -> list[str]:
+    """The name of its link has its checksum."""
+    link = _link_to_catalog(home, "*")
+    if link is None or link.stem.endswith(f"-{zlib.crc32(link.read_bytes()):08x}"):
+        return []
+    return [f"{home.catalog} fails its checksum"]
+
+
+def publish(db: Database, home: Home, manifest: Manifest) -> None:
+    """The caller holds the projector's lock."""
+    work = db.scratch_folder() / "state.duckdb"
+    work.write_bytes(_template(home))
+    _run_in(db, work, _store_statements(home.data, manifest))
+
+    content, draft = work.read_bytes(), home.generations / "draft-catalog"
+    link = home.generations / f"{_link_prefix(home, manifest)}-{zlib.crc32(content):08x}.duckdb"
+    for path in (draft, link):
+        path.unlink(missing_ok=True)
+    write_durably(draft, content)
+    link.hardlink_to(draft)
+    draft.replace(home.catalog)
+
+
+def _template(home: Home) -> bytes:
+    """Making the public views is most of the cost, and they never change, so the home keeps them."""
+    path = home.generations / f"{_views_version():08x}.template"
+    with suppress(FileNotFoundError):
+        kept = path.read_bytes()
+        if kept[:4] == zlib.crc32(content := kept[4:]).to_bytes(4) and content:
+            return content
+    content = _empty_catalog()
+    path.write_bytes(zlib.crc32(content).to_bytes(4) + content)
+    return content
+
+
+@cache
+def _empty_catalog() -> bytes:
+    with closing(Database()) as db:
+        path = db.scratch_folder() / "state.duckdb"
+        over_nothing = _store_statements(path.parent, Manifest())
+        _run_in(db, path, ["CREATE SCHEMA store", *over_nothing, *_public_statements()])
+        return path.read_bytes()
+
+
+def _store_statements(folder: Path, manifest: Manifest) -> list[str]:
+    with closing(Store(folder, manifest)) as store:
+        return [store_view(name, store, Cut()) for name in STORE_VIEWS]
+
+
+def _run_in(db: Database, path: Path, statements: list[str]) -> None:
+    db.run(f"ATTACH {quote(str(path))} AS state (STORAGE_VERSION 'v1.0.0')")
+    try:
+        with closing(db.connection.cursor()) as session:
+            session.execute(";\n".join(["USE state", "BEGIN", *statements, "COMMIT"]))
+    finally:
+        db.run("DETACH state")
+
+
+def _public_statements() -> list[str]:
+    return [*(each.statement.rstrip(";") for each in public_views().values()), *view_comments()]
+
+
+@cache
+def _views_version() -> int:
+    return zlib.crc32("".join(_public_statements()).encode())
+
+
+def _link_prefix(home: Home, manifest: Manifest) -> str:
+    # Views hold absolute paths, so a catalog is also stale once the home has moved.
+    return f"{manifest.generation:012d}-{zlib.crc32(bytes(home.path), _views_version()):08x}"
+
+
+def _link_to_catalog(home: Home, pattern: str) -> Path | None:
+    for link in home.generations.glob(f"{pattern}.duckdb"):
+        with suppress(FileNotFoundError):
+            if link.samefile(home.catalog):
+                return link
+    return None

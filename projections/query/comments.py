@@ -1,0 +1,399 @@
+"""What each view and column means, as comments that any DuckDB client can list."""
+
+from typing import NamedTuple
+
+from fabriclog.projections.store.database import quote
+
+
+class _View(NamedTuple):
+    meaning: str
+    columns: dict[str, str]
+
+
+_STAMP = {
+    "source": "Who wrote it.",
+    "epoch": "One run of the source. It is never reused.",
+    "seq": "Its place in the epoch, counted from 1 across all topics.",
+    "clock": "Its Lamport value. Replay order is clock, source, epoch, seq.",
+}
+_EPOCH = {name: _STAMP[name] for name in ("source", "epoch")}
+_SEQS = {"from_seq": "The first seq of the range.", "to_seq": "The last seq of the range."}
+_ID = {"id": "The event's id, written source/epoch#seq."}
+_TIME = {"time": "What the source's wall clock said, in UTC. Null if it gave none."}
+_ATTRS = {"attrs": "Free text by key, as the event gave it."}
+_ENVELOPE = {
+    **_ID,
+    **_STAMP,
+    **_TIME,
+    **_ATTRS,
+    "type": "What happened, such as allocation.granted.",
+    "topic": "The family of the type.",
+    "causes": "Ids of the events that it follows from.",
+    "prev": "The seq of the epoch's previous event on the topic, 0 for the first.",
+    "inferred": "True where an importer derived the clock from recorded times.",
+    "fact": "A natural key. Of the events that share one, only the first has effect.",
+    "voided": "True if its epoch was taken back.",
+    "effective": "False if it is voided, or an earlier event had its fact. Filter on this.",
+}
+
+_SET_BY = {
+    "from_clock": "The clock of the event that last set the row.",
+    "from_time": "That event's recorded time, in UTC.",
+    "from_event": "That event's id.",
+}
+_SPAN = {
+    "from_clock": "The clock of the event that began the span.",
+    "from_time": "The recorded time of the event that began the span, in UTC.",
+    "from_event": "The id of the event that began the span.",
+    "to_clock": "The clock of the event that ended the span. Null while it is open.",
+    "to_time": "The recorded time of the event that ended the span. It may be another source's.",
+    "to_event": "The id of the event that ended the span. Null while it is open.",
+}
+_REASON = {"to_reason": "The reason that the release gave."}
+_WRITTEN = {"written": "The resource's name as the event wrote it, which may be an alias."}
+
+_RESOURCE = {
+    "resource": "The resource's name.",
+    "kind": "What it is, such as gpu, node, rack, pool, switch, pdu or link.",
+    "parent": "The resource that contains it.",
+    "domains": "Other resources that it fails with, such as its PDU.",
+    "aliases": "Its other names.",
+    "gpu_milli": "Its own GPU capacity; 1000 is one GPU. Null if unknown.",
+    "cpu_milli": "Its own CPU capacity; 1000 is one core. Null if unknown.",
+    "bytes": "Its own memory or storage. Null if unknown.",
+    "bandwidth_mbps": "Its own bandwidth in megabits a second. Null if unknown.",
+}
+_MEDIUM = {
+    "medium": "What the link is, such as nvlink, infiniband, roce, cxl or pcie.",
+    "one_way": "True if the link carries only from its first end to its second.",
+}
+_ENDS = ("The link's first end.", "The link's second end.")
+_LINK = {
+    "resource": "The link's name.",
+    **dict(zip(("from_resource", "to_resource"), _ENDS, strict=True)),
+    **_MEDIUM,
+    "bandwidth_mbps": _RESOURCE["bandwidth_mbps"],
+}
+_JOB = {"job": "The job that it serves.", "tenant": "Who it is for."}
+_OWNER = {"allocation": "The allocation's name.", **_JOB}
+_TERM = {"term": "The election term of the controller that granted it."}
+_REQUEST = {**_OWNER, "claims": "What it asks for: quantities, and a resource where one is named."}
+_CLAIM = {
+    **_OWNER,
+    **_TERM,
+    **_ATTRS,
+    "resource": "What is claimed. Null where the placement is unknown.",
+    "gpu_milli": "GPUs claimed; 1000 is one GPU. 0 if none.",
+    "cpu_milli": "CPU claimed; 1000 is one core. 0 if none.",
+    "bytes": "Memory or storage claimed. 0 if none.",
+    "bandwidth_mbps": "Bandwidth claimed in megabits a second. 0 if none.",
+}
+_FAILURE = {
+    "fault": "The fault's name.",
+    "resource": "What is faulty.",
+    "kind": "The class of fault, such as xid.",
+    "code": "The raw code, such as 79.",
+    "message": "What the source said about it.",
+}
+_FAULT = {
+    **_FAILURE,
+    "severity": "info, app, degraded or fatal.",
+    "since": "For a fault found late, the id of the event from which it held.",
+}
+_CACHE = {
+    "holder": "The GPU, engine or pool that has the cache.",
+    "tier": "The level of the holder's cache, such as gpu or cpu. Empty if not given.",
+    "version": "The version of the content, where the writer numbers them.",
+}
+_GROUP = "The KV-cache group. Empty if not given."
+_CONTENT = {
+    "bytes": "The size of one copy of one block.",
+    "hash_space": "Equal hashes are the same content only within one of these.",
+    "model": "The model that wrote it.",
+}
+_RESIDENCY = {
+    **_CACHE,
+    **_CONTENT,
+    "kv_group": _GROUP,
+    "block": "The block's 64-bit hash, unsigned.",
+    "copies": "How many copies the holder has there.",
+}
+_READ = {
+    "reader": "Who read.",
+    "request": "The request that it served.",
+    "blocks": "The blocks' hashes, in the order of the prompt.",
+    "tokens": "Prompt tokens that were looked up.",
+    "hit_tokens": "Tokens that were found. A hit ratio is sum(hit_tokens) / sum(tokens).",
+}
+_CHECKPOINT = {
+    "name": "The checkpoint's name.",
+    "events": "How many events the checkpoint names.",
+    "digest": "The digest of the checkpoint's state.",
+    "events_hash": "A hash of the checkpoint's events.",
+    "folds_version": "The version of the folds that gave the digest.",
+    "vector": "The last event of each epoch in the checkpoint.",
+    "left_out": "Ranges that were missing when the checkpoint was made, and stay out of it.",
+    "voided_epochs": "The epochs that were void when the checkpoint was made.",
+}
+_FINDING = {
+    "kind": "What is wrong, such as overcommit.",
+    "subject": "The resource, allocation, job, holder, source or event that it is about.",
+    "message": "The finding in words.",
+    "evidence": "causal where a chain of causes proves it, and otherwise inferred.",
+    "events": "The few ids that prove it.",
+    "clock": "The clock at which it showed.",
+}
+
+_TOPIC_FIELDS = {
+    "topology": {**_RESOURCE, **_MEDIUM, **dict(zip(("from", "to"), _ENDS, strict=True))},
+    "allocation": {**_REQUEST, **_TERM, "reason": "Why it was released."},
+    "fault": _FAULT,
+    "kv": {
+        **_CACHE,
+        **_CONTENT,
+        **_READ,
+        "group": _GROUP,
+        "parent_block": "The block before the first of those written.",
+    },
+    "job": {
+        "job": "The job's name.",
+        "save": "The name of the training checkpoint.",
+        "rank": "The rank that saved or progressed.",
+        "ranks": "How many ranks have a shard in the training checkpoint.",
+        "step": "The training step.",
+    },
+    "metric": {
+        "resource": "What was measured.",
+        "name": "The gauge, such as latency_us or used_bytes.",
+        "value": "Its value, in the unit that its name gives.",
+    },
+    "control": {
+        **_CHECKPOINT,
+        "action": "What an operator did, such as cordon, drain, reboot or swap.",
+        "resource": "What the operator acted on.",
+        "actor": "Who acted.",
+        "message": "The text of a note, an action or a void.",
+        "voided_source": "The source of the epoch that is taken back.",
+        "voided_epoch": "The epoch that is taken back.",
+        "round": "The round that is announced.",
+        "last_on_topic": "The epoch's last seq on each topic.",
+        "dropped": "Ranges of seq that the producer dropped on purpose.",
+        "cut_off": "Ranges of seq that were stamped while the producer heard no rounds.",
+        "part": "Which record of a large checkpoint this is.",
+        "parts": "How many records the checkpoint has.",
+    },
+}
+
+
+def _with_history(names: str, row: str, columns: dict[str, str], **ends: str) -> dict[str, _View]:
+    now, history = names.split()
+    return {
+        now: _View(f"A row is {row}. {now}_at(clock) gives an earlier state.", columns | _SET_BY),
+        history: _View(f"A row is a span in which a row of {now} held.", columns | _SPAN | ends),
+    }
+
+
+_VIEWS = {
+    "events": _View("A row is an event, once, of any topic.", _ENVELOPE),
+    **{
+        f"{topic}_events": _View(
+            f"A row is an event of the {topic} family. Fields that its type lacks are null.",
+            _ENVELOPE | fields,
+        )
+        for topic, fields in _TOPIC_FIELDS.items()
+    },
+    **_with_history("resources resource_history", "a resource", _RESOURCE | _ATTRS),
+    **_with_history("links link_history", "a link", _LINK),
+    **_with_history("allocations allocation_history", "a claim now held", _CLAIM, **_REASON),
+    **_with_history("queue queue_history", "a request that waits", _REQUEST | _ATTRS, **_REASON),
+    **_with_history("faults fault_history", "an open fault", _FAULT | _ATTRS),
+    **_with_history("kv_blocks kv_history", "a block that a holder has", _RESIDENCY),
+    "kv_reads": _View(
+        "A row is a read of a KV cache.",
+        {**_ID, **_TIME, **_CACHE, **_READ, "kv_group": _GROUP, "clock": _STAMP["clock"]},
+    ),
+    "aliases": _View(
+        "A row is a span in which a name stood for another resource.",
+        {
+            "alias": "The other name, such as a slot or a PCI address.",
+            "resource": "The resource that it stood for.",
+            "from_clock": "The clock from which it did. 0 for the first resource to have the name.",
+            "to_clock": "The clock at which another resource took the name. Null if none has.",
+            "from_time": "The recorded time at from_clock. Null where that is 0.",
+            "to_time": "The recorded time at to_clock.",
+        },
+    ),
+    "resolved_allocation_history": _View(
+        "allocation_history with aliases resolved. A claim is split where its alias moved.",
+        _CLAIM | _SPAN | _REASON | _WRITTEN,
+    ),
+    "resolved_fault_history": _View(
+        "fault_history with each alias resolved as it stood when the fault was raised.",
+        _FAULT | _ATTRS | _SPAN | _WRITTEN,
+    ),
+    "resolved_resource_history": _View(
+        "resource_history with aliases resolved. All that is declared of one thing is one row.",
+        {name: text for name, text in _RESOURCE.items() if name != "aliases"}
+        | _LINK
+        | {"resource": "The resource's own name."}
+        | _ATTRS
+        | _SPAN,
+    ),
+    "resource_hosts": _View(
+        "A row is a resource, declared or only mentioned, and the machine that it was last in.",
+        {
+            "resource": "The resource's own name.",
+            "kind": "What it is. Null if it was never declared.",
+            "host": "The node that it is or lies in. Null for a switch, a PDU or a rack.",
+            "slot": "Its name by host and slot, such as n1/gpu3, if its own name is a serial one.",
+        },
+    ),
+    "fails_with": _View(
+        "A row is a span in which a resource failed with another, by its parents and domains.",
+        {
+            "resource": "The resource that depends.",
+            "above": "What contains it or is its domain, at any distance.",
+            "from_clock": "The clock from which it did. 0 for the first place that it had.",
+            "to_clock": "The clock at which it was moved or retired. Null if it was not.",
+            "from_time": "The recorded time at from_clock. Null where that is 0.",
+            "to_time": "The recorded time at to_clock.",
+        },
+    ),
+    "host_sizes": _View(
+        "A row is a host, with how many GPUs it has or is taken to have.",
+        {
+            "host": "The machine.",
+            "is_declared": "False where the most that it, or a usual host, ever held stands in.",
+            "gpu_milli": "Its GPUs, in thousandths.",
+        },
+    ),
+    "fault_episodes": _View(
+        "A row is a stretch in which a fault had one severity, however often it was raised again."
+        " Aliases are resolved.",
+        _FAILURE | _SPAN | {"severity": _FAULT["severity"], "raises": "How often it was raised."},
+    ),
+    "cordons": _View(
+        "A row is a span in which a scheduler or an operator kept work off a resource.",
+        {
+            "resource": "The host, or another resource.",
+            "state": "The kind of the fault or the operator's action, such as drain or down.",
+            "reason": "The reason that was given.",
+            **_SPAN,
+        },
+    ),
+    "failures": _View(
+        "A row is a stretch in which a fault was fatal, however often it was raised again."
+        " Aliases are resolved.",
+        _FAILURE | _SPAN,
+    ),
+    "queue_waits": _View(
+        "A row is one wait of an allocation, from its first request to its grant or release.",
+        {**_OWNER, **_SPAN, "outcome": "granted, withdrawn or waiting."},
+    ),
+    "job_attempts": _View(
+        "A row is an unbroken stretch in which a job held GPUs.",
+        {
+            **_JOB,
+            **_SPAN,
+            **_REASON,
+            "job": "The job, or the allocation where no job is named.",
+            "attempt": "Which of the job's attempts it is, counted from 1.",
+            "outcome": "running, succeeded, failed, out_of_memory, node_failed, preempted,"
+            " time_limit, cancelled, requeued, or ended where the reason does not say.",
+            "gpu_milli": "The most that it held at once; 1000 is one GPU.",
+        },
+    ),
+    "job_runs": _View(
+        "A row is a job, and the run that it belongs to.",
+        {
+            "job": "The job, or the allocation where no job is named.",
+            "name": "The name that its user gave it, from the grant's attr name.",
+            "user": "Who submitted it, from the grant's attr user.",
+            "tenant": _JOB["tenant"],
+            "run": "The first of the jobs that its user resubmitted under this name.",
+        },
+    ),
+    "gaps": _View(
+        "A row is a range of events that is known to exist, and that the log lacks.",
+        {**_EPOCH, **_SEQS, "dropped": "True if its producer dropped it on purpose."},
+    ),
+    "causes": _View(
+        "A row is one cause of an event.",
+        {
+            **_ID,
+            **_STAMP,
+            "cause": "The id of the event that it follows from.",
+            **{f"cause_{part}": f"The cause's {part}." for part in ("source", "epoch", "seq")},
+        },
+    ),
+    "sources": _View(
+        "A row is one epoch of a source.",
+        {
+            **_EPOCH,
+            "events": "How many of its events are here.",
+            **{f"first_{what}": f"Its lowest {what}." for what in ("seq", "clock", "time")},
+            **{f"last_{what}": f"Its highest {what}." for what in ("seq", "clock", "time")},
+            "closed": "True if it wrote source.closed. If not, a lost tail would not show.",
+            "inferred": "True if it is an import, whose order came from recorded times.",
+            "voided": "True if it was taken back.",
+        },
+    ),
+    "cut_offs": _View(
+        "A row is a range of events that were stamped while their producer heard no rounds.",
+        {
+            **_EPOCH,
+            **_SEQS,
+            "from_clock": "The lowest clock at which they may really belong.",
+            "to_clock": "The highest clock at which they may really belong.",
+        },
+    ),
+    "rejects": _View(
+        "A row is a record of the log that is no event.",
+        {
+            "partition": "The topic and partition that has it.",
+            "offset": "Its offset there.",
+            "reason": "Why it could not be read.",
+            "record": "Its first 4,096 bytes.",
+        },
+    ),
+    "checkpoints": _View(
+        "A row is a named cut of the log.",
+        {
+            **_CHECKPOINT,
+            "id": "The id of the first event that records it.",
+            "clock": "That event's clock.",
+            "time": "That event's recorded time, in UTC.",
+        },
+    ),
+    "findings": _View(
+        "A row is one episode of something wrong in the cluster or its record, also if it passed.",
+        _FINDING,
+    ),
+    "saved_findings": _View(
+        "A row is a finding of the last `findings --save`, which also runs the detectors.",
+        {**_FINDING, "position": "The position at which the detectors ran."},
+    ),
+}
+
+_MACROS = {
+    **{
+        f"{view}_at": f"The rows of {view} as they were at a clock."
+        for view in ("resources", "links", "allocations", "queue", "faults", "kv_blocks")
+    },
+    "aliases_at": "Each alias, and the resource that it stood for at a clock.",
+    "resolved_resources_at": "The resources at a clock, one row for each, with aliases resolved.",
+    "resolved_links_at": "The links at a clock, with aliases resolved.",
+}
+
+
+def comment_statements(view_name: str) -> list[str]:
+    """The `COMMENT ON` statements to run once the view is made."""
+    if view_name in _MACROS:
+        return [f"COMMENT ON MACRO TABLE {view_name} IS {quote(_MACROS[view_name])}"]
+    if view_name not in _VIEWS:
+        return []
+    meaning, columns = _VIEWS[view_name]
+    return [
+        f"COMMENT ON VIEW {view_name} IS {quote(meaning)}",
+        *(f'COMMENT ON COLUMN {view_name}."{name}" IS {quote(columns[name])}' for name in columns),
+    ]

@@ -1,0 +1,170 @@
+"""The views of a store at a cut.
+
+Those in the `store` schema are made here, as they name files and apply the cut. The public ones in
+`sql/views_*.sql` are written over them, and so are the same at every cut and in `state.duckdb`.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from fabriclog.projections.folds.folds import FOLDS
+from fabriclog.projections.query.comments import comment_statements
+from fabriclog.projections.store.cut import Cut
+from fabriclog.projections.store.database import sql_file
+from fabriclog.projections.store.store import Store
+from fabriclog.projections.store.tables import TABLES, events_table
+from fabriclog.schemas.model import TOPICS
+
+EVENT_VIEWS = {
+    "topology": "topology_events",
+    "allocations": "allocation_events",
+    "faults": "fault_events",
+    "kv": "kv_events",
+    "jobs": "job_events",
+    "metrics": "metric_events",
+    "control": "control_events",
+}
+_VIEW_FILES = (
+    *("terms", "state", "identity", "topology", "faults", "jobs"),
+    *("record", "overcommit", "findings"),
+)
+_ENVELOPE = "source, epoch, seq, clock, type, causes, time, inferred, fact, prev, attrs"
+_STATEMENT = re.compile(r"^CREATE (?:VIEW|MACRO) ([\w.]+).*?;$", re.MULTILINE | re.DOTALL)
+_NAME = re.compile(r"(?:store\.)?\w+")
+
+_AT_HEAD = {"store.runs": "runs", "store.voided": "voided", "store.shadowed": "shadowed"} | {
+    "store.rejects": "rejects",
+    "store.saved_findings": "saved_findings",
+    "store.dangling_at_head": "dangling",
+    "store.control_at_head": "control_events",
+}
+_IN_CUT = (*map(events_table, TOPICS), "dangling", "conflicts")
+_FOLD_VIEWS = {
+    f"store.{topic}_{rows}": (topic, rows)
+    for topic in FOLDS
+    for rows in ("live", "spans", "unmatched")
+}
+STORE_VIEWS = (
+    *_AT_HEAD,
+    *(f"store.{name}" for name in _IN_CUT),
+    *_FOLD_VIEWS,
+    *("store.overcommit", "store.violations", "store.frontier", "store.left_out"),
+)
+
+
+@dataclass(frozen=True)
+class Definition:
+    statement: str
+    needs: tuple[str, ...]
+
+
+def fold_behind(view: str) -> str | None:
+    """The fold whose rows a `store` view shows."""
+    return "overcommit" if view == "store.overcommit" else _FOLD_VIEWS.get(view, (None,))[0]
+
+
+def store_view(name: str, store: Store, cut: Cut) -> str:
+    """The statement that makes one of `STORE_VIEWS`."""
+    return f"CREATE OR REPLACE VIEW {name} AS {_store_query(name, store, cut)}"
+
+
+@cache
+def public_views() -> dict[str, Definition]:
+    """Views and macros by name, each after those that it needs."""
+    texts = [*map(_event_view, TOPICS), _all_events_view()]
+    texts += [sql_file(f"views_{part}", __package__) for part in _VIEW_FILES]
+    definitions: dict[str, Definition] = {}
+    for match in _STATEMENT.finditer("\n".join(texts)):
+        body = re.sub(r"--.*", "", match[0])
+        mentioned = set(re.findall(r"(?:FROM|JOIN) (?:main\.)?([\w.]+)", body))
+        mentioned.update(re.findall(r"(store\.\w+)\(", body))
+        needs = tuple(name for name in (*STORE_VIEWS, *definitions) if name in mentioned)
+        definitions[match[1]] = Definition(match[0], needs)
+    return definitions
+
+
+def view_comments() -> list[str]:
+    """The statements that describe the public views, to be run once all are made."""
+    return [each.rstrip(";") for name in public_views() for each in comment_statements(name)]
+
+
+def names_in(query: str) -> set[str]:
+    """The views that a query may refer to. Naming too many costs only time."""
+    words = set(_NAME.findall(query.lower().replace('"', "")))
+    return words & {*STORE_VIEWS, *public_views()}
+
+
+def _event_view(topic: str) -> str:
+    return f"""CREATE VIEW {EVENT_VIEWS[topic]} AS
+SELECT
+    e.source || '/' || e.epoch || '#' || e.seq AS id, e.* EXCLUDE (row_id), '{topic}' AS topic,
+    v.source IS NOT NULL AS voided, v.source IS NULL AND s.event_row IS NULL AS effective
+FROM store.{events_table(topic)} AS e
+LEFT JOIN store.voided AS v ON v.source = e.source AND v.epoch = e.epoch
+LEFT JOIN store.shadowed AS s ON s.event_row = e.row_id;"""
+
+
+def _all_events_view() -> str:
+    selects = (
+        f"SELECT id, {_ENVELOPE}, topic, voided, effective FROM {view}"
+        for view in EVENT_VIEWS.values()
+    )
+    return f"CREATE VIEW events AS {' UNION ALL '.join(selects)};"
+
+
+def _store_query(name: str, store: Store, cut: Cut) -> str:
+    table = name.removeprefix("store.")
+    if name in _AT_HEAD:
+        return f"SELECT * FROM {store.scan(_AT_HEAD[name])}"
+    if name in _FOLD_VIEWS:
+        return _fold_query(*_FOLD_VIEWS[name], store, cut)
+    if table in _IN_CUT:
+        return f"SELECT * FROM {cut.inside(store.scan(table))}"
+    if table == "overcommit":
+        return f"SELECT * FROM {cut.up_to_clock(store.scan(table))}"
+    if table == "violations":
+        across_gaps = sql_file("violations_across_gaps", __package__).replace(
+            "{runs}", store.scan("runs")
+        )
+        stored = f"SELECT * EXCLUDE (row_id) FROM {store.scan(table)}"
+        return f"SELECT * FROM {cut.inside(f'({stored} UNION {across_gaps})')}"
+    if table == "frontier":
+        return _frontier_query(store, cut)
+    if cut.left_out:
+        return "SELECT * FROM cut_left_out"
+    return f"SELECT source, epoch, from_seq, to_seq FROM {store.scan('runs')} WHERE false"
+
+
+def _fold_query(topic: str, rows: str, store: Store, cut: Cut) -> str:
+    def started(table: str, from_clock: int = 0) -> str:
+        return cut.up_to_clock(store.scan(f"{topic}_{table}", from_clock=from_clock), "from_clock")
+
+    if rows == "unmatched":
+        return f"SELECT * FROM {started(rows)}"
+    opening = TABLES[f"{topic}_open"].schema.names
+    live = f"SELECT * FROM {started('open')}"
+    if cut.clock is not None:
+        columns = ", ".join(f'"{column}"' for column in opening)
+        live += f" UNION ALL SELECT {columns} FROM {started('closed', cut.clock + 1)}"
+    if rows == "live":
+        return live
+    ended = cut.up_to_clock(store.scan(f"{topic}_closed"), "to_clock")
+    return f"SELECT * FROM {ended} UNION ALL BY NAME ({live})"
+
+
+def _frontier_query(store: Store, cut: Cut) -> str:
+    """Each epoch's last event in the cut, and `reach`: the last seq whose absence would matter."""
+    if cut.clock is None and cut.vector is None:
+        rows = store.scan("runs")
+        count, seq, clock = "sum(to_seq - from_seq + 1)", "to_seq", "to_clock"
+    else:
+        scans = (store.scan(events_table(topic)) for topic in TOPICS)
+        selects = (f"SELECT source, epoch, seq, clock FROM {cut.inside(scan)}" for scan in scans)
+        rows = f"({' UNION ALL '.join(selects)})"
+        count, seq, clock = "count(*)", "seq", "clock"
+    return (
+        f"SELECT source, epoch, {count}::BIGINT AS events, max({seq}) AS last_seq,"
+        f" arg_max({clock}, {seq}) AS last_clock, max({seq}) + {int(not cut.names_events)} AS reach"
+        f" FROM {rows} GROUP BY source, epoch"
+    )

@@ -1,0 +1,101 @@
+"""An in-memory DuckDB that works on the store's files, and the SQL kept in `sql/`."""
+
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+Parameters = Sequence[Any] | dict[str, Any] | None
+
+_DEFAULT_MEMORY_LIMIT = "1GB"
+
+
+@cache
+def sql_file(name: str, package: str) -> str:
+    """The text of a query in the `sql/` folder of a package."""
+    return (files(package) / "sql" / f"{name}.sql").read_text(encoding="utf-8")
+
+
+def quote(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+class Database:
+    """One connection, for one thread at a time."""
+
+    def __init__(self, *, keep_order: bool = True) -> None:
+        self._scratch = Path(tempfile.gettempdir()) / f"fabriclog-{uuid.uuid4().hex}"
+        # Made now, as DuckDB would make a folder that anyone can read. Most queries need none.
+        with suppress(OSError):
+            self.scratch_folder()
+        self._remove_scratch = weakref.finalize(self, _remove, self._scratch, os.getpid())
+        self.connection = duckdb.connect(
+            config={
+                "memory_limit": os.environ.get("FABRICLOG_MEMORY_LIMIT", _DEFAULT_MEMORY_LIMIT),
+                "temp_directory": str(self._scratch / "spill"),
+                "preserve_insertion_order": keep_order,
+                "autoinstall_known_extensions": False,
+                # The operating system caches the files already.
+                "enable_external_file_cache": False,
+                "python_enable_replacements": False,
+            }
+        )
+        self.run("SET parquet_metadata_cache = true; SET enable_progress_bar = false")
+        # Where it expects few rows, DuckDB runs an ASOF join in quadratic time. It often errs.
+        self.run("SET asof_loop_join_threshold = 0")
+
+    def scratch_folder(self) -> Path:
+        """A private folder that is removed on `close`."""
+        self._scratch.mkdir(mode=0o700, exist_ok=True)
+        return self._scratch
+
+    def run(self, statement: str, parameters: Parameters = None) -> None:
+        self.connection.execute(statement, parameters)
+
+    def rows(self, query: str, parameters: Parameters = None) -> list[tuple[Any, ...]]:
+        return self.connection.execute(query, parameters).fetchall()
+
+    def value(self, query: str, parameters: Parameters = None) -> Any:
+        return self.rows(query, parameters)[0][0]
+
+    def arrow(self, query: str, parameters: Parameters = None) -> pa.Table:
+        return self.connection.sql(query, params=parameters).to_arrow_table()
+
+    @contextmanager
+    def joining_as_written(self) -> Iterator[None]:
+        """Build hash tables from a join's right side. DuckDB cannot estimate a fold's sizes."""
+        self.run("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+        try:
+            yield
+        finally:
+            self.run("RESET disabled_optimizers")
+
+    def define(self, name: str, query: str) -> None:
+        self.run(f"CREATE OR REPLACE TEMP VIEW {name} AS {query}")
+
+    def keep(self, name: str, query: str) -> int:
+        """Store a query's rows as a temporary table, and count them."""
+        return int(self.value(f"CREATE OR REPLACE TEMP TABLE {name} AS {query}"))
+
+    def register(self, name: str, table: pa.Table) -> None:
+        self.connection.register(name, table)
+
+    def close(self) -> None:
+        self.connection.close()
+        self._remove_scratch()
+
+
+def _remove(folder: Path, owner: int) -> None:
+    """A forked child leaves its parent's folder alone."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)

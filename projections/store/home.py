@@ -1,0 +1,138 @@
+"""Where a home keeps its projections, and how long replaced files stay."""
+
+import fcntl
+import os
+import time
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import IO
+
+from fabriclog.projections.store.manifest import (
+    Manifest,
+    manifest_paths,
+    open_newest,
+    read_manifest,
+    sync,
+    write_manifest,
+)
+from fabriclog.schemas.errors import InvalidInput, StoreError
+
+CATALOG_FILE = "state.duckdb"
+_GRACE_SECONDS = 600
+
+
+@dataclass
+class Generation:
+    """One committed version of the store. Its files stay for as long as it is open."""
+
+    folder: Path
+    manifest: Manifest
+    _pin: IO[bytes] | None = None
+
+    def reopen(self) -> "Generation":
+        """The same generation, kept open independently of this one."""
+        pin = None if self._pin is None else os.fdopen(os.dup(self._pin.fileno()), "rb")
+        return Generation(self.folder, self.manifest, pin)
+
+    def close(self) -> None:
+        if self._pin is not None:
+            self._pin.close()
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.catalog = self.path / CATALOG_FILE
+        self.lock = self.path / "projector.lock"
+        self.data = self.path / "store" / "data"
+        # Holds each manifest, and a hard link to each catalog that was published from one.
+        self.generations = self.path / "store" / "generations"
+
+    def has_projections(self) -> bool:
+        return bool(manifest_paths(self.generations))
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.data.mkdir(parents=True, exist_ok=True)
+        self.generations.mkdir(exist_ok=True)
+
+    def newest(self) -> Generation:
+        """An empty generation if nothing was ever committed."""
+        if (pin := open_newest(self.generations)) is None:
+            return Generation(self.data, Manifest())
+        try:
+            return Generation(self.data, read_manifest(pin), pin)
+        except BaseException:
+            pin.close()
+            raise
+
+    def commit(self, manifest: Manifest) -> None:
+        """The caller holds the projector's lock."""
+        paths = manifest_paths(self.generations)
+        manifest.generation = int(paths[-1].stem) + 1 if paths else 1
+        sync(self.data)
+        write_manifest(self.generations, manifest)
+
+    def sweep(self) -> None:
+        """Delete what no reader can need any more. The caller holds the projector's lock.
+
+        A replaced generation stays for a grace period, and for as long as anyone has it open.
+        """
+        grace, marker = _grace_seconds(), self.generations / "swept"
+        if marker.exists() and abs(time.time() - marker.stat().st_mtime) < grace / 10:
+            return
+        marker.touch()
+        deadline = time.time() - grace
+        locked = _locked_inodes()
+        for catalog in self.generations.glob("*.duckdb"):
+            status = catalog.stat()
+            is_current = self.catalog.exists() and catalog.samefile(self.catalog)
+            # Losing its public name changed the link count, and so set the ctime.
+            if not is_current and status.st_ctime <= deadline and status.st_ino not in locked:
+                catalog.unlink()
+        published = {path.name.partition("-")[0] for path in self.generations.glob("*.duckdb")}
+        for path, successor in pairwise(manifest_paths(self.generations)):
+            if path.stem not in published and successor.stat().st_mtime <= deadline:
+                _unlink_unless_open(path)
+        needed = {file for path in manifest_paths(self.generations) for file in _files_of(path)}
+        for path in self.data.iterdir():
+            if path.name not in needed and path.stat().st_mtime <= deadline:
+                path.unlink()
+
+
+def _grace_seconds() -> float:
+    text = os.environ.get("FABRICLOG_GRACE_SECONDS", str(_GRACE_SECONDS))
+    try:
+        return float(text)
+    except ValueError:
+        raise InvalidInput(f"FABRICLOG_GRACE_SECONDS must be a number, not {text!r}") from None
+
+
+def _files_of(path: Path) -> list[str]:
+    with path.open("rb") as stream:
+        try:
+            return [part.file for part in read_manifest(stream).all_parts()]
+        except StoreError:
+            return []
+
+
+def _unlink_unless_open(path: Path) -> None:
+    with path.open("rb") as stream:
+        try:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return
+        path.unlink()
+
+
+def _locked_inodes() -> set[int]:
+    """DuckDB locks a file that it has open, and Linux lists the locks.
+
+    Probing the file itself would drop any lock that this very process holds on it.
+    """
+    try:
+        words = Path("/proc/locks").read_text().split()
+    except OSError:
+        return set()
+    return {int(word.rpartition(":")[2]) for word in words if word.count(":") == 2}

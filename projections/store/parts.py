@@ -1,0 +1,98 @@
+"""Writing and reading the store's Parquet files."""
+
+import errno
+import uuid
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from fabriclog.projections.store.manifest import Part, StoreDamaged, write_durably
+from fabriclog.projections.store.tables import TABLES
+from fabriclog.schemas.errors import StoreError
+
+_ROW_GROUP_ROWS = 1 << 17
+_RISING = ("row_id", "seq", "prev", "clock", "time")
+_MOSTLY_UNIQUE = ("block", "blocks", "parent_block", "fact", "request", "value", "record")
+
+
+def numbered(name: str, rows: pa.Table, first_row: int) -> pa.Table:
+    """The rows in their table's layout, under consecutive ids."""
+    schema = TABLES[name].schema
+    columns = (_as_type(rows[field.name], field.type) for field in schema.remove(0))
+    return pa.table([np.arange(rows.num_rows) + first_row, *columns], names=schema.names)
+
+
+def write_part(folder: Path, name: str, table: pa.Table, *, durable: bool) -> Part:
+    """`table` has at least one row, and ascending row ids."""
+    clock_column = TABLES[name].clock_column if name in TABLES else None
+    columns = table.column_names
+    rising = [column for column in columns if column.endswith(_RISING)]
+    repeating = [
+        field.name
+        for field in table.schema
+        if field.name not in (*rising, *_MOSTLY_UNIQUE) and not pa.types.is_nested(field.type)
+    ]
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table,
+        sink,
+        row_group_size=_ROW_GROUP_ROWS,
+        compression="snappy",
+        use_dictionary=repeating,
+        column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+        write_statistics=[c for c in columns if c.endswith(("row_id", "clock", "fact"))],
+        store_schema=False,
+    )
+    content = memoryview(sink.getvalue())
+    path = folder / f"{name}-{uuid.uuid4().hex[:16]}.parquet"
+    if durable:
+        write_durably(path, content)
+    else:
+        path.write_bytes(content)
+    return Part(
+        # A store's own files go by name, so that its folder can move.
+        file=path.name if durable else str(path),
+        rows=table.num_rows,
+        first_row=table["row_id"][0].as_py(),
+        last_row=table["row_id"][-1].as_py(),
+        max_clock=pc.max(table[clock_column]).as_py() if clock_column else None,
+        checksum=zlib.crc32(content),
+    )
+
+
+def read_part(folder: Path, part: Part, columns: list[str] | None = None) -> pa.Table:
+    """Checked first, or a merge would give damage a sound checksum."""
+    with pq.ParquetFile(pa.BufferReader(_checked_content(folder, part))) as file:
+        return file.read(columns)
+
+
+def find_damage(folder: Path, part: Part) -> str | None:
+    try:
+        _checked_content(folder, part)
+    except StoreDamaged as error:
+        return error.damage
+    return None
+
+
+def _checked_content(folder: Path, part: Part) -> bytes:
+    path = folder / part.file
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise StoreDamaged(f"{path} is missing") from None
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise StoreError(f"{path} cannot be read: {error.strerror}") from error
+        raise StoreDamaged(f"{path} cannot be read: {error.strerror}") from error
+    if zlib.crc32(content) != part.checksum:
+        raise StoreDamaged(f"{path} fails its checksum")
+    return content
+
+
+def _as_type(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    # Parquet keeps repeated texts as a dictionary too, and takes one that is ready made.
+    return column if pa.types.is_dictionary(column.type) else column.cast(kind)

@@ -1,0 +1,1 @@
+"""Positions, causal order, coverage and checkpoints: which events a question is about."""

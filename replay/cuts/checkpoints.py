@@ -1,0 +1,158 @@
+"""Checkpoints: named sets of events, with the digest of the state that they give."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from fabriclog.projections.query.digest import DIGEST_VERSION, events_hash, state_digest
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.store.cut import Cut, SeqRange
+from fabriclog.projections.store.manifest import FOLDS_VERSION
+from fabriclog.replay.cuts.coverage import severed_causes
+from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.ids import Epoch, split_id
+
+_PART_BYTES = 400_000
+_NAMES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    id: str
+    """The event that marks it."""
+
+    time: datetime | None
+    events: int
+    digest: str
+    events_hash: str
+    folds_version: int
+    cut: Cut = field(repr=False)
+
+    @property
+    def complete(self) -> bool:
+        return not self.cut.left_out
+
+
+@dataclass(frozen=True)
+class CheckpointVerdict:
+    name: str
+    ok: bool
+    changed: str | None
+    """`events` or `folds`, if it does not verify."""
+
+    message: str
+
+
+def list_checkpoints(head: Snapshot) -> list[Checkpoint]:
+    """Oldest first."""
+    rows = head.arrow("FROM checkpoints ORDER BY clock, id").to_pylist()
+    return [_checkpoint(row) for row in rows]
+
+
+def checkpoint_names(head: Snapshot) -> list[str]:
+    return [name for (name,) in head.rows("SELECT name FROM checkpoints ORDER BY clock DESC, id")]
+
+
+def find_checkpoint(head: Snapshot, name: str) -> Checkpoint:
+    if rows := head.arrow("FROM checkpoints WHERE name = ?", [name]).to_pylist():
+        return _checkpoint(rows[0])
+    names = checkpoint_names(head)[:_NAMES_SHOWN]
+    known = f"the latest are {', '.join(names)}" if names else "this log has none"
+    raise InvalidInput(f"there is no checkpoint {name!r}; {known}")
+
+
+def marking_events(at: Snapshot, name: str) -> list[dict[str, Any]]:
+    """The events that record a checkpoint of this cut, in the JSON form."""
+    frontier = at.rows("SELECT source, epoch, last_seq, events FROM store.frontier ORDER BY ALL")
+    voided = at.rows("SELECT source, epoch FROM store.voided ORDER BY ALL")
+    entries = [
+        *(("vector", f"{source}/{epoch}#{seq}") for source, epoch, seq, _ in frontier),
+        *(("left_out", str(seqs)) for seqs in _left_out(at)),
+        *(("voided_epochs", str(Epoch(*row))) for row in voided),
+    ]
+    parts: list[dict[str, list[str]]] = [{}]
+    size = 0
+    for key, text in entries:
+        if (size := size + len(text.encode()) + 4) > _PART_BYTES:
+            parts.append({})
+            size = len(text.encode())
+        parts[-1].setdefault(key, []).append(text)
+    common = {
+        "type": "checkpoint.marked",
+        "name": name,
+        "parts": len(parts),
+        "events": sum(row[3] for row in frontier),
+        "events_hash": events_hash(at),
+        "folds_version": FOLDS_VERSION,
+        "digest": state_digest(at),
+    }
+    return [common | {"part": number, **part} for number, part in enumerate(parts, 1)]
+
+
+def verify_checkpoint(head: Snapshot, checkpoint: Checkpoint) -> CheckpointVerdict:
+    """Fold its events again from nothing, and compare."""
+
+    def verdict(changed: str | None, message: str) -> CheckpointVerdict:
+        return CheckpointVerdict(checkpoint.name, changed is None, changed, message)
+
+    version = checkpoint.digest.partition(":")[0]
+    if version.isdecimal() and (len(version) > 9 or int(version) > DIGEST_VERSION):
+        raise InvalidInput(
+            f"checkpoint {checkpoint.name!r} has a digest of version {version}, and this release "
+            f"makes version {DIGEST_VERSION}: upgrade fabriclog"
+        )
+    with closing(Snapshot(head.generation, checkpoint.cut, refold=True)) as refolded:
+        count = refolded.value("SELECT coalesce(sum(events), 0) FROM store.frontier")
+        if count != checkpoint.events:
+            return verdict("events", f"the log has {count:,} of its {checkpoint.events:,} events")
+        if events_hash(refolded) != checkpoint.events_hash:
+            return verdict(
+                "events", "an event's content changed: look for a conflicting_duplicate finding"
+            )
+        if (digest := state_digest(refolded)) != checkpoint.digest:
+            return verdict(
+                "folds",
+                f"the events are the same, but folds version {checkpoint.folds_version} gave "
+                f"{checkpoint.digest}, and version {FOLDS_VERSION} gives {digest}",
+            )
+    return verdict(None, f"{count:,} events give {digest}")
+
+
+def _checkpoint(row: dict[str, Any]) -> Checkpoint:
+    try:
+        cut = Cut(
+            vector={Epoch(*parts[:2]): parts[2] for parts in map(split_id, row["vector"])},
+            left_out=tuple(map(SeqRange.parse, row["left_out"])),
+            voided=frozenset(map(Epoch.parse, row["voided_epochs"])),
+            names_events=True,
+        )
+    except ValueError as error:
+        raise InvalidInput(f"checkpoint {row['name']!r} is malformed: {error}") from None
+    keys = ("name", "id", "time", "events", "digest", "events_hash", "folds_version")
+    return Checkpoint(**{key: row[key] for key in keys}, cut=cut)
+
+
+def _left_out(at: Snapshot) -> Iterator[SeqRange]:
+    """All that the cut lacks, so that the checkpoint stays the same when any of it arrives."""
+    rows = at.rows("SELECT source, epoch, from_seq, to_seq FROM gaps")
+    if at.value("SELECT count(*) FROM store.frontier WHERE events < last_seq"):
+        rows += at.rows(
+            """
+            SELECT source, epoch, lag(seq, 1, 0) OVER in_order + 1 AS from_seq, seq - 1
+            FROM events
+            SEMI JOIN (FROM store.frontier WHERE events < last_seq) USING (source, epoch)
+            WINDOW in_order AS (PARTITION BY source, epoch ORDER BY seq)
+            QUALIFY from_seq < seq
+            """
+        )
+    ranges = sorted({*(SeqRange(*row) for row in rows), *(seqs for _, seqs in severed_causes(at))})
+    merged: list[SeqRange] = []
+    for seqs in ranges:
+        if merged and merged[-1][:2] == seqs[:2] and seqs.from_seq <= merged[-1].to_seq + 1:
+            merged[-1] = merged[-1]._replace(to_seq=max(merged[-1].to_seq, seqs.to_seq))
+        else:
+            merged.append(seqs)
+    yield from merged

@@ -1,0 +1,111 @@
+"""What each epoch's recorded times say, and which epochs were only added afterwards.
+
+An event's `time` may be one that it tells of, such as that of a note on last night. Only a live
+producer's rounds, heartbeats and close are sure to be *readings* of its own clock. *News* is what
+happened in the cluster, as opposed to declarations and remarks on the log.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.schemas.model import BOOKKEEPING_TYPES
+from fabriclog.schemas.times import TIME_MAX
+
+FEW_EVENTS = 10
+
+TIMED_EVENTS = f"""(
+    SELECT
+        source, epoch, clock, seq, inferred, epoch_us(time) AS micros,
+        topic = 'control' AND type IN {tuple(sorted(BOOKKEEPING_TYPES))} AS is_bookkeeping,
+        is_bookkeeping AND NOT inferred AS is_reading,
+        topic = 'topology' AS is_declaration,
+        topic = 'control' AND type = 'note' AS is_note,
+        topic <> 'topology' AND (topic <> 'control' OR type = 'operator.acted') AS is_news
+    FROM events
+    WHERE time IS NOT NULL AND NOT voided
+)"""
+
+_SUMMARY = f"""
+WITH summary AS (
+    SELECT
+        source, epoch, inferred,
+        count(*) FILTER (NOT is_bookkeeping) AS event_count,
+        min(clock) AS first_clock,
+        max(clock) AS last_clock,
+        min(micros) FILTER (is_reading) AS first_reading,
+        max(micros) FILTER (is_reading) AS last_reading,
+        min(micros) FILTER (is_news) AS first_news,
+        max(micros) FILTER (is_news) AS last_news,
+        max(micros) FILTER (is_note) AS last_note,
+        max(micros) FILTER (is_declaration) AS last_declaration,
+        max(clock) FILTER (micros <= $time) AS clock_before,
+        min(clock) FILTER (micros > $time) AS clock_after,
+        min(seq) FILTER (micros > $time) AS seq_after,
+        max(micros) FILTER (micros <= $time) AS time_before,
+        min(clock) FILTER (micros > $time AND NOT is_bookkeeping) AS event_after,
+        min(clock) FILTER (micros > $time AND is_news) AS news_after,
+        min(clock) FILTER (is_reading) = min(clock) AS opens_with_reading
+    FROM {TIMED_EVENTS}
+    GROUP BY source, epoch, inferred
+)
+SELECT
+    * EXCLUDE (opens_with_reading),
+    -- The sources of one append share a reading, and only the first of them opens with it.
+    CASE WHEN bool_or(opens_with_reading) OVER (PARTITION BY first_reading) THEN first_reading END
+FROM summary
+ORDER BY first_clock, source, epoch, inferred
+"""
+
+
+class EpochTimes(NamedTuple):
+    """One epoch's events that have a time. Times are in microseconds since 1970."""
+
+    source: str
+    epoch: int
+    inferred: bool
+    events: int
+    """How many there are, not counting bookkeeping."""
+
+    first_clock: int
+    last_clock: int
+    first_reading: int | None
+    last_reading: int | None
+    first_news: int | None
+    last_news: int | None
+    last_note: int | None
+    last_declaration: int | None
+
+    # Its last event by the time that was asked about, and its first after it.
+    clock_before: int | None
+    clock_after: int | None
+    seq_after: int | None
+    time_before: int | None
+    event_after: int | None
+    """The same as `clock_after`, not counting bookkeeping."""
+    news_after: int | None
+    """The same as `clock_after`, counting only news."""
+
+    began: int | None
+    """When its producer began to write, where a reading says so."""
+
+
+def epoch_times(snapshot: Snapshot, around: int = TIME_MAX) -> list[EpochTimes]:
+    """Sum up each epoch that is not void, in the order in which they begin."""
+    return [EpochTimes(*row) for row in snapshot.rows(_SUMMARY, {"time": around})]
+
+
+def latecomers(epochs: Sequence[EpochTimes]) -> set[EpochTimes]:
+    """The live epochs of a few events that begin after all those with more to say have ended."""
+    # A hook that runs anew for each event says as much as a producer that stays.
+    produced = Counter[str]()
+    for one in epochs:
+        if one.first_reading is not None:
+            produced[one.source] += one.events
+    says = {
+        one: one.events if one.first_reading is None else produced[one.source] for one in epochs
+    }
+    many = min(FEW_EVENTS + 1, max(says.values(), default=0))
+    end = max((one.last_clock for one in epochs if one.inferred or says[one] >= many), default=0)
+    return {one for one in epochs if one.first_clock > end}

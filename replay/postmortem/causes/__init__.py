@@ -1,0 +1,1 @@
+"""Finds the causes of one job's trouble."""

@@ -1,0 +1,454 @@
+"""Finds the causes of one trouble, and puts them in order.
+
+What its events cite comes first. Every other suspect that touched what the job depended on is put
+to the rules, and one that passes brings in its root: the Xid behind a drain, the switch behind a
+link. Roots are ranked by `Rank`, and the rest of what was seen is either a symptom of one of them
+or is set aside with the reason.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.cluster.jobs import FAILURES, Progress
+from fabriclog.replay.cluster.records import Record
+from fabriclog.replay.postmortem.answers import Cause, Verdict
+from fabriclog.replay.postmortem.causes.candidate import STOPS_A_HOST, Candidate
+from fabriclog.replay.postmortem.causes.chain import Chain
+from fabriclog.replay.postmortem.causes.dependencies import Bond, Dependencies, Tie
+from fabriclog.replay.postmortem.causes.rules import lateness_allowed, objection
+from fabriclog.replay.postmortem.causes.suspect_index import Lineup
+from fabriclog.replay.postmortem.causes.suspects import Suspect, fold_alike, named, to_cause
+from fabriclog.replay.postmortem.causes.trouble import Trouble, of_attempt
+
+_ALSO_SEEN_MAX = 20
+# These pass a cause on, and are none themselves.
+_MESSENGERS = (
+    *("source.", "round.", "job.", "kv.written", "kv.read", "link.", "resource.declared"),
+    "fault.cleared",
+)
+_REPORTS = (Harm.TIMEOUT, Harm.JOB_ERROR, Harm.NOTICE)
+_OWN_VERDICTS: dict[str, Verdict | None] = {
+    "failed": "unknown",
+    "node_failed": "hardware",
+    "out_of_memory": "software",
+    "preempted": "preempted",
+    "time_limit": "time_limit",
+    "cancelled": "cancelled",
+}
+
+
+class Strength(IntEnum):
+    """How well a suspect that passed the rules explains the trouble. Lower is better."""
+
+    SURE = 0
+    LIKELY = 1
+    POSSIBLE = 2
+    ONLY_SLOWS = 3
+
+
+class Rank(NamedTuple):
+    """The order of causes that nothing cites. Lowest first."""
+
+    strength: Strength
+    is_stale: bool
+    """It fits the time of the end less well, or had passed by then."""
+
+    turn: tuple[bool, int, str]
+
+
+class Diagnosis:
+    """The causes of one trouble."""
+
+    def __init__(self, lineup: Lineup, trouble: Trouble) -> None:
+        self._lineup, self._cluster, self.trouble = lineup, lineup.cluster, trouble
+        cited = (cause for _, cause in trouble.citations)
+        self.chain = Chain(self._cluster.records, cited, self._is_before_it)
+        self._cited = dict(self._cited_suspects())
+        self._reasons: dict[Suspect, str] = {}
+        self._objections: dict[Suspect, str] = {}
+        self.roots = self._rank(self._judge())
+        """The causes that nothing else explains, the best first."""
+
+    @property
+    def first(self) -> Suspect | None:
+        return self.roots[0] if self.roots else None
+
+    @cached_property
+    def dependencies(self) -> Dependencies:
+        return Dependencies(self._cluster, self.trouble)
+
+    @property
+    def culprit(self) -> Suspect | None:
+        """The first cause that is a fault or a finding. A cited note or decision may be its result."""
+        return next((each for each in self.roots if not each.is_bare_event), self.first)
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether the job lost work: it failed, or was ended when it could no longer work."""
+        if self.trouble.outcome in ("running", "succeeded"):
+            return False
+        culprit = self.culprit
+        is_forced = culprit is not None and (
+            culprit.fault is not None or culprit.harm in STOPS_A_HOST
+        )
+        return self.trouble.outcome in FAILURES or is_forced
+
+    @property
+    def verdict(self) -> Verdict | None:
+        trouble, culprit = self.trouble, self.culprit
+        own = _OWN_VERDICTS.get(trouble.outcome)
+        if trouble.job is None:
+            return None
+        if culprit is None or culprit.harm == Harm.TIMEOUT:
+            return own
+        if own not in (None, "unknown") and not self.is_failure:
+            return own
+        if culprit.is_bare_event:
+            return (
+                "cancelled"
+                if culprit.kind == "operator.acted" and own in (None, "unknown")
+                else own
+            )
+        return verdict_of(culprit)
+
+    @property
+    def stopped_at(self) -> int | None:
+        """When the culprit stopped the job's work. A leak or a torn save lets it work to its end."""
+        if (culprit := self.culprit) is None or (culprit.finding and not culprit.finding.faults):
+            return None
+        root = culprit.root
+        struck = (
+            self._candidates[each].time if each in self._candidates else each.time
+            for each in (*self._cited, *self._reasons)
+            if each.root is root
+        )
+        first = min((time for time in struck if time is not None), default=root.time)
+        # A part that has been broken for long stops a job only when it strikes again.
+        if first is None or root.time is None or first - root.time > self._lineup.windows.hang:
+            return first
+        return first if root.harm == Harm.JOB_ERROR else min(first, root.time)
+
+    @property
+    def waited_for_peers(self) -> bool:
+        """Whether it failed of another pod's fault, which shows that they work as one."""
+        candidate = self._candidates.get(self.culprit) if self.culprit else None
+        return candidate is not None and candidate.tie.bond == Bond.PEER
+
+    @property
+    def dead_part(self) -> Suspect | None:
+        """A fatal fault of what it surely held, still open at the end, and too old to be the cause."""
+        return next(
+            (
+                suspect
+                for suspect, candidate in self._candidates.items()
+                if suspect.fault
+                and suspect.harm == Harm.FATAL
+                and candidate.is_sure
+                and (candidate.gap or 0) > 0
+                and not candidate.predates
+                and self._lineup.context.repairs.is_open(suspect.fault, self.trouble.high)
+            ),
+            None,
+        )
+
+    @cached_property
+    def event(self) -> str | None:
+        """The event that is explained. Of several releases, it is the one that cites the most."""
+        for suspect in (*self.roots, *self._cited):
+            for release, cause in self.trouble.citations if suspect in self._cited else ():
+                if self._cited[suspect] in self.chain.reach([cause]):
+                    return release
+        return self.trouble.event
+
+    @cached_property
+    def symptoms(self) -> dict[Suspect, Suspect]:
+        """What followed from a cause, each with the cause or the symptom that explains it."""
+        roots, found = set(self.roots), {}
+        known = {root.root: root for root in reversed(self.roots)}
+        for suspect in sorted({*self._cited, *self._candidates} - roots, key=lambda s: s.turn):
+            if suspect.root in known and not self._is_later_harm(suspect):
+                found[suspect] = known[suspect.root]
+            elif self.first and (suspect in self._cited or self._is_peers_report(suspect)):
+                found[suspect] = self.first
+        faults = {each.event: each for each in (*self.roots, *found)}
+        for suspect in self._candidates:
+            made_of = suspect.finding.faults if suspect.finding and suspect not in roots else ()
+            if part := next((faults[event] for event in made_of if event in faults), None):
+                found.setdefault(suspect, found.get(part, part))
+        return found
+
+    def causes(self) -> tuple[Cause, ...]:
+        """The roots and then their symptoms, with repeats folded."""
+        repeats: dict[tuple[object, ...], list[Suspect]] = defaultdict(list)
+        heads = {(root.resource, root.likeness) for root in self.roots}
+        others: list[Suspect] = []
+        for suspect in self.symptoms:
+            key = suspect.resource, suspect.likeness
+            (repeats[key] if key in heads else others).append(suspect)
+        lines = [
+            self._line([*alike, *repeats.pop((alike[0].resource, alike[0].likeness), ())], None)
+            for alike in self._fold(self.roots)
+        ]
+        return (*lines, *(self._line(each, self.symptoms[each[0]]) for each in self._fold(others)))
+
+    def also_seen(self) -> tuple[Cause, ...]:
+        """What was wrong with things that the job depended on, and is no cause. The latest first."""
+        told = {*self.roots, *self.symptoms}
+        seen = [each for each in self._objections if each not in told and self._is_near(each)]
+        # What earlier jobs left on its hosts is of no interest.
+        seen = [s for s in seen if s.harm not in _REPORTS or s.clock >= self.trouble.low]
+        # Of an unrelated incident, its first fault is enough.
+        shown = set(seen)
+        seen = [each for each in seen if each.follows not in shown]
+        seen.sort(key=lambda each: (each.harm == Harm.NOTICE, -each.clock))
+        return tuple(
+            to_cause(self._cluster, alike, self._objections[alike[0]])
+            for alike in fold_alike(seen)[:_ALSO_SEEN_MAX]
+        )
+
+    @cached_property
+    def _candidates(self) -> dict[Suspect, Candidate]:
+        lineup, trouble = self._lineup, self.trouble
+        if not lineup.suspects:
+            return {}
+        ties = dict.fromkeys(lineup.about(trouble.names), Tie(Bond.HELD, "it is about this job"))
+        for name, suspect in lineup.near(sorted(self.dependencies.places)):
+            is_new = suspect not in ties and self._may_matter(suspect)
+            if is_new and (tie := self.dependencies.tie(name, suspect)):
+                ties[suspect] = tie
+        ties = self._ties_of_peers() | ties
+        progress = self._progress() if ties else []
+        return {
+            suspect: Candidate(lineup, trouble, self.dependencies, suspect, tie, progress)
+            for suspect, tie in ties.items()
+            if self._may_matter(suspect) and not self._came_of_the_job(suspect)
+        }
+
+    def _ties_of_peers(self) -> dict[Suspect, Tie]:
+        """What stopped the job's other pods, where only some of them failed. The rest may hang."""
+        lineup, ending = self._lineup, self.trouble.ending
+        if ending is None or ending.is_whole or ending.outcome != "failed":
+            return {}
+
+        def find() -> dict[Suspect, Tie]:
+            whole = Dependencies(self._cluster, of_attempt(lineup, ending.job, ending.attempt))
+            return {
+                suspect: Tie(Bond.PEER, "it hit another worker of the job")
+                for name, suspect in lineup.near(sorted(whole.places))
+                if suspect.harm in (*STOPS_A_HOST, Harm.LINK_DOWN) and whole.tie(name, suspect)
+            }
+
+        return lineup.context.once((lineup, "peers", ending.job, ending.attempt), find)
+
+    def _progress(self) -> list[Progress]:
+        """The steps and saves of this attempt. One replica's trouble stops none of them."""
+        trouble = self.trouble
+        if trouble.job is None or (trouble.ending and not trouble.ending.is_whole):
+            return []
+        marks = self._cluster.jobs.progress(trouble.job)
+        return [mark for mark in marks if trouble.low <= mark.clock <= trouble.high]
+
+    def _may_matter(self, suspect: Suspect) -> bool:
+        """Whether it had not passed before the job began, and did not come long after it ended."""
+        trouble = self.trouble
+        if suspect.fault and suspect.fault is trouble.fault:
+            return False
+        if suspect.ended <= trouble.low:
+            # A clock that is behind can put a fault before the start of the job that it names.
+            is_named = suspect.fault is not None and suspect.fault.job == trouble.job is not None
+            early = (trouble.start or 0) - (suspect.time or 0)
+            return is_named and 0 < early <= self._lineup.windows.skew
+        if suspect.began <= trouble.high or suspect.time is None or trouble.time is None:
+            return True
+        return suspect.time - trouble.time <= self._lineup.windows.hang
+
+    def _judge(self) -> dict[Suspect, Rank]:
+        """Put each candidate to the rules. Gives the roots of those that pass."""
+        ranks: dict[Suspect, Rank] = {}
+        asked = self.trouble.fault
+        if asked and asked.is_real:
+            # Hardware fails by what it follows from, whatever else was wrong around it.
+            root = self._lineup.of_fault(asked).root
+            self._reasons[root] = "the fault followed from it"
+            return {} if root.fault is asked else {root: Rank(Strength.SURE, False, root.turn)}
+        for suspect, candidate in self._candidates.items():
+            if reason := objection(candidate):
+                self._objections[suspect] = reason
+                continue
+            self._reasons[suspect] = candidate.tie.reason
+            root, rank = suspect.root, _rank_of(candidate)
+            ranks[root] = min(ranks.get(root, rank), rank)
+        return ranks
+
+    def _rank(self, ranks: dict[Suspect, Rank]) -> list[Suspect]:
+        inferred = sorted(ranks, key=ranks.__getitem__)
+        if not any(each.is_hardware for each in inferred):
+            inferred = [*self._failed_node(), *inferred]
+        cited = [each for each in self._cited if not self._is_cited_symptom(each, inferred)]
+        cited.sort(key=lambda each: (each.harm == Harm.TIMEOUT, not each.is_hardware, each.turn))
+        behind = [each.root for each in self._cited if each.root not in self._cited]
+        is_told = bool(behind) or any(not each.is_bare_event for each in cited)
+        if inferred and (is_told or inferred[0] in ranks):
+            best = Strength.SURE if is_told else ranks[inferred[0]].strength
+            inferred = [each for each in inferred if not self._is_outdone(each, ranks, best)]
+        return list(dict.fromkeys((*cited, *behind, *inferred)))
+
+    def _is_outdone(self, root: Suspect, ranks: dict[Suspect, Rank], best: Strength) -> bool:
+        """Where times can tell, a weaker cause beside a stronger one is only a coincidence."""
+        is_timed = root.time is not None and self.trouble.time is not None
+        if root not in ranks or not is_timed or self.trouble.outcome in ("running", "succeeded"):
+            return False
+        if ranks[root].strength <= best or root in self._cited or root.harm == Harm.BREAKS:
+            return False
+        self._objections[root] = "another cause explains the end better"
+        return True
+
+    def _failed_node(self) -> Iterator[Suspect]:
+        """A scheduler that says that a node failed may also say which, or leave no doubt."""
+        ending = self.trouble.ending
+        if ending is None or ending.outcome != "node_failed":
+            return
+        hosts = [ending.failed_node] if ending.failed_node else sorted(self.dependencies.hosts)
+        is_explained = any(each.harm == Harm.HOST_DOWN for each in self._reasons) or any(
+            each.harm != Harm.TIMEOUT for each in self._cited
+        )
+        if len(hosts) == 1 and not is_explained:
+            host = self._cluster.topology(ending.clock).resolve(hosts[0])
+            release = self._cluster.records.fetch([ending.event])[ending.event]
+            suspect = self._lineup.of_failed_node(host, release)
+            self._reasons[suspect] = "the job ran on this host"
+            yield suspect
+
+    def _cited_suspects(self) -> Iterator[tuple[Suspect, str]]:
+        direct = {cause for _, cause in self.trouble.citations}
+        for record in sorted(self.chain.events.values(), key=lambda each: -each.clock):
+            if self._is_own(record) or record.type.startswith(_MESSENGERS):
+                continue
+            suspect = self._lineup.of_event(record)
+            # What was over before the job began is history, unless it is cited by name.
+            if record.id in direct or not suspect.ended <= self.trouble.low < self.trouble.high:
+                yield suspect, record.id
+
+    def _is_cited_symptom(self, suspect: Suspect, inferred: list[Suspect]) -> bool:
+        """Whether something cited gives way: to what it cites, or as a mere report to its cause."""
+        parent = suspect.follows
+        while parent is not None and parent not in self._cited:
+            parent = parent.follows
+        if parent is not None and (suspect.harm in _REPORTS or parent.turn < suspect.turn):
+            return True
+        if suspect.harm == Harm.TIMEOUT:
+            others = any(each.harm != Harm.TIMEOUT for each in self._cited)
+            return others or (suspect.fault is not None and bool(inferred or suspect.follows))
+        if suspect.harm == Harm.JOB_ERROR and suspect.fault and not suspect.fault.is_real:
+            is_provoked = any(each.harm == Harm.BREAKS for each in self._reasons)
+            return is_provoked or suspect.root.harm == Harm.FATAL
+        return False
+
+    def _is_before_it(self, record: Record) -> bool:
+        """Why a job was started, as after an earlier failure, is not why it ended."""
+        trouble = self.trouble
+        is_start = record.type in ("allocation.granted", "allocation.requested")
+        is_own_past = is_start or (record.inferred and record.type == "job.progressed")
+        is_history = record.clock < trouble.low < trouble.high and record.type != "fault.raised"
+        return is_history or (is_own_past and self._is_own(record))
+
+    def _is_own(self, record: Record) -> bool:
+        names = self._names
+        return record.job in names or (
+            record.type.startswith("allocation.") and record.name in names
+        )
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return self.trouble.names
+
+    def _came_of_the_job(self, suspect: Suspect) -> bool:
+        """Whether a fault cites the job's own events, and so is its doing or came after its end."""
+        fault = suspect.fault
+        if fault is None or not fault.causes or fault.began < fault.clock or suspect in self._cited:
+            return False
+        cited = self._cluster.records.fetch(fault.causes).values()
+        return self.trouble.fault is None and any(
+            self._is_own(record) and fault.is_real for record in cited
+        )
+
+    def _is_peers_report(self, suspect: Suspect) -> bool:
+        """Whether a worker's error came between the first cause and the end, as its peers' do."""
+        first, candidate = self.first, self._candidates.get(suspect)
+        if first is None or candidate is None or suspect.finding or suspect.harm not in _REPORTS:
+            return False
+        if first.harm == Harm.SLOWS or candidate.is_another_jobs:
+            return False
+        if candidate.gap is None or first.time is None or suspect.time is None:
+            return (suspect.began >= first.began or not first.order_known) and self._is_near(
+                suspect
+            )
+        skew = self._lineup.windows.skew
+        is_at_the_end = -skew <= candidate.gap <= self._lineup.windows.crash
+        return suspect.time >= first.time - skew and (is_at_the_end or suspect.harm == Harm.TIMEOUT)
+
+    def _is_later_harm(self, suspect: Suspect) -> bool:
+        """Whether it is of the same incident, but came after the end and is no drain or the like."""
+        is_state = suspect.harm in (Harm.HOST_DOWN, Harm.HEALTH_CHECK, Harm.DRAIN)
+        return suspect not in self._cited and not is_state and not self._is_near(suspect)
+
+    def _is_near(self, suspect: Suspect) -> bool:
+        """Whether it came before the end, or so soon after that a reader would want to know."""
+        candidate = self._candidates.get(suspect)
+        if candidate is None or candidate.gap is None:
+            return suspect.began <= self.trouble.high
+        return -candidate.gap <= max(lateness_allowed(candidate), 0)
+
+    def _fold(self, suspects: list[Suspect]) -> list[list[Suspect]]:
+        """What is cited leads its group."""
+        return [sorted(g, key=lambda s: s not in self._cited) for g in fold_alike(suspects)]
+
+    def _line(self, alike: list[Suspect], symptom_of: Suspect | None) -> Cause:
+        first = alike[0]
+        cited = self._cited.get(first)
+        if cited:
+            is_direct = any(cause == cited for _, cause in self.trouble.citations)
+            reason = "it is cited as a cause" if is_direct else "a chain of causes leads to it"
+        elif symptom_of:
+            reason = f"it followed from {named(self._cluster, symptom_of)}"
+        else:
+            reason = self._reasons.get(first) or self._reason_of_root(first)
+        is_causal = cited in self._causal_events
+        return to_cause(
+            self._cluster, alike, reason, cited=cited if is_causal else None, symptom_of=symptom_of
+        )
+
+    @cached_property
+    def _causal_events(self) -> set[str]:
+        """What `event` itself leads back to."""
+        return self.chain.reach(c for release, c in self.trouble.citations if release == self.event)
+
+    def _reason_of_root(self, root: Suspect) -> str:
+        effect = next(s for s in (*self._cited, *self._reasons) if s.root is root)
+        return f"it led to {named(self._cluster, effect)}"
+
+
+def verdict_of(suspect: Suspect) -> Verdict:
+    """Whose fault a cause is."""
+    if suspect.is_hardware or (suspect.harm == Harm.DRAIN and suspect.fault is not None):
+        return "hardware"
+    return "unknown" if suspect.is_bare_event or suspect.harm == Harm.TIMEOUT else "software"
+
+
+def _rank_of(candidate: Candidate) -> Rank:
+    suspect, gap = candidate.suspect, candidate.gap
+    if candidate.is_sure:
+        strength = Strength.SURE
+        is_stale = (
+            not candidate.fits_closely if gap is None else gap > candidate.lineup.windows.timeout
+        )
+    else:
+        is_weak = candidate.is_slight or suspect.harm == Harm.HEALTH_CHECK or candidate.predates
+        strength = Strength.POSSIBLE if is_weak and not candidate.is_condition else Strength.LIKELY
+        strength = Strength.ONLY_SLOWS if suspect.harm == Harm.SLOWS else strength
+        is_stale = not (candidate.fits_closely or candidate.is_condition)
+    return Rank(strength, is_stale, suspect.root.turn)

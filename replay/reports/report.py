@@ -1,0 +1,186 @@
+"""Makes a report over the window between two positions."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.thresholds import Config
+from fabriclog.replay.period import period_of
+from fabriclog.replay.reports.model_rows import model_rows
+from fabriclog.replay.reports.queries import Steps
+from fabriclog.replay.reports.topics import TOPICS, Part
+from fabriclog.replay.window import Window, window_of
+from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.times import to_datetime
+
+_POOLING_VARIATION, _POOLING_GPUS, _POOLING_DENSITY = 0.3, 128, 1.0
+_REFERENCES_MAX = 5_000_000
+_ASSUMPTION_MAX = 10**9
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """What the log may not say. `nodes` overrides it, and the others serve where it is silent."""
+
+    gpus: int = 0
+    nodes: int | None = None
+    gpu_gb: int = 80
+    save_seconds: int = 3600
+    restart_seconds: int = 300
+    block_tokens: int | None = None
+    cache_blocks: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Figures:
+    title: str
+    rows: pa.Table = field(repr=False)
+    is_one_row: bool
+    notes: tuple[str, ...]
+    sql: str = field(repr=False)
+    """A query for `State.sql` that gives these rows."""
+
+
+@dataclass(frozen=True)
+class Report:
+    start: str
+    end: str
+    from_time: datetime | None
+    to_time: datetime | None
+    complete: bool
+    topics: dict[str, dict[str, Figures]]
+    notes: dict[str, tuple[str, ...]]
+    """For each topic, how far its durations can be trusted."""
+
+    pooling: str | None
+    """With the capacity topic, a hint whether pooling memory would pay."""
+
+
+def report(
+    context: Context,
+    topics: Iterable[str] | None,
+    start: str,
+    assumptions: Assumptions,
+    config: Config = None,
+) -> Report:
+    """A topic may be narrowed to one of its parts, as in `capacity.tenants`."""
+    chosen = _choose(topics)
+    window = window_of(context, start)
+    starts, ends, doubts = period_of(context, start, window)
+    literals = _literals(window, starts, ends, assumptions)
+    literals |= model_rows(context, window, set(chosen), config, assumptions.save_seconds)
+    # The steps leave tables behind, so they get a context of their own.
+    with context.at(context.position.text) as own:
+        steps = Steps(own.snapshot, literals)
+        figures = {
+            topic: {part.name: _figures(steps, topic, part, assumptions) for part in parts}
+            for topic, parts in chosen.items()
+        }
+        notes = {
+            topic: _timing_notes(steps.rows(f"{topic}_timing"), starts) + doubts for topic in chosen
+        }
+    capacity = figures.get("capacity", {})
+    return Report(
+        start=start,
+        end=str(context.position),
+        from_time=None if starts is None else to_datetime(starts),
+        to_time=None if ends is None else to_datetime(ends),
+        complete=context.coverage.complete,
+        topics=figures,
+        notes=notes,
+        pooling=_pooling_hint(capacity) if {"demand", "memory"} <= capacity.keys() else None,
+    )
+
+
+def _choose(names: Iterable[str] | None) -> dict[str, list[Part]]:
+    chosen: dict[str, list[Part]] = {}
+    for name in names or TOPICS:
+        topic, _, part = name.lower().partition(".")
+        if topic not in TOPICS:
+            raise InvalidInput(f"{name!r} is not a report: {', '.join(TOPICS)}")
+        if not (parts := [each for each in TOPICS[topic] if part in ("", each.name)]):
+            known = ", ".join(f"{topic}.{each.name}" for each in TOPICS[topic])
+            raise InvalidInput(f"{name!r} is not a part of that report: {known}")
+        chosen.setdefault(topic, []).extend(parts)
+    return chosen
+
+
+def _literals(
+    window: Window, starts: int | None, ends: int | None, given: Assumptions
+) -> dict[str, str]:
+    numbers = asdict(given)
+    sizes = numbers.pop("cache_blocks")
+    for name, value in (*numbers.items(), *(("cache_blocks", size) for size in sizes)):
+        low = 1 if name in ("nodes", "block_tokens", "cache_blocks") else 0
+        if value is not None and not (isinstance(value, int) and low <= value <= _ASSUMPTION_MAX):
+            raise InvalidInput(f"{name} must be from {low} to {_ASSUMPTION_MAX:,}, not {value!r}")
+    numbers = {f"assumed_{name}": value for name, value in numbers.items()}
+    numbers |= {"assumed_gpu_bytes": given.gpu_gb * 10**9, "starts": starts, "ends": ends}
+    numbers |= {"from_clock": window.start, "to_clock": window.end}
+    return {name: f"{'NULL' if n is None else f'({n})'}::BIGINT" for name, n in numbers.items()} | {
+        "is_timed": str(starts is not None),
+        "cache_blocks": f"{list(sizes)}::BIGINT[]",
+    }
+
+
+def _figures(steps: Steps, topic: str, part: Part, assumptions: Assumptions) -> Figures:
+    step, notes = f"{topic}_{part.name}", [part.assumes.format(**asdict(assumptions))]
+    if part.name == "cache_sizes" and steps.rows("kv_references")[0][0].as_py() > _REFERENCES_MAX:
+        note = f"Left out: the reads name over {_REFERENCES_MAX:,} blocks. Take an earlier --to."
+        return Figures(part.title, pa.table({}), False, (note,), steps.query(step))
+    rows = steps.rows(step)
+    row = rows.slice(0, 1).to_pylist()[0] if rows.num_rows else {}
+    if part.name == "gpu_hours" and row["capacity"] is None:
+        notes = ["No GPU capacity is declared, so only what was held is known. Try --assume-gpus."]
+    elif part.name == "gpu_hours" and row["stranded"] is None:
+        notes.append("Many claims name no placement, so stranded GPUs count as free.")
+    elif part.name == "mttf" and row["nodes_from"] not in ("declared", "assumed"):
+        notes.append("No node is declared, so the rate is too high. Try --assume-nodes.")
+    return Figures(part.title, rows, part.is_one_row, tuple(filter(None, notes)), steps.query(step))
+
+
+def _timing_notes(timing: pa.Table, starts: int | None) -> tuple[str, ...]:
+    if starts is None:
+        return ("Durations come from recorded times, and no event here has one.",)
+    notes = ["Durations come from recorded times."]
+    for row in timing.to_pylist():
+        doubts = {
+            "lack a time and are left out": row["untimed"],
+            "end before they begin, by skew, and are left out": row["backward"],
+            "are timed by two sources, and include their skew": row["across_sources"],
+        }
+        notes += [
+            f"{number:,} of {row['spans']:,} {row['what']} {doubt}."
+            for doubt, number in doubts.items()
+            if number
+        ]
+    return tuple(notes)
+
+
+def _pooling_hint(capacity: dict[str, Figures]) -> str:
+    demand: dict[str, Any] = capacity["demand"].rows.to_pylist()[0]
+    memory: dict[str, Any] = capacity["memory"].rows.to_pylist()[0]
+    variation, density = demand["variation"], memory["density"]
+    if variation is None:
+        return "Whether pooling pays cannot be told, as no GPUs were held for any recorded time."
+    gpus = memory["gpus"] or demand["peak_gpus"]
+    pays = variation > _POOLING_VARIATION or gpus > _POOLING_GPUS
+    if density is None:
+        memory_says = "Memory density is unknown"
+    elif density > _POOLING_DENSITY:
+        memory_says = (
+            f"Models and KV take {density:.1f} times the GPUs' memory, so they need a pool"
+        )
+    else:
+        memory_says = (
+            f"Models and KV take {density:.0%} of the GPUs' memory, so they fit without one"
+        )
+    return (
+        f"Pooling {'is likely' if pays else 'is unlikely'} to pay: demand varies by {variation:.0%} "
+        f"on {gpus:,.0f} GPUs, and the rule of thumb asks for over {_POOLING_VARIATION:.0%} or more "
+        f"than {_POOLING_GPUS} GPUs. {memory_says}."
+    )

@@ -1,0 +1,1 @@
+"""Delivers a log to a downstream service: each event once, and causes first."""

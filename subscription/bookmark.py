@@ -1,0 +1,75 @@
+"""Where a subscription stands, and its spelling as one short string."""
+
+import base64
+import json
+import zlib
+from dataclasses import dataclass, field
+from typing import Self
+
+from fabriclog.log.protocol import Offsets
+from fabriclog.projections.store.cut import Cut
+from fabriclog.replay.state import State
+from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.model import TOPICS
+from fabriclog.subscription.delivered import Listed
+
+_PREFIX = "fp1."
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    topics: tuple[str, ...]
+    log_identity: dict[str, str] = field(default_factory=dict)
+    offsets: Offsets = field(default_factory=dict)
+    """Where to read on. That is before any event that was being held back."""
+
+    reported: Offsets = field(default_factory=dict)
+    """Rejected records before these offsets have been signalled."""
+
+    delivered: Listed = field(default_factory=list)
+    excused: Listed = field(default_factory=list)
+
+    def __str__(self) -> str:
+        packed = zlib.compress(json.dumps(vars(self), separators=(",", ":")).encode())
+        return _PREFIX + base64.urlsafe_b64encode(packed).decode()
+
+    @classmethod
+    def parse(cls, text: str, topics: tuple[str, ...]) -> Self:
+        text = text.strip().removeprefix("\ufeff")
+        if not text.startswith(_PREFIX):
+            raise InvalidInput(
+                f"cannot start at {text[:40]!r}: give 'start', 'end', a state, or the `position` "
+                "of a subscription"
+            )
+        try:
+            body = json.loads(zlib.decompress(base64.urlsafe_b64decode(text[len(_PREFIX) :])))
+            bookmark = cls(**body | {"topics": tuple(body["topics"])})
+        except (ValueError, TypeError, KeyError, zlib.error):
+            raise InvalidInput("the saved position is damaged or cut short") from None
+        if bookmark.topics != topics:
+            raise InvalidInput(
+                f"the saved position is for the topics {', '.join(bookmark.topics)}, "
+                f"not for {', '.join(topics)}"
+            )
+        return bookmark
+
+    @classmethod
+    def after(cls, state: State, topics: tuple[str, ...]) -> Self:
+        """All that the state was folded from counts as delivered."""
+        if state.position.cut != Cut():
+            raise InvalidInput(
+                f"a subscription starts from the state at head, not at {state.position}"
+            )
+        manifest = state.head.generation.manifest
+        runs = state.head.rows("SELECT source || '/' || epoch, from_seq, to_seq FROM store.runs")
+        lanes = range(1 if topics == TOPICS else len(topics))
+        return cls(
+            topics,
+            {topic: was for topic, was in manifest.log_identity.items() if topic in topics},
+            of_topics(manifest.offsets, topics),
+            delivered=[(name, lane, first, last) for name, first, last in runs for lane in lanes],
+        )
+
+
+def of_topics(offsets: Offsets, topics: tuple[str, ...]) -> Offsets:
+    return {name: at for name, at in offsets.items() if name.partition("/")[0] in topics}

@@ -1,0 +1,118 @@
+"""A subscription's way through the partitions of its topics."""
+
+import time
+from collections.abc import Generator, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from fabriclog.log.protocol import Log, Offsets, Records
+from fabriclog.schemas.errors import LogDamaged
+from fabriclog.schemas.ids import SEQ_LIMIT
+from fabriclog.schemas.signals import Lost, Rejected
+from fabriclog.subscription.arrivals import Arrivals, to_arrivals
+from fabriclog.subscription.bookmark import Bookmark, of_topics
+from fabriclog.subscription.delivered import Ledger
+from fabriclog.subscription.ranges import Numbers
+
+
+class Reader:
+    """Its fields change just before it yields a signal, so that they always make a position."""
+
+    def __init__(self, log: Log, ledger: Ledger, start: Bookmark, step: int) -> None:
+        self._log, self._ledger, self._topics, self._step = log, ledger, start.topics, step
+        self.identity = dict(start.log_identity)
+        self.offsets = dict(start.offsets)
+        self.reported = dict(start.reported)
+        self.partitions: list[str] = []
+        self.end: Offsets = {}
+        # For stretches that lie ahead: their partition and end, and each epoch's lowest seq.
+        self._ahead: list[tuple[str, int, Numbers, Numbers]] | None = None
+
+    def find_end(self) -> None:
+        """Aim for where the log ends now."""
+        end, identity = of_topics(self._log.end(), self._topics), self._log.identity()
+        if other := [topic for topic, was in self.identity.items() if identity[topic] != was]:
+            raise LogDamaged(
+                f"{self._log.location} is not the log that this position is from: its topics "
+                f"{', '.join(other)} are other ones, or were deleted and made again"
+            )
+        for name, offset in self.offsets.items():
+            if offset > end.get(name, 0):
+                raise LogDamaged(
+                    f"the log has lost records: {name} ends at offset {end.get(name, 0)}, "
+                    f"and the subscription has read to {offset}"
+                )
+        self.identity = {topic: identity[topic] for topic in self._topics}
+        self.partitions += [name for name in end if name not in self.partitions]
+        self.end, self._ahead = end, None
+
+    def behind(self) -> list[str]:
+        return [name for name, end in self.end.items() if self.offsets.get(name, 0) < end]
+
+    def read(self, names: list[str]) -> Generator[Lost | Rejected, None, tuple[Arrivals, Offsets]]:
+        """Some more of these partitions. The caller moves `offsets` on once it holds the events."""
+        share = max(self._step // len(names), 1)
+        until = {name: min(self.offsets.get(name, 0) + share, self.end[name]) for name in names}
+        arrivals, reached = Arrivals.none(self._topics), {}
+        rejected: list[Rejected] = []
+        try:
+            for records in self._log.read(self.offsets, until, self._topics):
+                arrivals = arrivals.extend(self._decode(records, rejected))
+                reached[records.partition] = records.next_offset
+                if arrivals["weight"].sum() > 2 * self._step:
+                    break
+        except LogDamaged:
+            if not (lost := self._lost()):
+                raise
+            for each in lost:
+                self.offsets[each.partition] = each.to_offset + 1
+                yield each
+            return Arrivals.none(self._topics), {}
+        for reject in rejected:
+            if reject.offset >= self.reported.get(reject.partition, 0):
+                self.reported[reject.partition] = reject.offset + 1
+                yield reject
+        return arrivals, reached
+
+    def lowest_unread(self) -> Numbers:
+        """For each epoch, the lowest seq still to be read. The first call reads ahead to `end`."""
+        if self._ahead is None:
+            self._ahead = list(self._survey())
+        lowest = np.full(self._ledger.epochs, SEQ_LIMIT)
+        for name, end, epochs, seqs in self._ahead:
+            if end > self.offsets.get(name, 0):
+                np.minimum.at(lowest, epochs, seqs)
+        return lowest
+
+    def _survey(self) -> Iterator[tuple[str, int, Numbers, Numbers]]:
+        start = self.offsets | {lost.partition: lost.to_offset + 1 for lost in self._lost()}
+        # Short stretches, as one that is partly read counts as unread.
+        length = max(self._step // (4 * len(self.partitions)), 1)
+        for records in self._log.read(start, self.end, self._topics):
+            stamps = self._decode(records, []).stamps
+            offsets = np.asarray(stamps["offset"])
+            for first in range(0, stamps.num_rows, length):
+                piece: pa.Table = stamps.slice(first, length)
+                lowest = piece.group_by("epoch", use_threads=False).aggregate([("seq", "min")])
+                end = int(offsets[first + piece.num_rows - 1]) + 1
+                epochs, seqs = np.asarray(lowest["epoch"]), np.asarray(lowest["seq_min"])
+                yield records.partition, end, epochs, seqs
+
+    def _decode(self, records: Records, rejected: list[Rejected]) -> Arrivals:
+        table, rejects = self._log.codec.decode(records.topic, records.values)
+        name = records.partition
+        rejected += [Rejected(name, int(records.offsets[i]), rejects[i]) for i in sorted(rejects)]
+        if not table.num_rows:
+            return Arrivals.none(self._topics)
+        sound = np.delete(np.arange(len(records.offsets)), list(rejects))
+        partition = self.partitions.index(name)
+        return to_arrivals(records, table, sound, self._ledger, partition, time.monotonic())
+
+    def _lost(self) -> list[Lost]:
+        starts = of_topics(self._log.start(), self._topics)
+        return [
+            Lost(name, self.offsets.get(name, 0), start - 1)
+            for name, start in sorted(starts.items())
+            if start > self.offsets.get(name, 0)
+        ]
