@@ -40,8 +40,10 @@ def test_shared_domain_failure(s, found):
     for name in ("hit0", "hit1", "hit2", "two0", "two0/g0", "two1", "t0", "t1", "t2"):
         s.fault(name)
     for n in range(4):
-        s.fault(f"in-turn{n}"), s.clear(f"in-turn{n}")
-        s.fault(f"app{n}", severity="app"), s.fault(f"one-node0/g{n}")
+        s.fault(f"in-turn{n}")
+        s.clear(f"in-turn{n}")
+        s.fault(f"app{n}", severity="app")
+        s.fault(f"one-node0/g{n}")
 
     findings = found("shared_domain_failure")
 
@@ -51,14 +53,18 @@ def test_shared_domain_failure(s, found):
 
 
 def test_a_switch_fails_through_its_links_and_a_pdu_through_its_chassis(s, found):
-    s.declare("switch", "sw"), s.declare("pdu", "pdu")
+    s.declare("switch", "sw")
+    s.declare("pdu", "pdu")
     for n in range(4):
-        s.node(f"n{n}"), s.link(f"n{n}", "sw")
+        s.node(f"n{n}")
+        s.link(f"n{n}", "sw")
     for chassis in ("c0", "c1"):
         s.declare("chassis", chassis, domains=["pdu"])
         s.declare("gpu", *(f"{chassis}g{n}" for n in range(3)), parent=chassis)
     for n in range(3):
-        s.fault(f"n{n}~sw"), s.fault(f"c0g{n}"), s.fault(f"c1g{n}")
+        s.fault(f"n{n}~sw")
+        s.fault(f"c0g{n}")
+        s.fault(f"c1g{n}")
 
     assert set(found("shared_domain_failure")) == {"sw", "pdu"}
 
@@ -107,7 +113,8 @@ def test_pause_storm(s, found):
     for switch in "abc":
         s.declare("switch", switch)
         for n in range(3):
-            s.declare("nic", f"{switch}{n}"), s.link(f"{switch}{n}", switch)
+            s.declare("nic", f"{switch}{n}")
+            s.link(f"{switch}{n}", switch)
     for name in ("a2", "a", "a0", "b0", "b1"):
         s.samples(name, "pause_frames", 0, 5000, by=name)
     for name in ("c0", "c1", "c2"):
@@ -120,10 +127,14 @@ def test_link_flap(s, found):
     for end, times in {"flaps": (0, 60, 120), "twice": (0, 60), "rarely": (0, 1e5, 2e5)}.items():
         s.link(end, "sw")
         for time in times:
-            s.fault(f"{end}~sw", time=time), s.clear(f"{end}~sw", time=time + 30)
-    s.link("stays-down", "sw"), s.declare("gpu", "gpu")
+            s.fault(f"{end}~sw", time=time)
+            s.clear(f"{end}~sw", time=time + 30)
+    s.link("stays-down", "sw")
+    s.declare("gpu", "gpu")
     for _ in range(3):
-        s.fault("stays-down~sw"), s.fault("gpu"), s.clear("gpu")
+        s.fault("stays-down~sw")
+        s.fault("gpu")
+        s.clear("gpu")
 
     assert evidence(found("link_flap")) == {"flaps~sw": "causal"}
 
@@ -141,7 +152,8 @@ def test_unreachable_peers(s, found):
     for n in range(3):
         s.link(f"hub/g{n}", "nvswitch", "nvlink")
     for name in ("left", "right"):
-        s.link(f"{name}/g0", f"{name}/g1", "nvlink"), s.link(name, "ib")
+        s.link(f"{name}/g0", f"{name}/g1", "nvlink")
+        s.link(name, "ib")
     for name, gpus in {
         "chain": 3,
         "mesh": 3,
@@ -160,10 +172,12 @@ def test_torn_save(s, found):
     for job in ("whole", "mixed", "overtaken", "concurrent", "moved-on", "ended", "writing"):
         s.grant(job, job=job)
         s.shard("s", 0, 100, job=job)
-    s.shard("s", 1, 100, job="whole"), s.step(0, 101, job="whole")
+    s.shard("s", 1, 100, job="whole")
+    s.step(0, 101, job="whole")
     s.shard("s", 1, 110, job="mixed")
     s.shard("s", 1, 100, job="overtaken", after=s.step(0, 101, job="overtaken"))
-    s.step(0, 101, job="concurrent"), s.shard("s", 1, 100, job="concurrent")
+    s.step(0, 101, job="concurrent")
+    s.shard("s", 1, 100, job="concurrent")
     s.step(0, 101, job="moved-on")
     s.release("ended")
     # After a restart from an older save, the steps of the first attempt tear nothing.
@@ -190,15 +204,19 @@ def test_stale_read(s, found):
 
 
 def test_unflushed_kv(s, found):
-    s.declare("pool", "pool"), s.node("n", 1)
+    s.declare("pool", "pool")
+    s.node("n", 1)
     for block, holder in enumerate(("n/g0", "cleared", "flushed", "in-flight", "alive")):
-        s.write(holder, block, version=1), s.write("pool", block, version=1)
+        s.write(holder, block, version=1)
+        s.write("pool", block, version=1)
         s.write(holder, block, version=2)
-    s.write("plain", 9), s.write("pool", 2, version=2)
+    s.write("plain", 9)
+    s.write("pool", 2, version=2)
     for name in ("n", "flushed", "in-flight", "plain"):
         s.fault(name)
     s.fault("alive", severity="degraded")
-    s.emit("kv.cleared", "cleared", holder="cleared"), s.emit("kv.cleared", holder="n/g0")
+    s.emit("kv.cleared", "cleared", holder="cleared")
+    s.emit("kv.cleared", holder="n/g0")
     s.write("pool", 3, version=2)
 
     assert evidence(found("unflushed_kv")) == {"n/g0": "inferred", "cleared": "causal"}
@@ -218,12 +236,20 @@ def test_read_after_evict(s, found):
 
 
 def test_unauthorized_and_bulk_reads(s, found):
-    s.declare("pool", "pool", "other"), s.node("n"), s.node("m"), s.node("k")
+    s.declare("pool", "pool", "other")
+    s.node("n")
+    s.node("m")
+    s.node("k")
     s.write("pool", *range(40))
-    s.grant("a", "n/g0", memory={"pool": GIB}), s.grant("b", "m/g0", memory={"other": GIB})
+    s.grant("a", "n/g0", memory={"pool": GIB})
+    s.grant("b", "m/g0", memory={"other": GIB})
     s.grant("c", "k/g0", memory={"pool": GIB})
-    s.read("n/g0", "pool", *range(10)), s.read("n", "pool", 1), s.read("m/g0", "pool", 1)
-    s.read("k/g0", "pool", 1), s.release("c"), s.read("k/g0", "pool", 1)
+    s.read("n/g0", "pool", *range(10))
+    s.read("n", "pool", 1)
+    s.read("m/g0", "pool", 1)
+    s.read("k/g0", "pool", 1)
+    s.release("c")
+    s.read("k/g0", "pool", 1)
     for _ in range(9):
         s.read("a-job", "pool", *range(5))
     for start in range(0, 36, 4):
@@ -244,19 +270,27 @@ def test_stale_leader(s, found):
     elected = s.grant("new", by="new", term=2)
     s.grant("unaware", by="old", term=1)
     s.grant("aware", by="old", term=1, after=elected)
-    s.grant("later", by="new", term=2), s.grant("no-term")
+    s.grant("later", by="new", term=2)
+    s.grant("no-term")
 
     assert evidence(found("stale_leader")) == {"unaware": "inferred", "aware": "causal"}
 
 
 def test_granted_while_faulty(s, found):
-    s.node("n", 5), s.node("m", domains=["pdu"])
+    s.node("n", 5)
+    s.node("m", domains=["pdu"])
     s.grant("resized", "n/g3")
     raised = s.fault("n/g0")
-    s.fault("pdu"), s.fault("n/g1", severity="degraded"), s.fault("n/g3")
-    s.fault("n/g2"), s.clear("n/g2")
-    s.grant("through-domain", "m/g0"), s.grant("knowingly", "n/g0", after=raised)
-    s.grant("only-degraded", "n/g1"), s.grant("mended", "n/g2"), s.grant("resized", "n/g3", "n/g4")
+    s.fault("pdu")
+    s.fault("n/g1", severity="degraded")
+    s.fault("n/g3")
+    s.fault("n/g2")
+    s.clear("n/g2")
+    s.grant("through-domain", "m/g0")
+    s.grant("knowingly", "n/g0", after=raised)
+    s.grant("only-degraded", "n/g1")
+    s.grant("mended", "n/g2")
+    s.grant("resized", "n/g3", "n/g4")
 
     assert evidence(found("granted_while_faulty")) == {
         "knowingly": "causal",
@@ -291,7 +325,9 @@ def test_silent_source(s, found, timed):
 
 
 def test_the_command_lists_saves_and_checks(s, tmp_path):
-    s.grant("x", term=2), s.grant("y", term=1), s.release("nothing")
+    s.grant("x", term=2)
+    s.grant("y", term=1)
+    s.release("nothing")
     cli = Cli(tmp_path)
     cli.append(*s.events)
 

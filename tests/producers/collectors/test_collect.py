@@ -50,7 +50,8 @@ def test_the_journal_resumes_at_its_cursor_and_a_boot_clears(home, program, tmp_
         "after = int(args.partition('--after-cursor=')[2] or -1)\n"
         "print(*(l for l in open('journal') if int(l.split('\"')[3]) > after), sep='', end='')",
     )
-    log(XID.format(79), "a"), log(XID.format(79), "a")
+    log(XID.format(79), "a")
+    log(XID.format(79), "a")
     home.ok("collect", "kernel", "--once", "--host", "n1")
     log(XID.format(79), "a")
     with home.running(Kernel(host="n1")):
@@ -158,8 +159,10 @@ def test_kubernetes_finds_what_was_deleted_between_two_watches(home, program, tm
         "name = sys.argv[2] + ('.watch' if '--watch' in args else '')\n"
         "print(open(name).read()) if os.path.exists(name) else sys.exit('no such resource type')",
     )
-    serve("nodes", listing(node("n1", "True", 0))), serve("nodes.watch", "")
-    serve("pods", listing(pod("a"), pod("b", "u2"))), serve("pods.watch", "garbage\n")
+    serve("nodes", listing(node("n1", "True", 0)))
+    serve("nodes.watch", "")
+    serve("pods", listing(pod("a"), pod("b", "u2")))
+    serve("pods.watch", "garbage\n")
     held = "SELECT job FROM allocations ORDER BY 1"
     with home.running(Kubernetes()):
         home.await_rows(held, [("a",), ("b",)])
@@ -213,7 +216,9 @@ def test_prometheus_records_changes_resets_and_saturation(home, exporter):
 
     assert scrape(10) > 0
     assert scrape(10) == 0
-    scrape(14, downs=1), scrape(3, downs=1), scrape(65_535, downs=2, state=1)
+    scrape(14, downs=1)
+    scrape(3, downs=1)
+    scrape(65_535, downs=2, state=1)
 
     increases = "SELECT list(value ORDER BY clock) FROM metric_events WHERE name = 'symbol_errors'"
     assert home.value(increases) == [4, 3, 65_532]

@@ -70,7 +70,8 @@ def test_garbage_is_passed_over_and_what_the_buffer_lost_is_a_gap(home):
         engine.await_subscriber()
         engine.publish(stored(0))
         home.await_rows(BLOCKS, once_each(0))
-        engine.send(b"junk"), engine.send(b"", (77).to_bytes(8), b"\xc1 no msgpack")
+        engine.send(b"junk")
+        engine.send(b"", (77).to_bytes(8), b"\xc1 no msgpack")
         for block in range(1, 6):
             engine.publish(stored(block), is_lost=block < 5)
         home.await_rows(BLOCKS, once_each(0, 4, 5))
@@ -88,7 +89,8 @@ def test_garbage_is_passed_over_and_what_the_buffer_lost_is_a_gap(home):
 def test_a_restart_empties_the_cache_also_when_nobody_watched(home):
     with closing(Engine()) as engine, home.running(following(engine)):
         engine.await_subscriber()
-        engine.publish(stored(1)), engine.publish(stored(2))
+        engine.publish(stored(1))
+        engine.publish(stored(2))
         home.await_rows(BLOCKS, once_each(1, 2))
         engine.close()
         with closing(Engine(engine.ports)) as second:

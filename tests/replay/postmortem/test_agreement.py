@@ -65,7 +65,8 @@ def test_incidents_report_and_history_agree_on_a_night(imported):
 def troubled(spelling=lambda name: name, noise=0):
     """A dead GPU, a dead leaf and a bug. Faults and claims name resources as `spelling` says."""
     night = Night(0)
-    night.declare("switch", "leaf0", aliases=["0xleaf0"]), night.declare("switch", "leaf1", "spine")
+    night.declare("switch", "leaf0", aliases=["0xleaf0"])
+    night.declare("switch", "leaf1", "spine")
     for number in range(12):
         host = f"n{number}"
         night.declare("node", host, aliases=[f"{host}.example"])
@@ -75,7 +76,8 @@ def troubled(spelling=lambda name: name, noise=0):
             night.declare(
                 "gpu", f"GPU-{number}-{gpu}", parent=host, gpu_milli=1000, aliases=aliases
             )
-    night.link("leaf0", "spine"), night.link("leaf1", "spine")
+    night.link("leaf0", "spine")
+    night.link("leaf1", "spine")
     for job, gpus in {"a": "0-0 0-1 1-0", "b": "2-0 4-0", "c": "5-0"}.items():
         night.at(0, night.grant, job, *(spelling(f"GPU-{gpu}") for gpu in gpus.split()), job=job)
         night.at(END - HOUR, night.release, job)
@@ -181,7 +183,9 @@ def test_every_causal_claim_passes_order(tmp_path, scenario):
 
 def test_a_mesh_that_another_source_declared_is_inferred(tmp_path):
     s = Story()
-    s.node("n"), s.link("n/g0", "n/g1", "nvlink", one_way=True), s.grant("a", "n/g0", "n/g1")
+    s.node("n")
+    s.link("n/g0", "n/g1", "nvlink", one_way=True)
+    s.grant("a", "n/g0", "n/g1")
     with s.opened(tmp_path) as state:
         [finding] = state.findings(kinds=["unreachable_peers"])
         assert (finding.evidence, state.order(*finding.events).relation) == (

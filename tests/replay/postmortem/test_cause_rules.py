@@ -38,9 +38,12 @@ def test_every_rule_has_its_tests():
 
 
 def test_a_cause_must_have_touched_what_the_job_held(night, why):
-    night.job("hit", "n0"), night.job("beside", "n1")
-    night.at(0, night.grant, "named", "n2/g0", job="named"), night.at(END, night.release, "named")
-    night.trouble(MINUTE, "n0/g3", **XID_79), night.trouble(MINUTE, "n2/g1", **XID_79)
+    night.job("hit", "n0")
+    night.job("beside", "n1")
+    night.at(0, night.grant, "named", "n2/g0", job="named")
+    night.at(END, night.release, "named")
+    night.trouble(MINUTE, "n0/g3", **XID_79)
+    night.trouble(MINUTE, "n2/g1", **XID_79)
 
     hit, beside, named = why("hit", "beside", "named")
 
@@ -73,7 +76,8 @@ def test_a_cause_must_have_touched_what_the_job_held(night, why):
     ],
 )
 def test_can_do_this_harm(night, why, reason, fault, verdict, is_cause):
-    night.job("j", "n0 n1", reason), night.trouble(20, "n0/g0", **fault)
+    night.job("j", "n0 n1", reason)
+    night.trouble(20, "n0/g0", **fault)
 
     answer = why("j")
 
@@ -83,8 +87,10 @@ def test_can_do_this_harm(night, why, reason, fault, verdict, is_cause):
 
 
 def test_was_in_use_a_link_serves_only_jobs_of_several_hosts(night, why):
-    night.job("wide", "n0 n1"), night.job("alone", "n2")
-    night.trouble(11 * MINUTE, "n0/ib0", 120, **LINK), night.trouble(MINUTE, "n2/ib0", **LINK)
+    night.job("wide", "n0 n1")
+    night.job("alone", "n2")
+    night.trouble(11 * MINUTE, "n0/ib0", 120, **LINK)
+    night.trouble(MINUTE, "n2/ib0", **LINK)
 
     wide, alone = why("wide", "alone")
 
@@ -93,7 +99,8 @@ def test_was_in_use_a_link_serves_only_jobs_of_several_hosts(night, why):
 
 
 def test_was_in_use_an_ethernet_port_is_spare_beside_infiniband(night, why):
-    night.job("over-ib", "n0 n1"), night.job("beside-eth", "n2 n3")
+    night.job("over-ib", "n0 n1")
+    night.job("beside-eth", "n2 n3")
     night.trouble(MINUTE, "n0/ib0", attrs={"port": "ib0"}, **LINK)
     night.trouble(MINUTE, "n2/eth0", attrs={"port": "ens1f0"}, **LINK)
 
@@ -104,7 +111,9 @@ def test_was_in_use_an_ethernet_port_is_spare_beside_infiniband(night, why):
 
 
 def test_was_in_use_an_oom_kill_is_of_the_job_that_it_names(night, why):
-    night.job("71", "n0", gpus=2), night.job("72", "n0", gpus=2), night.job("80_3", "n1")
+    night.job("71", "n0", gpus=2)
+    night.job("72", "n0", gpus=2)
+    night.job("80_3", "n1")
     night.trouble(5, "n0", kind="oom", severity="app", attrs={"job": "71"})
     night.trouble(5, "n1", kind="oom", severity="app", attrs={"job": "84"})
 
@@ -144,7 +153,8 @@ def test_was_in_use_the_scheduler_may_say_which_node_failed(night, why):
     ],
 )
 def test_lasted_long_enough(night, why, resource, fault, lasts, is_cause):
-    night.job("j", "n0 n1"), night.trouble(10.5 * MINUTE, resource, lasts, **fault)
+    night.job("j", "n0 n1")
+    night.trouble(10.5 * MINUTE, resource, lasts, **fault)
 
     answer = why("j")
 
@@ -162,19 +172,19 @@ def test_lasted_long_enough(night, why, resource, fault, lasts, is_cause):
     ],
 )
 def test_came_before_the_end(night, why, resource, fault, late, is_cause):
-    night.job("j", "n0 n1"), night.trouble(-late, resource, **fault)
+    night.job("j", "n0 n1")
+    night.trouble(-late, resource, **fault)
 
     assert blamed(why("j")) == [resource] * is_cause
 
 
 def test_needs_no_wrong_clock_if_the_next_job_was_hit_or_the_host_dated_the_end(night, why):
     for host, next_ends in {"n0": END + 3 * MINUTE + 5, "n1": END + MINUTE}.items():
-        (
-            night.job(f"before-{host}", host),
-            night.job(f"next-{host}", host, start=END + 10, end=next_ends),
-        )
+        night.job(f"before-{host}", host)
+        night.job(f"next-{host}", host, start=END + 10, end=next_ends)
         night.trouble(-3 * MINUTE, f"{host}/g0", **XID_79)
-    night.job("own-bug", "n2"), night.trouble(-4 * MINUTE, "n2/g1", **XID_79)
+    night.job("own-bug", "n2")
+    night.trouble(-4 * MINUTE, "n2/g1", **XID_79)
     night.trouble(5, "n2/g0", kind="xid", code="31", severity="app")
 
     answers = why("before-n0", "next-n0", "before-n1", "own-bug")
@@ -183,9 +193,11 @@ def test_needs_no_wrong_clock_if_the_next_job_was_hit_or_the_host_dated_the_end(
 
 
 def test_was_still_broken(night, why):
-    night.trouble(3 * HOUR, "n0/g0", **XID_79), night.trouble(3 * HOUR, "n1/g0", **XID_79)
+    night.trouble(3 * HOUR, "n0/g0", **XID_79)
+    night.trouble(3 * HOUR, "n1/g0", **XID_79)
     night.trouble(3 * HOUR, "n2/g0", HOUR, **XID_79)
-    night.job("at-once", "n0", start=END - MINUTE), night.job("ran-on", "n1", start=END - 2 * HOUR)
+    night.job("at-once", "n0", start=END - MINUTE)
+    night.job("ran-on", "n1", start=END - 2 * HOUR)
     night.job("mended", "n2", start=END - MINUTE)
 
     at_once, ran_on, mended = why("at-once", "ran-on", "mended")
@@ -216,14 +228,17 @@ def test_came_shortly_before(night, why, hosts, gpus, resource, fault, fits, out
 
 
 def test_came_shortly_before_by_the_thresholds_of_a_site(night, why):
-    night.job("j", "n0 n1"), night.trouble(50 * MINUTE, "n0/ib0", 300, **LINK)
+    night.job("j", "n0 n1")
+    night.trouble(50 * MINUTE, "n0/ib0", 300, **LINK)
 
     assert blamed(why("j", config={"causes": {"timeout_minutes": 65}})) == ["n0/ib0"]
 
 
 def test_stopped_the_work_and_a_stall_proves_a_long_hang(night, why):
-    night.job("worked-on", "n0 n1"), night.job("stalled", "n2 n3")
-    night.trouble(20 * MINUTE, "n0/ib0", 300, **LINK), night.trouble(4 * HOUR, "n2/g0", **XID_79)
+    night.job("worked-on", "n0 n1")
+    night.job("stalled", "n2 n3")
+    night.trouble(20 * MINUTE, "n0/ib0", 300, **LINK)
+    night.trouble(4 * HOUR, "n2/g0", **XID_79)
     for minute in range(1, 600, 2):
         night.at(minute * MINUTE, night.step, 0, minute, "worked-on")
         if minute < 360:
@@ -236,7 +251,8 @@ def test_stopped_the_work_and_a_stall_proves_a_long_hang(night, why):
 
 
 def test_fits_no_other_job_better(night, why):
-    night.job("victim", "n0", gpus=1, end=END - 20 * MINUTE), night.job("bug", "n0", gpus=4)
+    night.job("victim", "n0", gpus=1, end=END - 20 * MINUTE)
+    night.job("bug", "n0", gpus=4)
     night.job("hung", "n1", gpus=4)
     for host in ("n0", "n1"):
         night.trouble(20 * MINUTE + 9, f"{host}/g5", kind="xid", code="48")
@@ -248,18 +264,22 @@ def test_fits_no_other_job_better(night, why):
 
 
 def test_needs_no_wrong_clock_if_a_neighbour_ended_in_its_wake(night, why):
-    night.job("bug", "n0", gpus=1, end=END - 30), night.job("victim", "n0", gpus=1, end=END + 20)
+    night.job("bug", "n0", gpus=1, end=END - 30)
+    night.job("victim", "n0", gpus=1, end=END + 20)
     night.job("skewed", "n1", gpus=1, end=END - 30)
-    night.trouble(0, "n0/g0", **XID_79), night.trouble(0, "n1/g0", **XID_79)
+    night.trouble(0, "n0/g0", **XID_79)
+    night.trouble(0, "n1/g0", **XID_79)
 
     assert list(map(blamed, why("bug", "victim", "skewed"))) == [[], ["n0/g0"], ["n1/g0"]]
 
 
 def test_is_no_echo(night, why):
     drain = {"kind": "drain", "severity": "degraded", "message": "NHC: 7 GPUs, expected 8"}
-    night.job("outlived", "n0", gpus=1), night.job("unlogged", "n1")
+    night.job("outlived", "n0", gpus=1)
+    night.job("unlogged", "n1")
     night.trouble(20 * MINUTE, "n0/g5", **XID_79)
-    night.trouble(MINUTE, "n0", **drain), night.trouble(MINUTE, "n1", **drain)
+    night.trouble(MINUTE, "n0", **drain)
+    night.trouble(MINUTE, "n1", **drain)
 
     outlived, unlogged = why("outlived", "unlogged")
 
@@ -268,10 +288,13 @@ def test_is_no_echo(night, why):
 
 def test_what_is_cited_stays_first_whatever_times_and_topology_say(tmp_path):
     s = Story()
-    s.node("n0"), s.node("far")
+    s.node("n0")
+    s.node("far")
     cited = s.fault("far", severity="degraded", kind="thermal", time=0)
-    s.clear("far", time=60), s.grant("a", "n0/g0", time=HOUR)
-    s.fault("n0/g0", time=END - 5, **XID_79), s.release("a", after=cited, time=END)
+    s.clear("far", time=60)
+    s.grant("a", "n0/g0", time=HOUR)
+    s.fault("n0/g0", time=END - 5, **XID_79)
+    s.release("a", after=cited, time=END)
     with s.opened(tmp_path) as state:
         why, incident = state.why("a"), state.incident()
 
@@ -286,7 +309,8 @@ def test_a_live_clock_that_is_hours_wrong_yields_to_logical_order(tmp_path):
     s = Story()
     s.node("n0")
     s.grant("a", "n0/g0", time=END - HOUR)
-    s.fault("n0/g0", by="n0", time=END - 8 * HOUR, **XID_79), s.release("a", time=END)
+    s.fault("n0/g0", by="n0", time=END - 8 * HOUR, **XID_79)
+    s.release("a", time=END)
     with s.opened(tmp_path) as state:
         assert blamed(state.why("a")) == ["n0/g0"]
 
@@ -308,7 +332,8 @@ def test_what_follows_a_fault_is_its_symptom(night, why):
 
 
 def test_a_host_that_a_job_starved_is_no_hardware_failure(night, why):
-    night.job("greedy", "n0", "NODE_FAIL"), night.job("unlucky", "n1", "NODE_FAIL")
+    night.job("greedy", "n0", "NODE_FAIL")
+    night.job("unlucky", "n1", "NODE_FAIL")
     night.trouble(6 * MINUTE, "n0", kind="oom", code="host", severity="app")
     night.trouble(6 * MINUTE, "n1", kind="oom", code="cgroup", severity="app", attrs={"job": "x"})
     for host in ("n0", "n1"):
@@ -332,7 +357,8 @@ def test_a_host_that_a_job_starved_is_no_hardware_failure(night, why):
     ],
 )
 def test_a_programs_own_fault_drains_no_host_at_any_severity(night, tmp_path, fault, verdict):
-    night.job("j", "n0"), night.trouble(5, "n0", **fault)
+    night.job("j", "n0")
+    night.trouble(5, "n0", **fault)
     with night.opened(tmp_path) as state:
         assert state.why("j").verdict == verdict
         assert [each.action for each in state.hosts().hosts] == ["drain"] * (verdict == "hardware")
@@ -342,7 +368,8 @@ def test_pods_that_time_out_are_hit_by_the_fault_of_a_pod_that_hangs(night, tmp_
     for number in range(3):
         night.at(0, night.grant, f"pod{number}", f"n{number}/g0", job="train")
     night.trouble(10 * MINUTE, "n0/g0", **XID_79)
-    night.at(END, night.release, "pod1"), night.at(END, night.release, "pod2")
+    night.at(END, night.release, "pod1")
+    night.at(END, night.release, "pod2")
     with night.opened(tmp_path) as state:
         why, listed = state.why("train"), state.incidents()
 
@@ -353,7 +380,8 @@ def test_pods_that_time_out_are_hit_by_the_fault_of_a_pod_that_hangs(night, tmp_
 def test_a_cited_cancellation_stays_first_and_the_fault_behind_it_is_the_verdict(tmp_path):
     s = Story()
     s.node("n0")
-    s.grant("a", "n0/g0", time=0), s.fault("n0/g0", time=HOUR, **XID_79)
+    s.grant("a", "n0/g0", time=0)
+    s.fault("n0/g0", time=HOUR, **XID_79)
     act = s.emit("operator.acted", action="cancel", message="its GPU is dead", time=HOUR + 600)
     s.release("a", "CANCELLED", after=act, time=HOUR + 600)
     with s.opened(tmp_path) as state:

@@ -22,13 +22,16 @@ def night():
     """An Xid 79 with its drain, an OOM kill, a bug, a time limit, a preemption and a dead idle GPU."""
     night = Night(8)
     night.job("1", "n0 n1", end=5 * HOUR, owner=owner("llm", "ana", "research"))
-    night.trouble(5 * HOUR + 10 * MINUTE, "n1/g2", **XID_79), night.trouble(5 * HOUR, "n1", **DRAIN)
+    night.trouble(5 * HOUR + 10 * MINUTE, "n1/g2", **XID_79)
+    night.trouble(5 * HOUR, "n1", **DRAIN)
     night.job("2", "n0 n2", None, start=5.5 * HOUR, owner=owner("llm", "ana", "research"))
     night.job("3", "n3", "OUT_OF_MEMORY", end=8 * HOUR, owner=owner("fold", "bo"))
     night.trouble(2 * HOUR + 5, "n3", 0, kind="oom", severity="app", attrs={"job": "3"})
-    night.job("4", "n4", end=HOUR, gpus=2), night.job("5", "n5", "TIMEOUT")
+    night.job("4", "n4", end=HOUR, gpus=2)
+    night.job("5", "n5", "TIMEOUT")
     night.job("6", "n6", "PREEMPTED", end=HOUR, gpus=4)
-    night.trouble(HOUR, "n7/g0", kind="xid", code="95"), night.trouble(HOUR, "n0/ib0", 2, **LINK)
+    night.trouble(HOUR, "n7/g0", kind="xid", code="95")
+    night.trouble(HOUR, "n0/ib0", 2, **LINK)
     return night
 
 
@@ -152,7 +155,8 @@ def test_hosts_come_in_order_of_urgency_with_a_command(night, tmp_path):
 
 def test_a_hosts_name_stays_text_in_its_command(tmp_path):
     night = Night(0)
-    night.node("a; reboot"), night.trouble(0, "a; reboot", kind="$(id)")
+    night.node("a; reboot")
+    night.trouble(0, "a; reboot", kind="$(id)")
     with night.opened(tmp_path) as state:
         [host] = state.hosts().hosts
 
@@ -165,7 +169,9 @@ def test_a_hosts_name_stays_text_in_its_command(tmp_path):
 
 def test_clients_that_lose_one_server_are_one_incident_of_that_server(tmp_path):
     night = Night()
-    night.job("a", "n0 n1"), night.job("b", "n2"), night.job("survivor", "n3", "COMPLETED")
+    night.job("a", "n0 n1")
+    night.job("b", "n2")
+    night.job("survivor", "n3", "COMPLETED")
     for number in range(4):
         night.trouble(50 - number, f"n{number}", 0, attrs={"server": "fs-OST0001"}, **EVICTED)
     with night.opened(tmp_path) as state:
@@ -192,7 +198,8 @@ def test_a_switch_is_blamed_only_for_what_it_can_cause_in_half_of_its_hosts_at_o
     tmp_path, fault, failing, apart, is_blamed
 ):
     night = Night(8, domains=["leaf"])
-    night.declare("switch", "leaf"), night.job("j", "n0 n7")
+    night.declare("switch", "leaf")
+    night.job("j", "n0 n7")
     for number in range(failing):
         night.trouble(MINUTE + number * apart, f"n{number}" + "/ib0" * (fault is LINK), **fault)
     with night.opened(tmp_path) as state:
@@ -204,7 +211,8 @@ def test_a_switch_is_blamed_only_for_what_it_can_cause_in_half_of_its_hosts_at_o
 
 def test_gpus_that_vanish_blame_their_pdu_and_never_their_switch(tmp_path):
     night = Night(4, domains=["leaf", "pdu"])
-    night.declare("switch", "leaf"), night.declare("pdu", "pdu")
+    night.declare("switch", "leaf")
+    night.declare("pdu", "pdu")
     for number in range(3):
         night.trouble(number, f"n{number}/g0", **XID_79)
     with night.opened(tmp_path) as state:
@@ -215,7 +223,8 @@ def test_one_replica_costs_its_own_gpus_and_attempts_are_not_added_up(tmp_path):
     night = Night()
     for number in range(3):
         night.at(0, night.grant, f"pod{number}", f"n{number}/g0", job="serve")
-    night.trouble(HOUR + MINUTE, "n0/g0", **XID_79), night.at(END - HOUR, night.release, "pod0")
+    night.trouble(HOUR + MINUTE, "n0/g0", **XID_79)
+    night.at(END - HOUR, night.release, "pod0")
     night.at(END - HOUR + 2 * MINUTE, night.grant, "pod3", "n3/g0", job="serve")
     with night.opened(tmp_path) as state:
         [loss] = state.incident().losses

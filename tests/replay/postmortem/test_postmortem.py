@@ -10,9 +10,11 @@ from support.stories import GIB, Story
 def s():
     """n0 and n1 hang on one leaf each, and n2 on both. The first two share a PDU."""
     story = Story()
-    story.declare("pdu", "pdu"), story.declare("switch", "leaf0", "leaf1", "spine")
+    story.declare("pdu", "pdu")
+    story.declare("switch", "leaf0", "leaf1", "spine")
     story.declare("pool", "pool", bytes=100 * GIB)
-    story.node("n0", domains=["pdu"], aliases=["host0"]), story.node("n1", domains=["pdu"])
+    story.node("n0", domains=["pdu"], aliases=["host0"])
+    story.node("n1", domains=["pdu"])
     story.node("n2")
     for pair in ("n0 leaf0", "n1 leaf1", "n2 leaf0", "n2 leaf1", "leaf0 spine", "leaf1 spine"):
         story.link(*pair.split())
@@ -24,8 +26,12 @@ def blamed(why):
 
 
 def test_impact_follows_domains_and_links_and_counts_blocks_once(s, tmp_path):
-    s.grant("a", "n0/g0", tenant="red"), s.grant("b", "n1/g1"), s.grant("c", "n2/g0")
-    s.write("n0/g0", 1, 2, 3, 3), s.write("n1/g1", 3, 4), s.write("pool", 1)
+    s.grant("a", "n0/g0", tenant="red")
+    s.grant("b", "n1/g1")
+    s.grant("c", "n2/g0")
+    s.write("n0/g0", 1, 2, 3, 3)
+    s.write("n1/g1", 3, 4)
+    s.write("pool", 1)
     s.write("n2/g0", 2, hash_space="another model")
     with s.opened(tmp_path) as state:
         pdu, leaf, alias = map(state.impact, ("pdu", "leaf0", "host0"))
@@ -39,11 +45,15 @@ def test_impact_follows_domains_and_links_and_counts_blocks_once(s, tmp_path):
 
 
 def test_a_fault_is_judged_when_it_was_raised_and_back_to_its_since(s, tmp_path):
-    s.grant("too-early", "n0/g0"), s.release("too-early")
+    s.grant("too-early", "n0/g0")
+    s.release("too-early")
     since = s.grant("corrupted", "n0/g0")
-    s.release("corrupted"), s.grant("victim", "n0/g0")
-    s.fault("n0/g0", "plain"), s.fault("n0/g0", "silent", since=since)
-    s.release("victim"), s.grant("too-late", "n0/g0")
+    s.release("corrupted")
+    s.grant("victim", "n0/g0")
+    s.fault("n0/g0", "plain")
+    s.fault("n0/g0", "silent", since=since)
+    s.release("victim")
+    s.grant("too-late", "n0/g0")
     with s.opened(tmp_path) as state:
         assert state.impact("plain").allocations == ("victim",)
         assert state.impact("silent").allocations == ("corrupted", "victim")
@@ -67,9 +77,12 @@ def test_storage_says_how_many_more_parts_it_can_lose(s, tmp_path):
 
 
 def test_why_follows_causes_first_and_never_blames_the_innocent(s, tmp_path):
-    s.fault("n0/g0"), s.clear("n0/g0")
+    s.fault("n0/g0")
+    s.clear("n0/g0")
     granted = s.grant("a", "n0/g0", "n1/g0")
-    s.fault("n0/g1"), s.fault("n2"), s.fault("n2~leaf0")
+    s.fault("n0/g1")
+    s.fault("n2")
+    s.fault("n2~leaf0")
     s.fault("n1/g0", "its-own-doing", code="hot", after=granted)
     s.fault("n0", severity="degraded")
     cited = s.fault("pool")
@@ -86,7 +99,8 @@ def test_why_follows_causes_first_and_never_blames_the_innocent(s, tmp_path):
 def test_a_root_ranks_above_the_timeouts_that_the_release_cites(s, tmp_path):
     s.grant("a", "n0/g0", "n0/g1", "n1/g0", "n1/g1")
     for _ in range(3):
-        s.fault("n1~leaf1"), s.clear("n1~leaf1")
+        s.fault("n1~leaf1")
+        s.clear("n1~leaf1")
     s.fault("n1~leaf1")
     timeouts = [s.fault(f"n{n // 2}/g{n % 2}", severity="app", kind="timeout") for n in range(4)]
     s.release("a", after=timeouts[0])
@@ -106,10 +120,15 @@ def test_a_root_ranks_above_the_timeouts_that_the_release_cites(s, tmp_path):
 
 
 def test_what_is_cited_comes_before_its_domain_and_a_part_before_its_node(s, tmp_path):
-    s.grant("a", "n0/g0"), s.grant("b", claims=[{"resource": "n2", "gpu_milli": 2000}])
+    s.grant("a", "n0/g0")
+    s.grant("b", claims=[{"resource": "n2", "gpu_milli": 2000}])
     first = s.fault("n0/g0")
-    s.fault("n1/g0"), s.fault("n1/g1"), s.release("a", after=first)
-    s.fault("n2/g1"), s.fault("n2"), s.release("b")
+    s.fault("n1/g0")
+    s.fault("n1/g1")
+    s.release("a", after=first)
+    s.fault("n2/g1")
+    s.fault("n2")
+    s.release("b")
     with s.opened(tmp_path) as state:
         assert blamed(state.why("a")) == [("n0/g0", "causal"), ("pdu", "inferred")]
         assert blamed(state.why("b")) == [("n2/g1", "inferred"), ("n2", "inferred")]
@@ -151,7 +170,8 @@ def test_a_slow_job_separates_gpu_fabric_and_pool(s, tmp_path, resource, gauge, 
 def test_a_cut_off_producers_fault_is_not_ranked_by_its_clock(s, tmp_path):
     s.fault("n0/g0", by="n0")
     s.grant("a", "n0/g0", "n1/g0")
-    s.fault("n1/g0"), s.release("a")
+    s.fault("n1/g0")
+    s.release("a")
     stretch = {"from_seq": 1, "to_seq": 1, "from_clock": 1, "to_clock": len(s.events)}
     s.emit("source.heartbeat", "n0", cut_off=[stretch])
     with s.opened(tmp_path) as state:
@@ -162,10 +182,12 @@ def test_a_cut_off_producers_fault_is_not_ranked_by_its_clock(s, tmp_path):
 
 
 def test_history_has_the_parts_and_folds_repeats(s, tmp_path):
-    s.grant("a", "n0/g0"), s.fault("n2")
+    s.grant("a", "n0/g0")
+    s.fault("n2")
     for number in range(3):
         s.fault("n0/g0", f"xid{number}", kind="xid", code="79")
-    s.release("a"), s.emit("operator.acted", action="reboot", resource="host0")
+    s.release("a")
+    s.emit("operator.acted", action="reboot", resource="host0")
     with s.opened(tmp_path) as state:
         node, job = state.history("host0", limit=4), state.history("a-job")
 
@@ -187,10 +209,14 @@ def test_history_has_the_parts_and_folds_repeats(s, tmp_path):
 def test_an_incident_names_the_safe_save_and_counts_the_hours(s, tmp_path):
     hour = 3600
     early = s.fault("n2/g1", time=0)
-    s.clear("n2/g1", time=1), s.grant("a", "n0/g0", "n0/g1", time=2)
-    s.shard("good", 0, 100, time=hour), s.shard("good", 1, 100, time=hour)
-    s.shard("torn", 0, 200, time=2 * hour), s.step(0, 250, time=3 * hour)
-    s.fault("n0/g1", time=4 * hour), s.release("a", time=4.5 * hour)
+    s.clear("n2/g1", time=1)
+    s.grant("a", "n0/g0", "n0/g1", time=2)
+    s.shard("good", 0, 100, time=hour)
+    s.shard("good", 1, 100, time=hour)
+    s.shard("torn", 0, 200, time=2 * hour)
+    s.step(0, 250, time=3 * hour)
+    s.fault("n0/g1", time=4 * hour)
+    s.release("a", time=4.5 * hour)
     s.grant("b", "n1/g0", "n1/g1", job="a-job", time=5.5 * hour)
     with s.opened(tmp_path) as state:
         incident, earlier = state.incident(), state.incident(around=early)
