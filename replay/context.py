@@ -4,9 +4,12 @@ from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
+import pyarrow as pa
+
 from fabriclog.projections.query.digest import state_digest
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.cut import Cut
+from fabriclog.projections.store.database import Parameters
 from fabriclog.projections.store.home import Generation
 from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.repairs import Repairs
@@ -59,6 +62,12 @@ class Context:
     def events(self) -> int:
         """How many events the cut has."""
         return int(self.snapshot.value("SELECT coalesce(sum(events), 0) FROM store.frontier"))
+
+    def query(
+        self, sql: str, parameters: Parameters = None, **tables: pa.Table
+    ) -> list[dict[str, Any]]:
+        """The rows of a query on the cut's views. Arrow tables passed by name can be joined."""
+        return list(self.snapshot.arrow(sql, parameters or None, **tables).to_pylist())
 
     def is_complete(self, *topics: str) -> bool:
         """Whether the cut has every event of these topics, as far as can be known."""

@@ -13,7 +13,7 @@ from fabriclog.replay.cuts.causality import Order, Vector
 from fabriclog.replay.cuts.coverage import Coverage, LogStatus
 from fabriclog.replay.cuts.lookup import Found
 from fabriclog.replay.detectors.detector import Finding
-from fabriclog.replay.detectors.registry import find
+from fabriclog.replay.detectors.run import find
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.differences import differences
 from fabriclog.replay.exports.export import Exported, export

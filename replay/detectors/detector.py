@@ -1,8 +1,9 @@
 """What a detector is, and what it gives back."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 
@@ -11,10 +12,19 @@ from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
 from fabriclog.replay.cuts.causality import Evidence
 from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.schemas.plugins import load_plugins
 
 COLUMNS = ("kind", "subject", "message", "evidence", "events", "clock")
 
 Settings = Mapping[str, float]
+"""The values of one detector's thresholds, by name."""
+
+
+class Threshold(NamedTuple):
+    """A number above 0 that a user can change with `--config`. An int stays a whole number."""
+
+    default: float
+    about: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Finding:
 
 
 def only_subject(finding: Finding) -> Iterable[str]:
+    """For `Detector.touches`: a finding concerns the users of its subject."""
     return (finding.subject,)
 
 
@@ -64,7 +75,7 @@ class Detector:
 
     kind: str
     find: Callable[[Context, Settings], Iterable[Finding]]
-    """It is given the table of thresholds.toml that has its kind's name."""
+    """Gives the findings of a cut. It is also passed the values of `thresholds`."""
 
     harm: Harm | None = None
     """What it can do to a job. With None, `why` and `incidents` never run it."""
@@ -88,10 +99,17 @@ class Detector:
     is_costly: bool = False
     """Whether it reads the KV stream or every event, so that a large log runs it only if asked."""
 
+    thresholds: Mapping[str, Threshold] = field(default_factory=dict)
+
+
+@cache
+def installed_detectors() -> dict[str, Detector]:
+    """The detectors of all installed packages, by kind."""
+    return load_plugins("fabriclog.detectors", Detector, lambda detector: detector.kind)
+
 
 def query_rows(
     context: Context, name: str, parameters: Mapping[str, Any] | None = None, **tables: pa.Table
 ) -> list[Any]:
     """The rows of a query in sql/, as dicts."""
-    query = sql_file(name, __package__)
-    return list(context.snapshot.arrow(query, dict(parameters or {}) or None, **tables).to_pylist())
+    return context.query(sql_file(name, __package__), dict(parameters or {}), **tables)

@@ -19,7 +19,7 @@ from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.topology import Topology, closure
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors.detector import Detector, Finding, Settings
+from fabriclog.replay.detectors.detector import Detector, Finding, Settings, Threshold
 from fabriclog.replay.phrases import hostlist, some
 from fabriclog.schemas.times import MINUTE
 
@@ -309,5 +309,12 @@ DETECTORS = (
         Harm.FATAL,
         is_hardware=True,
         is_incident=True,
+        thresholds={
+            "members": Threshold(3, "The fewest members that must fail. Half of them must, too."),
+            "minutes": Threshold(
+                5.0,
+                "Within how many minutes they must fail.",
+            ),
+        },
     ),
 )

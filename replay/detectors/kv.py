@@ -16,6 +16,7 @@ from fabriclog.replay.detectors.detector import (
     Detector,
     Finding,
     Settings,
+    Threshold,
     query_rows,
     subject_and_related,
 )
@@ -182,5 +183,15 @@ DETECTORS = (
         touches=subject_and_related,
         explains=("bulk_read",),
     ),
-    _of_reads("bulk_read", bulk_reads, touches=subject_and_related),
+    _of_reads(
+        "bulk_read",
+        bulk_reads,
+        touches=subject_and_related,
+        thresholds={
+            "share": Threshold(
+                0.5, "The reader must have read more than this share of the pool's blocks."
+            ),
+            "blocks": Threshold(8, "The fewest blocks that it must have read."),
+        },
+    ),
 )

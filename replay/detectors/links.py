@@ -15,6 +15,7 @@ from fabriclog.replay.detectors.detector import (
     Detector,
     Finding,
     Settings,
+    Threshold,
     nothing,
     query_rows,
 )
@@ -165,7 +166,17 @@ class _Mesh:
 
 
 DETECTORS = (
-    Detector("link_flap", link_flaps, Harm.WEAR, is_hardware=True, explains=("degraded",)),
+    Detector(
+        "link_flap",
+        link_flaps,
+        Harm.WEAR,
+        is_hardware=True,
+        explains=("degraded",),
+        thresholds={
+            "downs": Threshold(3, "How often a link must go down within the hours."),
+            "hours": Threshold(12.0, "The hours within which they must come."),
+        },
+    ),
     Detector(
         "unreachable_peers",
         unreachable_peers,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
 from fabriclog.replay.cuts.causality import causal_if
-from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows
+from fabriclog.replay.detectors.detector import Detector, Finding, Settings, Threshold, query_rows
 from fabriclog.replay.phrases import distinct, duration, size
 
 
@@ -65,7 +65,16 @@ def _took(seconds: float | None) -> str:
 
 
 DETECTORS = (
-    Detector("pool_pressure", pool_pressure, Harm.SLOWS),
+    Detector(
+        "pool_pressure",
+        pool_pressure,
+        Harm.SLOWS,
+        thresholds={
+            "share": Threshold(
+                0.8, "The share of its capacity that claims or used_bytes must reach."
+            ),
+        },
+    ),
     Detector(
         "pool_leak",
         pool_leaks,
@@ -74,5 +83,12 @@ DETECTORS = (
         is_about_job=True,
         explains=("pool_pressure", "overcommit", "fault"),
         is_incident=True,
+        thresholds={
+            "growths": Threshold(
+                2, "How often the allocation must have grown, without ever shrinking."
+            ),
+            "leases": Threshold(10, "Or how many leases one job must have kept."),
+            "share": Threshold(0.5, "The share of the pool that it must reach."),
+        },
     ),
 )

@@ -15,6 +15,7 @@ from fabriclog.replay.detectors.detector import (
     Detector,
     Finding,
     Settings,
+    Threshold,
     query_rows,
     subject_and_related,
 )
@@ -209,7 +210,24 @@ def _surroundings(topology: Topology, name: str) -> set[str]:
 
 
 DETECTORS = (
-    Detector("degraded", degraded, Harm.SLOWS, is_hardware=True, is_incident=True),
+    Detector(
+        "degraded",
+        degraded,
+        Harm.SLOWS,
+        is_hardware=True,
+        is_incident=True,
+        thresholds={
+            "factor": Threshold(
+                1.5, "Latency this many times its baseline, or throughput this many times below it."
+            ),
+            "deviations": Threshold(
+                5.0,
+                "An outlier must also lie this many robust standard deviations from the baseline.",
+            ),
+            "baseline_samples": Threshold(3, "How many samples make a baseline."),
+            "loss_ratio": Threshold(0.001, "The share of lost packets that counts."),
+        },
+    ),
     Detector(
         "pause_storm",
         pause_storms,
@@ -218,5 +236,11 @@ DETECTORS = (
         touches=subject_and_related,
         explains=("degraded", "fault"),
         is_incident=True,
+        thresholds={
+            "frames": Threshold(
+                100, "A resource is pausing when a sample of pause_frames reaches this."
+            ),
+            "resources": Threshold(3, "How many resources must be pausing."),
+        },
     ),
 )

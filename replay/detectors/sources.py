@@ -10,6 +10,7 @@ from fabriclog.replay.detectors.detector import (
     Detector,
     Finding,
     Settings,
+    Threshold,
     nothing,
     query_rows,
 )
@@ -80,6 +81,24 @@ DETECTORS = (
         touches=nothing,
         explains=("torn_save",),
         is_costly=True,
+        thresholds={
+            "seconds": Threshold(1.0, "By how much an effect may be dated before its cause."),
+        },
     ),
-    Detector("silent_source", silent_sources, Harm.HEALTH_CHECK, is_hardware=True, is_costly=True),
+    Detector(
+        "silent_source",
+        silent_sources,
+        Harm.HEALTH_CHECK,
+        is_hardware=True,
+        is_costly=True,
+        thresholds={
+            "missed": Threshold(
+                5,
+                "How many heartbeats it must miss, or twice as many other events.",
+            ),
+            "seconds": Threshold(
+                60.0, "The shortest silence that counts, where events have times."
+            ),
+        },
+    ),
 )

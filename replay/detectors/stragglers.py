@@ -9,7 +9,7 @@ from typing import Any
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.topology import Topology
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors.detector import Detector, Finding, Settings, query_rows
+from fabriclog.replay.detectors.detector import Detector, Finding, Settings, Threshold, query_rows
 from fabriclog.replay.detectors.samples import Excursion, excursions
 from fabriclog.replay.phrases import distinct
 
@@ -117,4 +117,24 @@ def _slower_than_before(
         )
 
 
-DETECTORS = (Detector("straggler", stragglers, Harm.SLOWS, is_hardware=True, is_incident=True),)
+DETECTORS = (
+    Detector(
+        "straggler",
+        stragglers,
+        Harm.SLOWS,
+        is_hardware=True,
+        is_incident=True,
+        thresholds={
+            "factor": Threshold(
+                1.5,
+                "A worker's steps take this many times those of all its peers, or of its own past.",
+            ),
+            "deviations": Threshold(5.0, "It must also lie this many standard errors from them."),
+            "baseline_samples": Threshold(3, "How many samples a worker needs to be judged."),
+            "share": Threshold(
+                0.05,
+                "The share of workers that may be slow. More are taken for a stage.",
+            ),
+        },
+    ),
+)

@@ -1,12 +1,12 @@
-"""The detectors' thresholds: the defaults in thresholds.toml, under a user's own."""
+"""The thresholds of the detectors and of the rules for causes: their defaults, under a user's own."""
 
 import math
 import os
 import tomllib
 from collections.abc import Mapping
-from importlib.resources import files
 from typing import Any
 
+from fabriclog.replay.detectors.detector import Threshold, installed_detectors
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.text import open_text
 
@@ -14,13 +14,36 @@ Thresholds = dict[str, dict[str, float]]
 Config = str | os.PathLike[str] | Mapping[str, Mapping[str, float]] | None
 
 
+_CAUSES = {
+    "crash_minutes": Threshold(
+        7.0, "A job that crashes does so within these minutes of the fault."
+    ),
+    "timeout_minutes": Threshold(
+        35.0, "A job of several GPUs may hang for this long, until a collective times out."
+    ),
+    "hang_minutes": Threshold(
+        90.0, "A job that surely lost a part may hang for this long, until someone ends it."
+    ),
+    "skew_minutes": Threshold(5.0, "By how much a host's clock may be wrong."),
+}
+
+
 def default_text() -> str:
-    return (files("fabriclog.replay.detectors") / "thresholds.toml").read_text(encoding="utf-8")
+    """The default thresholds as a TOML file, each with a comment."""
+    lines = ["# A file given to --config needs only the values that it changes."]
+    for kind, table in _tables().items():
+        lines += ["", f"[{kind}]"]
+        for name, threshold in table.items():
+            lines += [f"# {threshold.about}", f"{name} = {threshold.default}"]
+    return "\n".join(lines) + "\n"
 
 
 def read_thresholds(config: Config = None) -> Thresholds:
-    """`config` is a TOML file, or its tables as a mapping."""
-    thresholds: Thresholds = tomllib.loads(default_text())
+    """The defaults, overridden by `config`: a TOML file, or its tables as a mapping."""
+    thresholds = {
+        kind: {name: threshold.default for name, threshold in table.items()}
+        for kind, table in _tables().items()
+    }
     if config is None:
         return thresholds
     where = "config" if isinstance(config, Mapping) else os.fspath(config)
@@ -36,6 +59,13 @@ def read_thresholds(config: Config = None) -> Thresholds:
                 raise InvalidInput(f"{where}: [{kind}] {name} must be {problem}, not {value!r}")
             thresholds[kind][name] = value
     return thresholds
+
+
+def _tables() -> dict[str, Mapping[str, Threshold]]:
+    tables = {
+        kind: each.thresholds for kind, each in installed_detectors().items() if each.thresholds
+    }
+    return {"causes": _CAUSES, **tables}
 
 
 def _read(path: str) -> dict[str, Any]:

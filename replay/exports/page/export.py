@@ -7,7 +7,7 @@ from typing import Any
 from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import Finding
-from fabriclog.replay.detectors.registry import find
+from fabriclog.replay.detectors.run import find
 from fabriclog.replay.exports.lines import keep_lines
 from fabriclog.replay.exports.page.document import render
 from fabriclog.replay.exports.page.packing import Json, pack

@@ -8,7 +8,8 @@ from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.records import Record
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors.registry import DETECTORS, detect
+from fabriclog.replay.detectors.detector import installed_detectors
+from fabriclog.replay.detectors.run import detect
 from fabriclog.replay.detectors.thresholds import Config, Thresholds, read_thresholds
 from fabriclog.replay.postmortem.causes.suspects import Suspect, of_event, of_fault, of_findings
 from fabriclog.replay.postmortem.causes.symptoms import (
@@ -97,7 +98,9 @@ class Lineup:
     def _run_detectors(self) -> Iterator[Suspect]:
         kinds_found: set[str] = set()
         # A detector that only explains others has nothing to say unless they found something.
-        for detector in sorted(DETECTORS.values(), key=lambda each: each.harm == Harm.NOTICE):
+        for detector in sorted(
+            installed_detectors().values(), key=lambda each: each.harm == Harm.NOTICE
+        ):
             if detector.harm == Harm.NOTICE:
                 is_wanted = not kinds_found.isdisjoint(detector.explains)
             else:

@@ -1,4 +1,4 @@
-"""How long after a fault its harm can show. These are the table [causes] of thresholds.toml."""
+"""How long after a fault its harm can show. These are the table [causes] of the thresholds."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,31 +1,15 @@
-"""Lists the detectors, and runs them."""
+"""Runs the detectors, and checks what they find."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors import (
-    cycles,
-    domains,
-    folded,
-    grants,
-    kv,
-    links,
-    pools,
-    samples,
-    saves,
-    sources,
-    stragglers,
-)
-from fabriclog.replay.detectors.detector import Detector, Finding
+from fabriclog.replay.detectors import folded
+from fabriclog.replay.detectors.detector import Finding, installed_detectors
 from fabriclog.replay.detectors.thresholds import Config, Thresholds, read_thresholds
 from fabriclog.schemas.errors import InvalidInput
-
-_MODULES = (domains, pools, samples, stragglers, links, saves, kv, grants, sources, cycles, folded)
-DETECTORS: dict[str, Detector] = {
-    detector.kind: detector for module in _MODULES for detector in module.DETECTORS
-}
+from fabriclog.schemas.ids import split_id
 
 
 def find(
@@ -36,10 +20,10 @@ def find(
     progress: Callable[[int, int], None] | None = None,
 ) -> list[Finding]:
     """The findings, oldest first. A subject also matches its aliases and a finding's `resource`."""
-    thresholds = read_thresholds(config)
-    chosen = tuple(DETECTORS) if kinds is None else tuple(dict.fromkeys(_listed(kinds)))
-    if unknown := [kind for kind in chosen if kind not in DETECTORS]:
-        raise InvalidInput(f"{unknown[0]!r} is not a kind of finding: {', '.join(DETECTORS)}")
+    thresholds, detectors = read_thresholds(config), installed_detectors()
+    chosen = tuple(detectors) if kinds is None else tuple(dict.fromkeys(_listed(kinds)))
+    if unknown := [kind for kind in chosen if kind not in detectors]:
+        raise InvalidInput(f"{unknown[0]!r} is not a kind of finding: {', '.join(detectors)}")
     found: list[Finding] = []
     for done, kind in enumerate(chosen, 1):
         found += detect(context, thresholds, kind)
@@ -57,11 +41,27 @@ def detect(context: Context, thresholds: Thresholds, kind: str) -> list[Finding]
     settings = thresholds.get(kind, {})
 
     def run() -> list[Finding]:
-        findings = list(DETECTORS[kind].find(context, settings))
+        findings = list(installed_detectors()[kind].find(context, settings))
+        for finding in findings:
+            _check(kind, finding)
         # Those of the `findings` view have their evidence from it, and must agree with it.
         return findings if kind in folded.KINDS else list(_with_checked_evidence(context, findings))
 
     return context.once(("findings", kind, *sorted(settings.items())), run)
+
+
+def _check(kind: str, finding: Finding) -> None:
+    """Refuse what the post-mortems could not use, and name the detector that gave it."""
+    if not isinstance(finding, Finding) or finding.kind != kind:
+        raise InvalidInput(f"the detector {kind} must yield Findings of that kind, not {finding!r}")
+    try:
+        is_proved = not isinstance(finding.events, str) and bool([*map(split_id, finding.events)])
+    except (TypeError, InvalidInput):
+        is_proved = False
+    if not is_proved:
+        raise InvalidInput(
+            f"the detector {kind} must give a tuple of event ids as `events`, not {finding.events!r}"
+        )
 
 
 def _with_checked_evidence(context: Context, findings: list[Finding]) -> Iterator[Finding]:

@@ -1,0 +1,1 @@
+"""One site's additions to fabriclog. docs/extending.md explains them."""
