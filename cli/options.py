@@ -24,6 +24,8 @@ _WHERE = "Where"
 
 
 class Format(StrEnum):
+    """The values of `--format`."""
+
     TABLE = "table"
     JSON = "json"
     CSV = "csv"

@@ -54,7 +54,10 @@ def warn(text: str, *, label: str = "warning") -> None:
 
 
 def require_json_version() -> None:
-    """A script may say which version it was written for. An array has no room for one."""
+    """Refuse to run if a script asks for a version of the JSON that this release lacks.
+
+    A script may say which version it was written for. An array has no room for one.
+    """
     wanted = os.environ.get("FABRICLOG_JSON_VERSION", "").strip()
     if wanted and wanted not in map(str, range(1, JSON_VERSION + 1)):
         raise InvalidInput(
@@ -215,7 +218,10 @@ def _csv_cell(value: Any) -> str:
 
 
 def _unique(names: Sequence[str]) -> list[str]:
-    """A query may give two columns one name, and a JSON object cannot."""
+    """Number the repeats among some column names.
+
+    A query may give two columns one name, and a JSON object cannot.
+    """
     unique: list[str] = []
     for name in names:
         candidates = chain([name], (f"{name}_{number}" for number in range(1, len(names) + 1)))

@@ -23,6 +23,8 @@ ORDER BY max(time) DESC
 
 
 class DatedSave(NamedTuple):
+    """A training save, with the recorded times of its first and last shard."""
+
     name: str
     step: int
     ranks: int
@@ -40,6 +42,6 @@ def record_demo(recorder: Recorder, seed: int) -> tuple[Simulated, Incident]:
 
 
 def saves_by_wall_clock(state: State, job: str, failed: datetime | None) -> list[DatedSave]:
-    """Those that look sound, the latest first."""
+    """A job's saves that look sound by their recorded times alone, the latest first."""
     rows = state.snapshot.rows(_SAVES_BY_WALL_CLOCK, {"job": job, "failed": failed})
     return list(map(DatedSave._make, rows))

@@ -44,6 +44,8 @@ _PROJECTOR_WAIT_SECONDS = 20
 
 @dataclass(frozen=True)
 class Voided:
+    """What `void` took back, and how to undo that."""
+
     epoch: str
     events: int
     by: str | None
@@ -65,6 +67,8 @@ def open(
 
 
 class Recorder:
+    """An open home with its log. It appends events, projects them, and gives the `State` at any position."""
+
     def __init__(
         self, location: Location, *, create: bool = False, progress: Progress | None = None
     ) -> None:

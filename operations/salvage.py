@@ -31,7 +31,10 @@ SOURCE = "salvage"
 
 @dataclass(frozen=True)
 class Salvaged(Copied):
-    """`lost` counts the records that are known to be gone."""
+    """What was saved of a damaged log.
+
+    `lost` counts the records that are known to be gone.
+    """
 
     from_store: int = 0
     """How many of the events only the store still had."""

@@ -20,6 +20,8 @@ from fabriclog.schemas.errors import InvalidInput
 
 @dataclass(frozen=True)
 class Simulated:
+    """What a scenario recorded, and the trouble that it planted."""
+
     scenario: str
     seed: int
     nodes: int
@@ -30,7 +32,10 @@ class Simulated:
 
 @dataclass(frozen=True)
 class WrittenNight:
-    """`logs` are the files to import. Their times are in UTC."""
+    """The files of a simulated night, and the truth about it.
+
+    `logs` are the files to import. Their times are in UTC.
+    """
 
     logs: list[Path]
     truth_file: Path

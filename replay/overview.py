@@ -134,6 +134,8 @@ _FOCUSED_SECTIONS = {
 
 @dataclass(frozen=True)
 class Section:
+    """The first rows of one table of an overview."""
+
     rows: pa.Table
     total: int
     """How many rows there are before the limit."""
@@ -141,6 +143,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Overview:
+    """A state in brief: its totals, and a few rows of each kind."""
+
     totals: dict[str, int | None]
     """For the whole cluster. A capacity that nobody declared is None."""
 
@@ -148,7 +152,10 @@ class Overview:
 
 
 def overview(context: Context, limit: int | None, focus: dict[str, str | None]) -> Overview:
-    """`focus` has resource, job, tenant and holder. Naming any gives its rows, not the summary."""
+    """Sum up the state at a cut.
+
+    `focus` has resource, job, tenant and holder. Naming any gives its rows, not the summary.
+    """
     at, isolations = context.snapshot, context.cluster.isolation_table
     [totals] = at.arrow(_TOTALS, isolations=isolations).to_pylist()
     parameters: dict[str, Any] | None = None

@@ -43,7 +43,7 @@ class State:
 
     @property
     def digest(self) -> str:
-        """Equal for equal states, on any machine."""
+        """A hash of the state, which is equal for equal states on any machine."""
         return self._context.digest
 
     @property

@@ -42,6 +42,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Step:
+    """One event of a replay, with what it changed."""
+
     id: str
     event: dict[str, Any]
     """In the JSON form."""
@@ -55,6 +57,8 @@ class Step:
 
 @dataclass(frozen=True)
 class EventFilter:
+    """Which events a replay shows."""
+
     types: Sequence[str] = ()
     """Types, or their first word, such as `fault`. With none, all but the bookkeeping."""
 
@@ -151,7 +155,10 @@ def _names_within(snapshot: Snapshot, name: str) -> set[str]:
 
 
 def _mentions(topic: str) -> str:
-    """An ending names only what it ends, so it is found through the span that it closed."""
+    """The SQL condition under which an event of a topic is about the chosen names.
+
+    An ending names only what it ends, so it is found through the span that it closed.
+    """
     fields = [f'"{name}" IN (FROM about)' for name in _NAMING_FIELDS if name in topic_fields(topic)]
     if topic == "allocations":
         fields.append(

@@ -1,4 +1,4 @@
-"""`checkpoint` and `verify`."""
+"""The commands `checkpoint` and `verify`, which name sets of events, and check the log and the store."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any

@@ -1,4 +1,4 @@
-"""`copy`."""
+"""The command `copy`, which copies or salvages a log."""
 
 from collections.abc import Callable
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""`demo` and `simulate`."""
+"""The commands `demo` and `simulate`, which record simulated clusters."""
 
 import os
 import shlex
@@ -52,7 +52,7 @@ def demo(seed: Seed = 1, home: Home = None, log: LogUrl = None) -> None:
             say()
         verdict = recorder.verify_checkpoint(CHECKPOINT)
     heading(
-        f"3. The checkpoint {CHECKPOINT} names the events until then. Folded again from nothing:"
+        f"3. The checkpoint {CHECKPOINT} names the events until then. Rebuilt from the log:"
     )
     say()
     say(f"{'ok' if verdict.ok else 'FAILED'}: {verdict.message}")
@@ -112,7 +112,7 @@ def simulate(
     home: Home = None,
     log: LogUrl = None,
 ) -> None:
-    """Record twenty minutes of a simulated cluster, in a log that has no other events.
+    """Record a simulated cluster or night, in a log that has no other events.
 
     The scenario night is twelve hours of a Slurm cluster, made as its files and then imported.
 

@@ -1,4 +1,4 @@
-"""`findings`."""
+"""The command `findings`, which runs the detectors."""
 
 from collections import Counter
 from dataclasses import asdict, fields

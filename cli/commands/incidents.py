@@ -1,4 +1,4 @@
-"""`incidents`, `incident` and `hosts`."""
+"""The commands `incidents`, `incident` and `hosts`, which list what went wrong, open one incident, and say which hosts need action."""
 
 from dataclasses import asdict, replace
 from enum import StrEnum
@@ -38,6 +38,8 @@ Rows = Annotated[
 
 
 class DocumentFormat(StrEnum):
+    """The values of `--format`, for an answer that can also be a document."""
+
     TABLE = "table"
     JSON = "json"
     CSV = "csv"
@@ -45,6 +47,8 @@ class DocumentFormat(StrEnum):
 
 
 class Scheduler(StrEnum):
+    """The values of `--scheduler`."""
+
     SLURM = "slurm"
     KUBERNETES = "kubernetes"
 

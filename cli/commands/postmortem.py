@@ -1,4 +1,4 @@
-"""`impact`, `why` and `history`."""
+"""The commands `impact`, `why` and `history`, which explain one resource or job."""
 
 import sys
 from collections.abc import Callable

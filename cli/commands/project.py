@@ -1,4 +1,4 @@
-"""`project`."""
+"""The command `project`, which updates the projections, once or as a service."""
 
 from contextlib import ExitStack, closing
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""`sql` and `order`."""
+"""The commands `sql` and `order`, which ask in SQL, or about the order of two events."""
 
 import sys
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""`replay` and `diff`."""
+"""The commands `replay` and `diff`, which show what happened between two positions."""
 
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any

@@ -1,4 +1,4 @@
-"""`report` and `export`."""
+"""The commands `report` and `export`, which sum a window up, or write it to a file."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any

@@ -1,4 +1,4 @@
-"""`state`."""
+"""The command `state`, which shows the cluster at a position."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any

@@ -1,4 +1,4 @@
-"""`tail`."""
+"""The command `tail`, which prints the log as it grows."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`append` and `void`."""
+"""The commands `append` and `void`, which add events, or take an epoch back."""
 
 import sys
 from dataclasses import asdict

@@ -20,7 +20,7 @@ def describe_row(view: str, row: Row) -> str:
     match view:
         case "resources":
             place = row["parent"] and f"in {row['parent']}"
-            domains = row["domains"] and f"fails with {_some(row['domains'])}"
+            domains = row["domains"] and f"depends on {_some(row['domains'])}"
             aliases = row["aliases"] and f"also {_some(row['aliases'])}"
             return _named(row["resource"], row["kind"], place, _amounts([row]), domains, aliases)
         case "links":

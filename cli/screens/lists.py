@@ -116,7 +116,10 @@ def _next_commands(answer: "Incidents") -> list[str]:
 
 
 def print_hosts(answer: "Hosts", limit: int | None) -> None:
-    """Hosts that need the same for the same reason share a row. Those to drain are never left out."""
+    """Print the table of `hosts`, and the commands that would drain them.
+
+    Hosts that need the same for the same reason share a row. Those to drain are never left out.
+    """
     groups: dict[tuple[object, ...], list[HostAction]] = {}
     for each in answer.hosts:
         groups.setdefault((each.action, each.reason), []).append(each)

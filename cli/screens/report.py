@@ -55,7 +55,7 @@ def _print_figures(figures: "Figures", rows: list[dict[str, Any]], limit: int) -
 
 
 def _print_pairs(values: dict[str, str]) -> None:
-    """In columns, to be read downwards."""
+    """Print labelled figures in columns, to be read downwards."""
     pairs, height = list(values.items()), -(-len(values) // _PAIRS_ACROSS)
     columns = []
     for first in range(0, len(pairs), height):

@@ -18,6 +18,8 @@ _MARKDOWN_STARTS = re.compile(r"^(\s*(?:[0-9]+(?=[.)](?: |$)))?)([-+=.)])")
 
 
 class Section(NamedTuple):
+    """One labelled part of a screen: lines of text, a table, or both."""
+
     label: str
     lines: Sequence[str] = ()
     columns: Sequence[str] = ()

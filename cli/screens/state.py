@@ -57,10 +57,10 @@ def _line(label: str, text: str) -> None:
 
 def _coverage(state: "State", totals: dict[str, int | None]) -> None:
     verdict = "complete" if state.complete else "INCOMPLETE"
-    if unclosed := totals["epochs_not_closed"]:
+    if state.complete and (unclosed := totals["epochs_not_closed"]):
         verdict += (
-            f"; {unclosed:,} of {count(totals['epochs'] or 0, 'source epoch')} never closed,"
-            " so a lost tail would not show"
+            f" as far as can be told: {count(unclosed, 'writer')} did not sign off,"
+            " and may have had more to say"
         )
     _line("Coverage", verdict)
     for note in state.coverage.notes:

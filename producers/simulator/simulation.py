@@ -32,6 +32,8 @@ def _check_range(flag: str, value: int, low: int, high: int) -> None:
 
 
 class Simulation:
+    """One run of a scenario, which gives its events as they would be delivered."""
+
     def __init__(
         self, scenario: str, *, seed: int = 1, nodes: int | None = None, events: int | None = None
     ) -> None:

@@ -15,7 +15,7 @@ from fabriclog.replay.cluster.fabric import Fabric
 from fabriclog.replay.cluster.faults import Fault, Faults, open_span
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.jobs import Jobs
-from fabriclog.replay.cluster.records import Records
+from fabriclog.replay.cluster.records import EventRows
 from fabriclog.replay.cluster.rows import Intervals
 from fabriclog.replay.cluster.saves import Saves
 from fabriclog.replay.cluster.topology import Topology, TopologyHistory
@@ -49,7 +49,7 @@ class Cluster:
         self._snapshot = snapshot
         self._fabrics: dict[int, Fabric] = {}
         self._damages: dict[Fault, Damage] = {}
-        self.records = Records(snapshot)
+        self.records = EventRows(snapshot)
         self.jobs = Jobs(snapshot)
         self.saves = Saves(snapshot, causality, self.records, has_all_job_events)
 

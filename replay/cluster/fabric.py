@@ -188,7 +188,10 @@ class Fabric:
         return ways
 
     def _is_broken(self, port: Port, down: Set[str]) -> bool:
-        """A host at the other end that has died takes no path away."""
+        """Whether a port has lost a path.
+
+        A host at the other end that has died takes no path away.
+        """
         if _is_up(port, down):
             return False
         far = port.link.end if port.near == port.link.start else port.link.start

@@ -8,7 +8,7 @@ from functools import cached_property
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.cluster.harm import Harm, harm_of
-from fabriclog.replay.cluster.records import Records
+from fabriclog.replay.cluster.records import EventRows
 from fabriclog.replay.cluster.rows import Intervals, tuples
 from fabriclog.replay.cluster.topology import PORT_KINDS, TopologyHistory
 from fabriclog.replay.cuts.lookup import Found
@@ -69,8 +69,8 @@ class Fault:
     """Whether its resource is a link, a NIC or a port."""
 
     @property
-    def is_real(self) -> bool:
-        """Severities info and app are no verdict on the hardware."""
+    def is_hardware_severity(self) -> bool:
+        """Whether it is degraded or fatal. Info and app say nothing against the hardware."""
         return self.severity not in ("info", "app")
 
     @property
@@ -108,7 +108,7 @@ class Fault:
 class Faults:
     """All the faults of a cut, in order, and ways to find them."""
 
-    def __init__(self, snapshot: Snapshot, records: Records, topology: TopologyHistory) -> None:
+    def __init__(self, snapshot: Snapshot, records: EventRows, topology: TopologyHistory) -> None:
         self._snapshot, self._records, self._topology = snapshot, records, topology
         self.all = self._load(None)
         self.by_event = {fault.event: fault for fault in self.all}

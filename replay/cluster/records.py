@@ -28,7 +28,7 @@ _KV = f"""(
 _SCANS_BEFORE_A_COPY = 6
 
 
-class Record(NamedTuple):
+class EventRow(NamedTuple):
     """An event of any topic. Its time is in microseconds."""
 
     id: str
@@ -51,23 +51,26 @@ class Record(NamedTuple):
         return Found.of(self.id, self.clock, self.inferred)
 
 
-class Records:
+class EventRows:
     """Fetches events by id, and remembers them."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._known: dict[str, Record | None] = {}
+        self._known: dict[str, EventRow | None] = {}
         self._scans = 0
 
-    def fetch(self, ids: Iterable[str]) -> dict[str, Record]:
-        """Those that the cut has. KV events are read only for ids that no other topic has."""
+    def fetch(self, ids: Iterable[str]) -> dict[str, EventRow]:
+        """The events with these ids.
+
+        Those that the cut has. KV events are read only for ids that no other topic has.
+        """
         ids = list(ids)
         for source in (self._other_topics, lambda: _KV):
             if wanted := [each for each in ids if each not in self._known]:
                 self._read(source(), wanted)
         return {each: found for each in ids if (found := self._known.setdefault(each, None))}
 
-    def get(self, event: str) -> Record | None:
+    def get(self, event: str) -> EventRow | None:
         return self.fetch([event]).get(event)
 
     def _other_topics(self) -> str:
@@ -91,4 +94,4 @@ class Records:
             """,
             wanted=names_table(ids),
         )
-        self._known |= {row[0]: Record(*row) for row in tuples(table)}
+        self._known |= {row[0]: EventRow(*row) for row in tuples(table)}

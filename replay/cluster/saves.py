@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.database import sql_file
-from fabriclog.replay.cluster.records import Records
+from fabriclog.replay.cluster.records import EventRows
 from fabriclog.replay.cluster.rows import names_table
 from fabriclog.replay.cuts.causality import Causality, Evidence, causal_if
 from fabriclog.replay.cuts.lookup import Found
@@ -83,7 +83,7 @@ class Saves:
         self,
         snapshot: Snapshot,
         causality: Causality,
-        records: Records,
+        records: EventRows,
         is_recorded: Callable[[], bool],
     ) -> None:
         self._snapshot, self._causality, self._records = snapshot, causality, records

@@ -252,7 +252,10 @@ class Topology:
         return [name for name, low, high in spans if low <= self._clock < high]
 
     def _wired(self, spans: Iterable[Placement]) -> list[Link]:
-        """A link that was declared later counts only while none of its medium was known."""
+        """The links among some spans that existed at this clock.
+
+        A link that was declared later counts only while none of its medium was known.
+        """
         first = self._history.link_media_known_from
         return [
             link

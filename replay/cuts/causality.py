@@ -37,6 +37,8 @@ class Order:
 
 
 class Causality:
+    """Answers whether one event happened before another, from their causes and seqs."""
+
     def __init__(self, head: Snapshot) -> None:
         self._head = head
         self._graph: CauseGraph | None = None
@@ -91,7 +93,9 @@ class Causality:
             if gap := self._gap_that_could_link(earlier, later, past):
                 return verdict("unknown", False, f"the missing {gap} could link them")
         if a.inferred or b.inferred:
-            return verdict("concurrent", False, "no chain links them; imports record few causes")
+            return verdict(
+                "concurrent", False, "neither cites the other, but imported events cite little"
+            )
         return verdict("concurrent", True, "no chain of causes and seqs links them")
 
     def close_under_causes(self, limits: Vector) -> Vector:

@@ -20,6 +20,8 @@ FROM events WHERE len(causes) > 0 AND clock BETWEEN ? AND ?
 
 
 class TooManyEdges(Exception):
+    """The causes between two clocks are more than the search may load."""
+
     pass
 
 
@@ -119,7 +121,10 @@ class CauseGraph:
 
 
 def _by_epoch_and_seq(epochs: Numbers, seqs: Numbers) -> Numbers:
-    """An epoch's events mostly come in order, and then a quick sort of small numbers is enough."""
+    """The order that sorts edges by epoch and then by seq.
+
+    An epoch's events mostly come in order, and then a quick sort of small numbers is enough.
+    """
     order = np.argsort(epochs.astype(np.min_scalar_type(epochs.max(initial=0))), kind="stable")
     is_backwards = (np.diff(seqs[order]) < 0) & (np.diff(epochs[order]) == 0)
     return np.lexsort((seqs, epochs)) if is_backwards.any() else order

@@ -20,6 +20,8 @@ _NAMES_SHOWN = 10
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A named set of events, with the digest of the state that they give."""
+
     name: str
     id: str
     """The event that marks it."""
@@ -38,6 +40,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class CheckpointVerdict:
+    """Whether a checkpoint's events still give its digest."""
+
     name: str
     ok: bool
     changed: str | None
@@ -47,7 +51,7 @@ class CheckpointVerdict:
 
 
 def list_checkpoints(head: Snapshot) -> list[Checkpoint]:
-    """Oldest first."""
+    """The checkpoints of a log, oldest first."""
     rows = head.arrow("FROM checkpoints ORDER BY clock, id").to_pylist()
     return [_checkpoint(row) for row in rows]
 

@@ -39,6 +39,8 @@ class LogStatus:
 
 @dataclass(frozen=True)
 class Coverage:
+    """What a cut is known to lack."""
+
     complete: bool
     topics: dict[str, bool]
     """For each topic, whether the cut has all of its events, as far as can be known."""
@@ -56,6 +58,7 @@ class Coverage:
 
 
 def assess(head: Snapshot, at: Snapshot, status: LogStatus) -> Coverage:
+    """Work out what the cut `at` lacks, given all that the log has at `head`."""
     notes: list[str] = []
     doubted: set[str] = set()
     all_gaps = head.value("SELECT count(*) FROM store.holes")
@@ -132,8 +135,8 @@ def _cut_off_notes(head: Snapshot, at: Snapshot) -> list[str]:
     if not stretches:
         return []
     return [
-        "uncertain: these were written by a producer that was cut off, and may belong before or "
-        f"after this position: {_some(stretches[:_EXAMPLES], len(stretches))}"
+        "uncertain: these were written while their producer could not reach the log, and may belong "
+        f"before or after this position: {_some(stretches[:_EXAMPLES], len(stretches))}"
     ]
 
 

@@ -16,6 +16,8 @@ _CHOICES_SHOWN = 5
 
 
 class Found(NamedTuple):
+    """An event that the log has, with what is needed to order it."""
+
     epoch: Epoch
     seq: int
     clock: int
@@ -56,7 +58,10 @@ def find_event(head: Snapshot, text: str) -> Found:
 
 
 def clocks_of(head: Snapshot, ids: pa.Table) -> dict[str, int]:
-    """`ids` has one column, `id`, of ids written in full."""
+    """The clocks of some events.
+
+    `ids` has one column, `id`, of ids written in full.
+    """
     found = head.arrow(
         "SELECT id, clock FROM events"
         " WHERE seq IN (SELECT try_cast(regexp_extract(id, '[0-9]+$') AS BIGINT) FROM wanted)"

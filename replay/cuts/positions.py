@@ -24,6 +24,8 @@ _FORMS = (
 
 @dataclass(frozen=True)
 class Position:
+    """A position as it was typed, and the cut that it stands for."""
+
     text: str
     cut: Cut
     time: datetime | None = None

@@ -168,7 +168,9 @@ def _voted_clock(epochs: Sequence[EpochTimes]) -> int:
 
 
 def _median_clock(brackets: list[tuple[int, int]]) -> int:
-    """Each source allows the clocks from its last event by that time to just before its next.
+    """The clock that most live sources had reached at a time.
+
+    Each source allows the clocks from its last event by that time to just before its next.
 
     The median of all the brackets' ends is a range. Within it, the clock that most sources allow
     wins, so that a quiet source drags nothing back and one wrong clock is outvoted.

@@ -27,6 +27,8 @@ _MEND = "run `fabriclog project --rebuild`"
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one check of `verify`."""
+
     check: str
     ok: bool
     message: str
@@ -42,7 +44,10 @@ def check_store(home: Home) -> Check:
 
 
 def verify(generation: Generation, log: Log, progress: Progress | None = None) -> list[Check]:
-    """A log that cannot be read raises `LogError`. Anything else is a failed check."""
+    """Check the store, the log, the projections and the checkpoints.
+
+    A log that cannot be read raises `LogError`. Anything else is a failed check.
+    """
     records = sum(generation.manifest.offsets.values())
     checks = [_check("log", log.check(), f"{log.location} is sound")]
     with tempfile.TemporaryDirectory(prefix="fabriclog-") as folder:

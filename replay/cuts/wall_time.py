@@ -103,5 +103,8 @@ def _are_outvoted(snapshot: Snapshot, leaders: _Ends, others: _Ends) -> bool:
 
 
 def _weight(epochs: Collection[EpochTimes]) -> tuple[int, int]:
-    """A source has one vote. In a tie, those with more to say are believed."""
+    """How much the word of some epochs counts.
+
+    A source has one vote. In a tie, those with more to say are believed.
+    """
     return len({one.source for one in epochs}), sum(one.events for one in epochs)

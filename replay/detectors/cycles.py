@@ -32,6 +32,7 @@ FROM resource_history
 
 
 def cause_cycles(context: Context, settings: Settings) -> Iterator[Finding]:
+    """Find events that claim to follow themselves."""
     snapshot = context.snapshot
     [(low, high)] = snapshot.rows("SELECT min(clock), max(earlier_clock) FROM store.violations")
     if low is None:
@@ -50,7 +51,10 @@ def cause_cycles(context: Context, settings: Settings) -> Iterator[Finding]:
 
 
 def containment_cycles(context: Context, settings: Settings) -> Iterator[Finding]:
-    """Only what ever forms a cycle, in any mix of its declarations, is replayed."""
+    """Find resources that lie within themselves.
+
+    Only what ever forms a cycle, in any mix of its declarations, is replayed.
+    """
     spans = context.snapshot.rows(_BELONGINGS, {"never": CLOCK_LIMIT})
     suspects = {name for members in cycles(span[:2] for span in spans) for name in members}
     spans = [span for span in spans if span[0] in suspects and span[1] in suspects]

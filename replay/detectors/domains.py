@@ -58,6 +58,7 @@ class _Episode:
 
 
 def shared_domain_failures(context: Context, settings: Settings) -> Iterator[Finding]:
+    """Find the domains whose members failed together."""
     cluster, needed = context.cluster, int(settings["members"])
     faults_in: dict[str, list[Fault]] = defaultdict(list)
     cited = cluster.records.fetch(cause for fault in cluster.faults.all for cause in fault.causes)
@@ -243,7 +244,10 @@ def _member_of(topology: Topology, fault: Fault, domain: str, members: set[str])
 
 
 def _without_needless(episodes: list[_Episode]) -> list[_Episode]:
-    """A domain is blamed over a smaller one only if half of its other members failed too."""
+    """Drop the domains whose failures another domain explains better.
+
+    A domain is blamed over a smaller one only if half of its other members failed too.
+    """
     holders: dict[Fault, list[_Episode]] = defaultdict(list)
     kept: dict[_Episode, tuple[int, int, bool]] = {}
     sizes = {episode: episode.size for episode in episodes}

@@ -28,6 +28,7 @@ _EVENTS_SHOWN = 6
 
 
 def link_flaps(context: Context, settings: Settings) -> Iterator[Finding]:
+    """Find links that went down again and again."""
     needed, window = int(settings["downs"]), settings["hours"] * HOUR
     for link, faults in context.cluster.link_downs().items():
         episodes: list[range] = []
@@ -60,7 +61,10 @@ def _flap(link: str, faults: list[Fault]) -> Finding:
 
 
 def unreachable_peers(context: Context, settings: Settings) -> Iterator[Finding]:
-    """A grant is judged as it is made, and after each change of the links while it lasts."""
+    """Find grants of GPUs that cannot reach each other over NVLink.
+
+    A grant is judged as it is made, and after each change of the links while it lasts.
+    """
     cluster = context.cluster
     if "nvlink" not in cluster.history.link_media_known_from:
         return

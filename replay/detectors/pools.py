@@ -10,6 +10,7 @@ from fabriclog.replay.phrases import distinct, duration, size
 
 
 def pool_pressure(context: Context, settings: Settings) -> Iterator[Finding]:
+    """Find the stretches in which a pool was nearly full."""
     for row in query_rows(context, "pool_pressure", settings):
         what = "used_bytes" if row["is_sampled"] else "its claims"
         yield Finding(
@@ -24,7 +25,7 @@ def pool_pressure(context: Context, settings: Settings) -> Iterator[Finding]:
 
 
 def pool_leaks(context: Context, settings: Settings) -> Iterator[Finding]:
-    """A leak is one allocation that only grows, or many leases that one job keeps."""
+    """Find an allocation that only grows, or many leases that one job keeps."""
     if not context.snapshot.rows("FROM store.topology_spans WHERE kind = 'pool' LIMIT 1"):
         return
     grown = {"growths": settings["growths"], "share": settings["share"]}

@@ -65,7 +65,10 @@ def _check(kind: str, finding: Finding) -> None:
 
 
 def _with_checked_evidence(context: Context, findings: list[Finding]) -> Iterator[Finding]:
-    """Whatever its detector says, a finding is causal only if `order` orders all its events."""
+    """Lower the evidence of findings to what their events bear out.
+
+    Whatever its detector says, a finding is causal only if `order` orders all its events.
+    """
     claimed = (event for each in findings if each.evidence == "causal" for event in each.events)
     records = context.cluster.records.fetch(claimed)
     for finding in findings:
@@ -81,5 +84,5 @@ def _with_checked_evidence(context: Context, findings: list[Finding]) -> Iterato
 
 
 def _listed(names: Iterable[str]) -> Iterable[str]:
-    """One name may be given by itself."""
+    """Several names, also where one was given by itself."""
     return [names] if isinstance(names, str) else names

@@ -121,7 +121,7 @@ def degraded(context: Context, settings: Settings) -> Iterator[Finding]:
         topology = context.cluster.topology(each.clock)
         if not any(
             fault.overlaps(finding.clock, finding.ended)
-            and (fault.is_real or name == each.resource)
+            and (fault.is_hardware_severity or name == each.resource)
             for name in topology.above([each.resource, *topology.ends(each.resource)])
             for fault in context.cluster.faults.on(name)
         ):

@@ -8,7 +8,10 @@ from fabriclog.replay.detectors.detector import Detector, Finding, Settings, not
 
 
 def torn_saves(context: Context, settings: Settings) -> Iterator[Finding]:
-    """A torn save is a danger until the job has a whole one again."""
+    """Find the training saves that cannot be trusted.
+
+    A torn save is a danger until the job has a whole one again.
+    """
     next_whole: dict[str, int] = {}
     for save in reversed(context.cluster.saves.all):
         if save.tear is None and len(save.shards) >= save.ranks:

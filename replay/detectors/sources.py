@@ -18,7 +18,10 @@ from fabriclog.replay.phrases import count, distinct, duration, some
 
 
 def clock_skews(context: Context, settings: Settings) -> Iterator[Finding]:
-    """The source that contradicts the most others is blamed first, which clears those."""
+    """Find sources whose wall clocks contradict their causes.
+
+    The source that contradicts the most others is blamed first, which clears those.
+    """
     tolerance = settings["seconds"]
     contradicted: dict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)
     agreed: dict[tuple[str, str], int] = defaultdict(int)
@@ -58,6 +61,7 @@ def clock_skews(context: Context, settings: Settings) -> Iterator[Finding]:
 
 
 def silent_sources(context: Context, settings: Settings) -> Iterator[Finding]:
+    """Find sources that stopped sending."""
     for row in query_rows(context, "silences", settings):
         length = f"for {duration(row['seconds'])}" if row["seconds"] else "for long"
         beat = "heartbeat" if row["has_heartbeats"] else "regular event"

@@ -46,7 +46,10 @@ def _few(workers: int, settings: Settings) -> int:
 
 
 def _are_scattered(topology: Topology, workers: list[Worker]) -> bool:
-    """A stage has neighbouring ranks, or the same slot of several hosts."""
+    """Whether some slow workers are too far apart to be one stage of a pipeline.
+
+    A stage has neighbouring ranks, or the same slot of several hosts.
+    """
     places = [topology.label(each["resource"]).rpartition("/") for each in workers]
     hosts, slots = {place[0] for place in places}, {place[2] for place in places}
     return len(hosts) == len(workers) and len(slots) > 1
@@ -55,6 +58,7 @@ def _are_scattered(topology: Topology, workers: list[Worker]) -> bool:
 def _slower_than_peers(
     topology: Topology, workers: list[Worker], settings: Settings
 ) -> Iterator[Finding]:
+    """Find the workers that are slower than all their peers."""
     ranked = [each for each in workers if each["samples"] >= settings["baseline_samples"]]
     if len(ranked) < _PEERS_MIN:
         return
@@ -90,7 +94,10 @@ def _slower_than_peers(
 def _slower_than_before(
     context: Context, workers: list[Worker], slowed: dict[str, list[Excursion]], settings: Settings
 ) -> Iterator[Finding]:
-    """A slow fabric slows every worker's step. Where only a few slow down, or one host, it is they."""
+    """Find the workers whose steps slowed down during the run.
+
+    A slow fabric slows every worker's step. Where only a few slow down, or one host, it is they.
+    """
     found = [
         (worker, each)
         for worker in workers

@@ -69,7 +69,10 @@ def needed_cut(context: Context, window: Window) -> Cut:
 
 
 def write_avro(snapshot: Snapshot, topics: Sequence[str], path: Path) -> int:
-    """With several topics, the file's schema is the union of theirs."""
+    """Write a cut's events of some topics as an Avro container file.
+
+    With several topics, the file's schema is the union of theirs.
+    """
     schemas, events = [json.loads(schema_text(topic)) for topic in topics], 0
     marker = secrets.token_bytes(16)
     with path.open("wb") as file:
@@ -89,7 +92,10 @@ def write_avro(snapshot: Snapshot, topics: Sequence[str], path: Path) -> int:
 
 
 def _blocks(bodies: pa.Array, marker: bytes) -> Iterator[bytes]:
-    """Each is well below the size that `import` refuses."""
+    """Split encoded events into the blocks of a container file.
+
+    Each is well below the size that `import` refuses.
+    """
     ends = np.cumsum(pc.binary_length(bodies), dtype=np.int64)
     starts = np.concatenate([[0], ends])
     firsts = np.flatnonzero(np.diff(ends // (BLOCK_BYTES_MAX // 4), prepend=-1)).tolist()

@@ -24,6 +24,8 @@ KINDS = ("html", "perfetto", "shiviz", "parquet", "avro")
 
 @dataclass(frozen=True)
 class Exported:
+    """The files that an export wrote, and how much is in them."""
+
     files: tuple[str, ...]
     events: int
     bytes: int
@@ -32,7 +34,10 @@ class Exported:
 def export(
     context: Context, kind: str, output: str | os.PathLike[str], start: str, around: str | None
 ) -> Exported:
-    """Parquet and Avro go to a folder, unless the path ends in .parquet or .avro."""
+    """Write a window of the log in one of `KINDS`.
+
+    Parquet and Avro go to a folder, unless the path ends in .parquet or .avro.
+    """
     if kind not in KINDS:
         raise InvalidInput(f"{kind!r} is not a kind of export: {', '.join(KINDS)}")
     if around is not None and kind != "html":

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fabriclog.replay.cluster.harm import STATES, Harm
 from fabriclog.replay.phrases import hostlist
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
-from fabriclog.replay.postmortem.causes.suspect_index import Lineup
+from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
 from fabriclog.replay.postmortem.causes.suspects import named
 from fabriclog.replay.postmortem.losses import Loss
 
@@ -20,14 +20,14 @@ _WITHOUT_A_CAUSE = {
 }
 
 
-def advice(lineup: Lineup, diagnosis: Diagnosis) -> str | None:
+def advice(index: SuspectIndex, diagnosis: Diagnosis) -> str | None:
     """One sentence for the owner of a job that is not well."""
-    verdict, cause, trouble = diagnosis.verdict, diagnosis.culprit, diagnosis.trouble
-    ending = trouble.ending
+    verdict, cause, problem = diagnosis.verdict, diagnosis.culprit, diagnosis.problem
+    ending = problem.ending
     if verdict is None:
         return None
     if cause is None and (dead := diagnosis.dead_part):
-        what = named(lineup.cluster, dead)
+        what = named(index.cluster, dead)
         return f"Your job ended long after {what}: check whether it had hung since then."
     if verdict == "preempted" and ending and "evict" in (ending.reason or "").lower():
         return (
@@ -35,11 +35,11 @@ def advice(lineup: Lineup, diagnosis: Diagnosis) -> str | None:
         )
     if cause is None or verdict not in ("hardware", "software"):
         return _WITHOUT_A_CAUSE[verdict]
-    what = named(lineup.cluster, cause)
+    what = named(index.cluster, cause)
     if cause.harm == Harm.SLOWS and not diagnosis.is_failure:
         return f"Your job runs slowly because of {what}, and not of your code."
     if not diagnosis.is_failure:
-        hint = ": check that it still makes progress" if trouble.outcome == "running" else ""
+        hint = ": check that it still makes progress" if problem.outcome == "running" else ""
         return f"Your job was exposed to {what}{hint}."
     if verdict == "software":
         if cause.fault and cause.fault.kind == "oom":
@@ -52,19 +52,19 @@ def advice(lineup: Lineup, diagnosis: Diagnosis) -> str | None:
             ending.restart_job != ending.job
         )
     else:
-        save = Loss(lineup, diagnosis, cause).safe_save
+        save = Loss(index, diagnosis, cause).safe_save
         again = "run it again" + (f" from {save.name}" if save else "")
     if (
         ending
-        and (ending.time or 0) - (diagnosis.stopped_at or ending.time or 0) > lineup.windows.timeout
+        and (ending.time or 0) - (diagnosis.stopped_at or ending.time or 0) > index.windows.timeout
     ):
         return f"Your job seems to have hung since {what}, which is not your doing: {again}."
     return f"Your job was ended by {what}, and not by your code: {again}."
 
 
-def missing_inputs(lineup: Lineup, diagnosis: Diagnosis) -> Iterator[str]:
+def missing_inputs(index: SuspectIndex, diagnosis: Diagnosis) -> Iterator[str]:
     """What to import or to read next, for a failure with no cause on record."""
-    hosts, faults = diagnosis.dependencies.hosts, lineup.cluster.faults.all
+    hosts, faults = diagnosis.dependencies.hosts, index.cluster.faults.all
     where = hostlist(hosts, _RANGES_SHOWN) or "its hosts"
     if not any(fault.host in hosts and fault.harm not in STATES for fault in faults):
         yield f"no kernel line of {where} is on record: import their journal or dmesg to rule out a fault"

@@ -54,7 +54,7 @@ class Impact:
 
 @dataclass(frozen=True)
 class Cause:
-    """A fault, a finding or an event, as it bears on some trouble."""
+    """A fault, a finding or an event, as it bears on some problem."""
 
     resource: str | None
     """None where the cause is an event that names no resource, such as a note."""

@@ -7,8 +7,8 @@ from fabriclog.replay.context import Context
 from fabriclog.replay.postmortem.answers import Entry, History
 from fabriclog.replay.postmortem.causes.dependencies import Dependencies
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
-from fabriclog.replay.postmortem.causes.suspect_index import lineup_of
-from fabriclog.replay.postmortem.causes.trouble import Trouble, of_ending
+from fabriclog.replay.postmortem.causes.problem import Problem, of_ending
+from fabriclog.replay.postmortem.causes.suspect_index import index_suspects
 from fabriclog.replay.postmortem.timeline import Selection, timeline
 from fabriclog.replay.subjects import Subject, identify
 from fabriclog.schemas.errors import InvalidInput
@@ -36,7 +36,7 @@ def history(context: Context, name: str, limit: int | None = None) -> History:
     else:
         entries, faults, failed = _of_holder(context, subject)
     left_out = max(len(entries) - (len(entries) if limit is None else limit), 0)
-    real = [fault for fault in faults if fault.is_real]
+    real = [fault for fault in faults if fault.is_hardware_severity]
     is_unsure = not all(entry.order_known for entry in entries)
     return History(
         subject=subject.name,
@@ -49,7 +49,8 @@ def history(context: Context, name: str, limit: int | None = None) -> History:
         failed_jobs=tuple(sorted(failed)),
         peer_faults=peers,
         complete=context.is_complete("topology", "allocations", "faults", "jobs", "control"),
-        notes=("some events' producer was cut off, so they may belong later",) * is_unsure,
+        notes=("some events were written while the log was out of reach, and may belong later",)
+        * is_unsure,
     )
 
 
@@ -83,23 +84,23 @@ def _of_holder(context: Context, subject: Subject) -> _Story:
     )
     claims = [c for name in {h.allocation for h in holdings} for c in cluster.claims.of(name)]
     low = min((claim.from_clock for claim in claims), default=0)
-    dependencies = Dependencies(cluster, Trouble("running", claims, low, CLOCK_LIMIT, subject.name))
-    near = lineup_of(context).near(dependencies.places)
-    faults = list({s.fault for name, s in near if s.fault and dependencies.tie(name, s)})
+    dependencies = Dependencies(cluster, Problem("running", claims, low, CLOCK_LIMIT, subject.name))
+    near = index_suspects(context).near(dependencies.places)
+    faults = list({s.fault for name, s in near if s.fault and dependencies.on(name, s)})
     releases = {each.to_event for each in holdings}
     failed = {
         job
         for job in {each.job for each in holdings}
         for diagnosis in _failures_of(context, job)
-        if diagnosis.trouble.ending and releases.intersection(diagnosis.trouble.ending.releases)
+        if diagnosis.problem.ending and releases.intersection(diagnosis.problem.ending.releases)
     }
     selection = Selection(holders=[subject.name], events=[fault.event for fault in faults])
     return timeline(context, selection), faults, failed
 
 
 def _failures_of(context: Context, job: str) -> list[Diagnosis]:
-    lineup, cluster = lineup_of(context), context.cluster
-    diagnoses = (Diagnosis(lineup, of_ending(cluster, each)) for each in cluster.jobs.endings(job))
+    index, cluster = index_suspects(context), context.cluster
+    diagnoses = (Diagnosis(index, of_ending(cluster, each)) for each in cluster.jobs.endings(job))
     return [each for each in diagnoses if each.is_failure]
 
 
@@ -111,7 +112,9 @@ def _peer_faults(context: Context, name: str) -> float | None:
     peers = {other for other in cluster.history.placements if topology.kind(other) == kind} - {name}
     if not peers:
         return None
-    faults = Counter(f.resource for f in cluster.faults.all if f.is_real and not f.is_repeat)
+    faults = Counter(
+        f.resource for f in cluster.faults.all if f.is_hardware_severity and not f.is_repeat
+    )
     total = 0
     for part, number in faults.items():
         ends = (part, *topology.ends(part))

@@ -29,7 +29,10 @@ FROM store.frontier
 
 
 def hosts(context: Context, scheduler: str | None = None, config: Config = None) -> Hosts:
-    """Those to drain, then to repair, then to watch. Without `scheduler`, the sources tell which."""
+    """List the hosts to drain, then to repair, then to watch.
+
+    Without `scheduler`, the sources tell whose commands to give.
+    """
     if scheduler not in (None, *get_args(Scheduler)):
         raise InvalidInput(f"{scheduler!r} is not a scheduler: {', '.join(get_args(Scheduler))}")
     is_kubernetes = (
@@ -55,9 +58,9 @@ class _Triage:
 
     def __init__(self, outages: Outages, is_kubernetes: bool) -> None:
         self._outages, self._is_kubernetes = outages, is_kubernetes
-        self._lineup, self._cluster = outages.lineup, outages.lineup.cluster
+        self._index, self._cluster = outages.index, outages.index.cluster
         self._suspects: dict[str, list[Suspect]] = defaultdict(list)
-        for suspect in self._lineup.suspects:
+        for suspect in self._index.suspects:
             if suspect.host:
                 self._suspects[suspect.host].append(suspect)
         self._incidents: dict[str, list[Suspect]] = defaultdict(list)
@@ -143,7 +146,10 @@ class _Triage:
                     yield suspect
 
     def _needs_draining(self, suspect: Suspect) -> bool:
-        """A link that a switch took down is back with that switch, and no fault of its host."""
+        """Whether an open fault is a reason to drain its host.
+
+        A link that a switch took down is back with that switch, and no fault of its host.
+        """
         topology = self._cluster.topology(suspect.clock)
         is_switchs = topology.kind(suspect.root.resource or "") == "switch"
         return suspect.fault is not None and suspect.harm == Harm.FATAL and not is_switchs
@@ -156,7 +162,7 @@ class _Triage:
         return suspect.harm in _WORTH_WATCHING and is_own and not is_spare
 
     def _is_recent(self, suspect: Suspect) -> bool:
-        now = self._lineup.cluster.now
+        now = self._index.cluster.now
         return now is None or suspect.time is None or now - suspect.time <= _RECENT_DAYS * DAY
 
     def _told(self, suspect: Suspect) -> str:

@@ -14,8 +14,8 @@ from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
 
-class Blow(NamedTuple):
-    """The loss of some resources, while some faults were raised or else at a clock."""
+class Removal(NamedTuple):
+    """Some resources taken away, while some faults were raised or else at a clock."""
 
     subject: str
     failing: list[str]
@@ -32,10 +32,13 @@ class Blow(NamedTuple):
 
 
 def impact(context: Context, name: str) -> Impact:
-    """A resource is judged at the cut; a fault when it was raised, and back to its `since`."""
+    """List all that depended on a resource or a fault.
+
+    A resource is judged at the cut; a fault when it was raised, and back to its `since`.
+    """
     subject = identify(context, name, ("resource", "fault", "event"))
     if subject.kind == "resource":
-        return impacts(context, [Blow(name, [subject.name])])[0]
+        return impacts(context, [Removal(name, [subject.name])])[0]
     if subject.kind == "fault":
         bursts = context.cluster.faults.named(subject.name)
     elif fault := context.cluster.faults.raised_by(subject.name):
@@ -45,44 +48,46 @@ def impact(context: Context, name: str) -> Impact:
     last = bursts[-1]
     # A repeat or a change of severity starts a burst, but the fault has been open since the first.
     while len(bursts) > 1 and bursts[-2].to_event == bursts[-1].event:
-        if bursts[-2].resource != last.resource or not bursts[-2].is_real:
+        if bursts[-2].resource != last.resource or not bursts[-2].is_hardware_severity:
             break
         bursts = bursts[:-1]
     notes = [f"{name} was raised before; this is the last time. Use --at for an earlier one"]
-    blow = Blow(name, [last.resource], [bursts[-1], last], notes=notes if len(bursts) > 1 else ())
-    return impacts(context, [blow])[0]
+    removal = Removal(
+        name, [last.resource], [bursts[-1], last], notes=notes if len(bursts) > 1 else ()
+    )
+    return impacts(context, [removal])[0]
 
 
-def impacts(context: Context, blows: Sequence[Blow]) -> list[Impact]:
-    """The impact of each blow. KV blocks are counted for them all in one query."""
+def impacts(context: Context, removals: Sequence[Removal]) -> list[Impact]:
+    """The impact of each removal. KV blocks are counted for them all in one query."""
     cluster = context.cluster
-    damages = [cluster.damage(blow.failing, blow.span[1]) for blow in blows]
+    damages = [cluster.damage(removal.failing, removal.span[1]) for removal in removals]
     holders = [
-        LostHolders(cluster.topology(blow.span[1]).spellings(damage.lost), *blow.span)
-        for blow, damage in zip(blows, damages, strict=True)
+        LostHolders(cluster.topology(removal.span[1]).spellings(damage.lost), *removal.span)
+        for removal, damage in zip(removals, damages, strict=True)
     ]
     blocks = count_blocks(context.snapshot, cluster, holders)
-    return [_impact(context, *each) for each in zip(blows, damages, blocks, strict=True)]
+    return [_impact(context, *each) for each in zip(removals, damages, blocks, strict=True)]
 
 
-def _impact(context: Context, blow: Blow, damage: Damage, blocks: tuple[int, int]) -> Impact:
-    cluster, (low, high), faults = context.cluster, blow.span, blow.faults
+def _impact(context: Context, removal: Removal, damage: Damage, blocks: tuple[int, int]) -> Impact:
+    cluster, (low, high), faults = context.cluster, removal.span, removal.faults
     topology = cluster.topology(high)
     victims = find_victims(cluster, damage, low, high)
     lost = sorted(victims.lost.values(), key=lambda claim: claim.from_clock)
     degraded = victims.degraded.values()
     allocations, jobs = _names(c.allocation for c in lost), _names(c.job for c in lost)
     kinds = Counter(topology.kind(name) or "undeclared" for name in damage.lost)
-    notes = [*blow.notes, *_caveats(context, faults)]
-    if topology.kind(blow.failing[0]) is None:
-        notes.append(f"{blow.failing[0]} is not declared, so its parts may be unknown")
+    notes = [*removal.notes, *_caveats(context, faults)]
+    if topology.kind(removal.failing[0]) is None:
+        notes.append(f"{removal.failing[0]} is not declared, so its parts may be unknown")
     # Of an allocation's grants, or a job's attempts in a row, only the last counts.
     latest = {claim.allocation: claim for claim in lost}.values()
     last_start = {claim.owner: claim.from_clock for claim in lost}
     together = (claim for claim in latest if claim.to_clock >= last_start[claim.owner])
     return Impact(
-        subject=blow.subject,
-        resource=blow.failing[0],
+        subject=removal.subject,
+        resource=removal.failing[0],
         fault=faults[-1].name if faults else None,
         severity=faults[-1].severity if faults else None,
         events=tuple(dict.fromkeys(e for f in faults for e in (f.since, f.event) if e)),
@@ -112,7 +117,7 @@ def _caveats(context: Context, faults: Sequence[Fault]) -> list[str]:
             f"its severity is {severity}: this is what depended on it, and may have run on"
         )
     if not all(fault.order_known for fault in faults):
-        notes.append("its producer was cut off, so all that was held until it was back is counted")
+        notes.append("its producer could not reach the log, so all that was held until then counts")
     for since in sorted({fault.since for fault in faults if fault.since}):
         if context.cluster.records.get(since) is None:
             notes.append(f"its since, {since}, is missing, so only the time of its raise is judged")

@@ -9,11 +9,11 @@ from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.period import period_of
 from fabriclog.replay.phrases import count, duration
-from fabriclog.replay.postmortem.accounts import accounts, blank_incident
 from fabriclog.replay.postmortem.answers import Incident, Incidents, LostWork
 from fabriclog.replay.postmortem.causes.suspects import to_entry
 from fabriclog.replay.postmortem.outages import Failure, Outage, Outages, outages_of
 from fabriclog.replay.postmortem.timeline import Selection, timeline
+from fabriclog.replay.postmortem.write_up import blank_incident, write_up
 from fabriclog.replay.window import Window, clock_at, window_of
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.times import HOUR, SECOND, to_micros, to_naive_utc
@@ -41,7 +41,7 @@ def incidents(
         notes.append(
             f"not listed: {count(minor, 'lesser fault')} that hit no job, such as flaps and drains"
         )
-    if not outages.lineup.reads_all:
+    if not outages.index.reads_all:
         notes.append("the log is large, so KV reads were not checked: `findings` does that")
     uncaused = [each for each in failures if each.cause is None]
     return Incidents(
@@ -49,7 +49,7 @@ def incidents(
         end=str(context.position),
         from_time=None if period.starts is None else to_naive_utc(period.starts),
         to_time=None if period.ends is None else to_naive_utc(period.ends),
-        incidents=tuple(accounts(outages, shown)),
+        incidents=tuple(write_up(outages, shown)),
         left_out=len(listed) - len(shown),
         unexplained=_total(None, [each for each in uncaused if each.verdict != "preempted"]),
         preempted=_total(None, [each for each in uncaused if each.verdict == "preempted"]),
@@ -74,7 +74,7 @@ def incident(context: Context, around: str | None = None, config: Config = None)
         chosen, notes = _nearest(outages, around)
     if chosen is None:
         return _without_a_cause(outages, around, notes)
-    [told] = accounts(outages, [chosen])
+    [told] = write_up(outages, [chosen])
     others = (outage for outage in outages.all if outage is not chosen)
     near = sorted(others, key=lambda each: abs(each.root.clock - chosen.root.clock))[:_OTHERS_SHOWN]
     near.sort(key=lambda each: each.root.clock)
@@ -88,7 +88,7 @@ def incident(context: Context, around: str | None = None, config: Config = None)
 
 def _nearest(outages: Outages, around: str) -> tuple[Outage | None, list[str]]:
     """The outage that an event belongs to, else the nearest by time or, with no times, by clock."""
-    context = outages.lineup.context
+    context = outages.index.context
     with context.at(around) as there:
         position = there.position
         clock = clock_at(context, around)
@@ -142,7 +142,7 @@ def _apart(points: Iterable[int], point: int) -> int:
 
 
 def _without_a_cause(outages: Outages, around: str | None, notes: list[str]) -> Incident:
-    context = outages.lineup.context
+    context = outages.index.context
     report = replace(blank_incident(outages), around=around)
     if not (failures := [each for each in outages.failures if each.verdict != "preempted"]):
         return replace(report, notes=("no fault, harmful finding or failed job is on record",))

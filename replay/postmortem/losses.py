@@ -12,7 +12,7 @@ from fabriclog.replay.cluster.saves import Save
 from fabriclog.replay.phrases import distinct, duration
 from fabriclog.replay.postmortem.answers import JobLoss
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
-from fabriclog.replay.postmortem.causes.suspect_index import Lineup
+from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
 from fabriclog.replay.postmortem.causes.suspects import Suspect
 from fabriclog.schemas.times import DAY, HOUR, SECOND, to_naive_utc
 
@@ -38,20 +38,20 @@ class Loss:
 
     def __init__(
         self,
-        lineup: Lineup,
+        index: SuspectIndex,
         diagnosis: Diagnosis,
         cause: Suspect | None,
         save_interval: int = USUAL_SAVE_INTERVAL,
     ) -> None:
-        self._lineup, self._diagnosis, self._cause = lineup, diagnosis, cause
-        self._trouble = trouble = diagnosis.trouble
-        jobs, self.ending = lineup.cluster.jobs, trouble.ending
-        self.job = jobs.get(trouble.job or "")
-        saves = lineup.cluster.saves
+        self._index, self._diagnosis, self._cause = index, diagnosis, cause
+        self._problem = problem = diagnosis.problem
+        jobs, self.ending = index.cluster.jobs, problem.ending
+        self.job = jobs.get(problem.job or "")
+        saves = index.cluster.saves
         self._run = jobs.of_run(self.job.run) if saves.all else []
         of_run = (save for job in self._run for save in saves.of(job))
         self._saves = sorted(
-            (save for save in of_run if save.first.event.clock < trouble.high),
+            (save for save in of_run if save.first.event.clock < problem.high),
             key=lambda save: save.first.event.clock,
         )
         self.safe_save = self._last_safe_save()
@@ -61,8 +61,8 @@ class Loss:
     def gpu_milli(self) -> int:
         if self.ending:
             return self.ending.gpu_milli
-        held = self._lineup.cluster.jobs.holdings(self.job.job)
-        high = self._trouble.high
+        held = self._index.cluster.jobs.holdings(self.job.job)
+        high = self._problem.high
         return sum(each.gpu_milli for each in held if each.from_clock <= high <= each.to_clock)
 
     @property
@@ -96,7 +96,7 @@ class Loss:
 
     def _last_safe_save(self) -> Save | None:
         """The last whole save. One that was written after silent corruption began may hold it."""
-        cause, until = self._cause, self._trouble.high
+        cause, until = self._cause, self._problem.high
         if cause and cause.began < cause.clock:
             until = min(until, cause.began)
         whole = (s for s in reversed(self._saves) if s.is_whole and s.last.event.clock <= until)
@@ -141,8 +141,8 @@ class Loss:
         return Stretches(redone, max(released - stopped, 0), restart, tuple(assumptions))
 
     def _last_step(self, safe: Save) -> int | None:
-        low, high = safe.first.event.clock, self._trouble.high
-        marks = (mark for job in self._run for mark in self._lineup.cluster.jobs.progress(job))
+        low, high = safe.first.event.clock, self._problem.high
+        marks = (mark for job in self._run for mark in self._index.cluster.jobs.progress(job))
         return max(
             (m.step for m in marks if low <= m.clock <= high and m.step is not None), default=None
         )

@@ -11,9 +11,9 @@ from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.postmortem.answers import Verdict
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis, verdict_of
-from fabriclog.replay.postmortem.causes.suspect_index import Lineup, lineup_of
+from fabriclog.replay.postmortem.causes.problem import of_ending, of_running_job
+from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex, index_suspects
 from fabriclog.replay.postmortem.causes.suspects import Suspect
-from fabriclog.replay.postmortem.causes.trouble import of_ending, of_running_job
 from fabriclog.replay.postmortem.losses import USUAL_SAVE_INTERVAL, Loss
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import MINUTE
@@ -61,21 +61,21 @@ def outages_of(
     context: Context, config: Config = None, save_interval: int = USUAL_SAVE_INTERVAL
 ) -> "Outages":
     """The outages of a cut, found once for each set of thresholds."""
-    lineup = lineup_of(context, config)
-    return context.once((lineup, save_interval), lambda: Outages(lineup, save_interval))
+    index = index_suspects(context, config)
+    return context.once((index, save_interval), lambda: Outages(index, save_interval))
 
 
 class Outages:
     """All the failures and outages of a cut. Each failure is in one outage at most."""
 
-    def __init__(self, lineup: Lineup, save_interval: int) -> None:
-        self.lineup = lineup
+    def __init__(self, index: SuspectIndex, save_interval: int) -> None:
+        self.index = index
         self.failures: list[Failure] = []
         self._by_root: dict[Suspect, Outage] = {}
         for diagnosis in self._diagnose_endings():
-            ending, cause = diagnosis.trouble.ending, _true_cause(diagnosis)
+            ending, cause = diagnosis.problem.ending, _true_cause(diagnosis)
             assert ending is not None
-            loss = Loss(lineup, diagnosis, cause and cause.root, save_interval)
+            loss = Loss(index, diagnosis, cause and cause.root, save_interval)
             failure = Failure(ending, diagnosis.verdict or "unknown", cause, loss)
             self.failures.append(failure)
             if cause:
@@ -97,7 +97,9 @@ class Outages:
     def minor(self) -> list[Outage]:
         """The other hardware faults, which hit no job: wear, glitches, flaps and drains."""
         listed = {outage.root for outage in self.all}
-        rest = (s for s in self._roots() if s not in listed and s.fault and s.fault.is_real)
+        rest = (
+            s for s in self._roots() if s not in listed and s.fault and s.fault.is_hardware_severity
+        )
         return [Outage(suspect) for suspect in rest]
 
     @cached_property
@@ -112,7 +114,7 @@ class Outages:
     def family(self, outage: Outage) -> list[Suspect]:
         """An outage's roots, and all that followed from them."""
         roots = [outage.root, *outage.twins]
-        return [*roots, *(each for root in roots for each in self.lineup.followers.get(root, ()))]
+        return [*roots, *(each for root in roots for each in self.index.followers.get(root, ()))]
 
     def is_open(self, outage: Outage) -> bool:
         """Whether something that it broke is still broken, or out of service."""
@@ -128,24 +130,24 @@ class Outages:
         ):
             return False
         is_physical = suspect.is_hardware or suspect.harm in STATES
-        return is_physical and self.lineup.context.repairs.is_open(fault)
+        return is_physical and self.index.context.repairs.is_open(fault)
 
     def _diagnose_endings(self) -> Iterator[Diagnosis]:
-        lineup, cluster = self.lineup, self.lineup.cluster
+        index, cluster = self.index, self.index.cluster
         endings = cluster.jobs.all_endings
         # One query for all that is cited, in place of one for each ending.
         cited = cluster.records.fetch(cause for each in endings for _, cause in each.citations)
         cluster.records.fetch(cause for record in cited.values() for cause in record.causes)
         cluster.records.fetch(each.event for each in endings if each.outcome == "node_failed")
         for ending in endings:
-            if ending.outcome in FAILURES or lineup.suspects:
-                diagnosis = Diagnosis(lineup, of_ending(cluster, ending))
+            if ending.outcome in FAILURES or index.suspects:
+                diagnosis = Diagnosis(index, of_ending(cluster, ending))
                 if diagnosis.is_failure:
                     yield diagnosis
 
     def _add_running_jobs(self) -> None:
-        for job in self.lineup.cluster.jobs.running if self.lineup.suspects else ():
-            diagnosis = Diagnosis(self.lineup, of_running_job(self.lineup, job))
+        for job in self.index.cluster.jobs.running if self.index.suspects else ():
+            diagnosis = Diagnosis(self.index, of_running_job(self.index, job))
             if (cause := diagnosis.culprit) and (
                 cause.root in self._by_root or self._is_grave(cause.root)
             ):
@@ -157,18 +159,18 @@ class Outages:
         for outage in self._by_root.values():
             root = outage.root
             for other in (each for diagnosis in outage.diagnoses for each in diagnosis.roots):
-                is_together = abs((other.time or 0) - (root.time or 0)) <= self.lineup.windows.skew
+                is_together = abs((other.time or 0) - (root.time or 0)) <= self.index.windows.skew
                 is_free = (
                     other.follows is None and other not in self._by_root and other not in twins
                 )
-                if is_free and is_together and other.likeness == root.likeness:
+                if is_free and is_together and other.signature == root.signature:
                     twins[other] = outage
                     outage.twins.append(other)
         return twins
 
     def _roots(self) -> Iterator[Suspect]:
         symptoms = {s for o in self._by_root.values() for d in o.diagnoses for s in d.symptoms}
-        for suspect in self.lineup.suspects:
+        for suspect in self.index.suspects:
             if suspect.follows is None and suspect not in self._twins and suspect not in symptoms:
                 yield suspect
 
@@ -179,9 +181,9 @@ class Outages:
             return False
         if suspect.detector:
             return suspect.detector.is_incident
-        if suspect.fault and self.lineup.cluster.faults.is_off_the_fabric(suspect.fault):
+        if suspect.fault and self.index.cluster.faults.is_off_the_fabric(suspect.fault):
             return False
-        followers = self.lineup.followers.get(suspect, ())
+        followers = self.index.followers.get(suspect, ())
         return any(each.harm in _GRAVE for each in (suspect, *followers))
 
     def _outage(self, root: Suspect) -> Outage:

@@ -87,14 +87,14 @@ def _rows(
 
 def _folded(lines: Iterable[tuple[dict[str, Any], Entry]]) -> list[Entry]:
     entries: list[Entry] = []
-    last_likeness = None
+    last_signature = None
     for row, entry in lines:
-        likeness = row["type"], row["likeness"]
-        if likeness == last_likeness and row["likeness"] is not None:
+        signature = row["type"], row["likeness"]
+        if signature == last_signature and row["likeness"] is not None:
             entries[-1] = replace(entries[-1], repeats=entries[-1].repeats + 1)
         else:
             entries.append(entry)
-        last_likeness = likeness
+        last_signature = signature
     return entries
 
 

@@ -1,4 +1,4 @@
-"""`why`: the ranked causes of a job's, an allocation's or an event's trouble."""
+"""`why`: the ranked causes of a job's, an allocation's or an event's problem."""
 
 from collections.abc import Iterator
 
@@ -11,9 +11,9 @@ from fabriclog.replay.phrases import some
 from fabriclog.replay.postmortem.advice import advice, missing_inputs
 from fabriclog.replay.postmortem.answers import Cause, Why
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
-from fabriclog.replay.postmortem.causes.suspect_index import Lineup, lineup_of
+from fabriclog.replay.postmortem.causes.problem import find_problem, of_ending
+from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex, index_suspects
 from fabriclog.replay.postmortem.causes.suspects import area_of
-from fabriclog.replay.postmortem.causes.trouble import find_trouble, of_ending
 from fabriclog.replay.subjects import identify
 from fabriclog.schemas.times import to_naive_utc
 
@@ -26,11 +26,11 @@ def why(context: Context, name: str, config: Config = None, *, deep: bool = Fals
     subject = identify(
         context, name, ("job", "allocation", "fault", "event", "resource", "job name")
     )
-    lineup = lineup_of(context, config, deep=deep)
-    diagnosis = Diagnosis(lineup, trouble := find_trouble(lineup, subject))
+    index = index_suspects(context, config, deep=deep)
+    diagnosis = Diagnosis(index, problem := find_problem(index, subject))
     causes = diagnosis.causes()
     record = context.cluster.records.get(diagnosis.event) if diagnosis.event else None
-    job = context.cluster.jobs.get(trouble.job) if trouble.job else None
+    job = context.cluster.jobs.get(problem.job) if problem.job else None
     is_settled = diagnosis.first is not None and diagnosis.first.harm in (
         Harm.FATAL,
         Harm.HOST_DOWN,
@@ -45,11 +45,11 @@ def why(context: Context, name: str, config: Config = None, *, deep: bool = Fals
         areas={} if is_settled or not job else _areas(context, diagnosis, causes),
         complete=context.is_complete("topology", "allocations", "faults")
         and not diagnosis.chain.missing,
-        notes=tuple(_notes(lineup, diagnosis, causes)),
+        notes=tuple(_notes(index, diagnosis, causes)),
         verdict=diagnosis.verdict,
-        advice=advice(lineup, diagnosis) if job else None,
+        advice=advice(index, diagnosis) if job else None,
         also_seen=diagnosis.also_seen(),
-        job=trouble.job,
+        job=problem.job,
         name=job.name if job else None,
         user=job.user if job else None,
         tenant=job.tenant if job else None,
@@ -58,16 +58,16 @@ def why(context: Context, name: str, config: Config = None, *, deep: bool = Fals
 
 
 def _outcome(context: Context, diagnosis: Diagnosis) -> str:
-    trouble = diagnosis.trouble
+    problem = diagnosis.problem
     record = context.cluster.records.get(diagnosis.event) if diagnosis.event else None
     if record is None:
-        if trouble.job is None:
-            return "as it is at the cut"
-        return "still held at the cut" if trouble.claims else "never granted"
+        if problem.job is None:
+            return "as it is at this position"
+        return "still running" if problem.claims else "never granted"
     if record.type == "allocation.released":
         # An allocation that Slurm's importer names after its job and a time is that job.
-        is_the_job = trouble.job and f"/{trouble.job}@" in f"/{record.name}"
-        name = trouble.job if is_the_job else record.name
+        is_the_job = problem.job and f"/{problem.job}@" in f"/{record.name}"
+        name = problem.job if is_the_job else record.name
         return f"{name} was released" + (f" ({record.text})" if record.text else "")
     place = f"on {record.resource}" if record.resource else None
     words = record.type, record.name, place, record.text and f"({record.text})"
@@ -75,12 +75,15 @@ def _outcome(context: Context, diagnosis: Diagnosis) -> str:
 
 
 def _areas(context: Context, diagnosis: Diagnosis, causes: tuple[Cause, ...]) -> dict[str, str]:
-    """An area with no samples is unknown, never normal."""
-    cluster, clock = context.cluster, diagnosis.trouble.high
+    """Call each of gpu, fabric and pool suspect, normal or unknown.
+
+    An area with no samples is unknown, never normal.
+    """
+    cluster, clock = context.cluster, diagnosis.problem.high
     gauges = [*HEALTH_GAUGES, "pause_frames", "used_bytes", "step_ms"]
     resolve = cluster.topology(clock).resolve
     sampled = (resolve(name) for (name,) in context.snapshot.rows(_SAMPLED, [gauges]))
-    watched = {area_of(cluster, n, clock) for n in sampled if diagnosis.dependencies.tie(n)}
+    watched = {area_of(cluster, n, clock) for n in sampled if diagnosis.dependencies.on(n)}
     suspected = {
         "fabric" if cause.kind == "unreachable_peers" else cause.area
         for cause in causes
@@ -92,29 +95,29 @@ def _areas(context: Context, diagnosis: Diagnosis, causes: tuple[Cause, ...]) ->
     }
 
 
-def _notes(lineup: Lineup, diagnosis: Diagnosis, causes: tuple[Cause, ...]) -> Iterator[str]:
-    trouble, chain = diagnosis.trouble, diagnosis.chain
+def _notes(index: SuspectIndex, diagnosis: Diagnosis, causes: tuple[Cause, ...]) -> Iterator[str]:
+    problem, chain = diagnosis.problem, diagnosis.chain
     is_unexplained = diagnosis.verdict == "unknown" or (
-        trouble.outcome == "node_failed" and not causes
+        problem.outcome == "node_failed" and not causes
     )
-    if not causes and (is_unexplained or trouble.job is None):
+    if not causes and (is_unexplained or problem.job is None):
         yield "no evidence: it cites no cause, and nothing on record can explain it"
     if is_unexplained:
-        yield from missing_inputs(lineup, diagnosis)
-    if trouble.job and trouble.outcome not in FAILURES:
-        endings = lineup.cluster.jobs.endings(trouble.job)
+        yield from missing_inputs(index, diagnosis)
+    if problem.job and problem.outcome not in FAILURES:
+        endings = index.cluster.jobs.endings(problem.job)
         before = (
-            of_ending(lineup.cluster, e) for e in reversed(endings) if e.to_clock < trouble.high
+            of_ending(index.cluster, e) for e in reversed(endings) if e.to_clock < problem.high
         )
-        if earlier := next((each for each in before if Diagnosis(lineup, each).is_failure), None):
+        if earlier := next((each for each in before if Diagnosis(index, each).is_failure), None):
             yield f"it failed before: ask `why {earlier.event}` about the last time"
-    if any(claim.resource is None for claim in trouble.claims):
+    if any(claim.resource is None for claim in problem.claims):
         yield "some of its claims name no resource, so faults there cannot be tied to it"
     if chain.missing:
         yield f"missing causes could say more: {some(sorted(chain.missing))}"
-    if not lineup.reads_all and diagnosis.verdict in (None, "unknown"):
+    if not index.reads_all and diagnosis.verdict in (None, "unknown"):
         yield "the log is large, so KV reads and silences were not checked: add --deep"
     if chain.is_cut_short:
         yield "its chain of causes is very long, and was not followed to the end"
     if unsure := sorted({c.resource for c in causes if not c.order_known and c.resource}):
-        yield f"order unknown for {some(unsure)}: its producer was cut off at the time"
+        yield f"order unknown for {some(unsure)}: its producer could not reach the log at the time"

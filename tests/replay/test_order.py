@@ -7,6 +7,7 @@ from fabriclog.replay.cuts.lookup import Found
 from support.cli import Cli
 from support.events import add, note
 from support.paths import SHARED
+from support.shared import needs_shared
 
 SHIVIZ = SHARED / "traces" / "shiviz"
 
@@ -52,7 +53,7 @@ def test_an_event_outside_the_cut_is_refused(state):
         early.order("a#1", "b#2")
 
 
-@pytest.mark.skipif(not SHIVIZ.exists(), reason="the public traces are not beside the checkout")
+@needs_shared
 @pytest.mark.parametrize(
     ("name", "ordered", "concurrent"),
     [

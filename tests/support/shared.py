@@ -1,4 +1,4 @@
-"""Real files beside the checkout. Tests that need them are skipped where they are absent."""
+"""Real files beside the checkout. Tests skip where that folder is absent, and fail if it lacks a file."""
 
 import pytest
 

@@ -20,10 +20,8 @@ from support.logs import (
     raw_values,
     schema_with,
 )
-from support.paths import SHARED
 from support.registry import free_port
-
-TRACES = SHARED / "traces"
+from support.shared import TRACES, needs_shared
 
 
 @pytest.fixture
@@ -52,7 +50,7 @@ def settle(url):
         wait_until(lambda: not log.withheld())
 
 
-@pytest.mark.skipif(not TRACES.exists(), reason="needs the public traces in ../shared")
+@needs_shared
 def test_real_traces_give_the_same_digest_on_both_logs(tmp_path, kafka_url):
     embedded, kafka = Cli(tmp_path / "embedded"), Cli(tmp_path / "kafka", kafka_url)
     traces = [TRACES / name for name in ("alibaba-gpu-v2023", "infinitehbd", "mooncake")]

@@ -26,6 +26,8 @@ def slurm_time(seconds: float) -> str:
 
 
 class Agenda:
+    """The night's future events, run in the order of their times."""
+
     def __init__(self) -> None:
         self.now: float = -WARM_UP
         self._due: list[tuple[float, int, Callable[[], object]]] = []

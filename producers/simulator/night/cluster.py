@@ -13,6 +13,8 @@ _CLOCK_ERROR_MAX = 3 * MINUTE
 
 
 class Cluster:
+    """The hosts of the night as they stand, with their jobs and their logs."""
+
     def __init__(self, hosts: int, agenda: Agenda, rng: Random) -> None:
         self.agenda, self.rng = agenda, rng
         self.kernel_log: list[str] = []

@@ -23,6 +23,8 @@ def draw_fate(rng: Random, work_seconds: float) -> Fate | None:
 
 
 class Lives:
+    """Runs jobs from their start to their end, and resubmits some that fail."""
+
     def __init__(self, site: Site) -> None:
         self._site, self._rng, self._agenda = site, site.rng, site.agenda
         self._scheduler = site.scheduler

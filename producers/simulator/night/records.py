@@ -38,6 +38,8 @@ class NodeEvent:
 
 @dataclass(eq=False)
 class Host:
+    """One simulated machine."""
+
     name: str
     leaf: str
     booted: float
@@ -78,6 +80,8 @@ class Fate(NamedTuple):
 
 @dataclass(eq=False)
 class Job:
+    """One simulated Slurm job."""
+
     name: str
     user: int
     queue: Queue

@@ -21,6 +21,8 @@ _REQUEUE_DELAY_SECONDS = 120
 
 
 class Scheduler:
+    """Places waiting jobs on free GPUs, as Slurm would."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.attempts: list[Attempt] = []
         self.on_start: list[Callable[[Attempt], None]] = []

@@ -19,6 +19,8 @@ class _Drain(NamedTuple):
 
 
 class Service:
+    """Takes hosts out of service, and brings them back."""
+
     def __init__(self, cluster: Cluster, scheduler: Scheduler) -> None:
         self.events: list[NodeEvent] = []
         self._cluster, self._agenda, self._scheduler = cluster, cluster.agenda, scheduler

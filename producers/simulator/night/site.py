@@ -13,6 +13,8 @@ HOSTS_DEFAULT = 256
 
 
 class Site:
+    """The night's fixed facts: its hosts, leaves and clocks."""
+
     def __init__(self, seed: int, hosts: int) -> None:
         self.rng = Random(seed)
         self.agenda = Agenda()

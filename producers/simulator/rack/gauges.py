@@ -23,6 +23,8 @@ class _Gauge(NamedTuple):
 
 
 class Gauges:
+    """The metrics that the agents sample, each with a steady value that a scenario can bend."""
+
     def __init__(
         self,
         recording: Recording,

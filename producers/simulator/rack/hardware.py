@@ -50,6 +50,8 @@ def switch_of(node: int, side: int) -> str:
 
 
 class Hardware:
+    """The simulated cluster's nodes, links and pools, which it declares."""
+
     def __init__(self, nodes: int) -> None:
         self.nodes = range(nodes)
         self.ports = list(product(self.nodes, range(2)))

@@ -282,6 +282,8 @@ def _fail_serving(world: World, serving: Serving, fault: EventId) -> None:
 
 
 class Scenario(NamedTuple):
+    """A script of trouble, and the cluster that it needs."""
+
     script: Callable[[World], Script]
     story: str
     nodes: int = 8

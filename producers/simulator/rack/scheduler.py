@@ -11,6 +11,8 @@ from fabriclog.schemas.ids import EventId
 
 @dataclass
 class Grant:
+    """What one job holds."""
+
     allocation: str
     job: str
     tenant: str
@@ -20,6 +22,8 @@ class Grant:
 
 
 class Scheduler:
+    """The elected controller, which grants and releases."""
+
     def __init__(self, recording: Recording) -> None:
         self.leader, self.term = CONTROLLERS[0], 1
         self.held: dict[str, Grant] = {}

@@ -35,6 +35,8 @@ class Stamps(NamedTuple):
 
 
 class Recording:
+    """The events of all simulated sources, stamped as live producers would stamp them."""
+
     def __init__(self, sources: Sequence[str], epoch: int, rng: np.random.Generator) -> None:
         self.numbers = {name: number for number, name in enumerate(sources)}
         self.skews = rng.integers(-_SKEW_MICROS, _SKEW_MICROS, len(sources))

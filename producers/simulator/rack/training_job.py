@@ -14,6 +14,8 @@ _STEPS_PER_TICK = 10
 
 
 class Training:
+    """A simulated training job, which reports steps and writes saves."""
+
     def __init__(self, recording: Recording, job: str) -> None:
         self.job = job
         self.nodes: list[int] = []

@@ -21,6 +21,8 @@ _POOL_SHARES = (0.2, 0.45)
 
 
 class World:
+    """A simulated cluster at work, which a scenario moves on a tick at a time."""
+
     def __init__(
         self, seed: int, epoch: int, nodes: int, events: int, trainers: int | None
     ) -> None:

@@ -15,7 +15,10 @@ def pack(table: pa.Table) -> Json:
 
 
 def _pack_column(column: pa.Array) -> Json:
-    """`words` are what the values index, and `runs` how often each value repeats."""
+    """Pack one column, with its texts listed once and its runs counted.
+
+    `words` are what the values index, and `runs` how often each value repeats.
+    """
     packed: Json = {}
     if pa.types.is_string(column.type):
         coded = column.dictionary_encode()

@@ -1,1 +1,1 @@
-"""Finds the causes of one job's trouble."""
+"""Finds the causes of one job's problem."""

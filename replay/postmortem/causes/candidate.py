@@ -1,4 +1,4 @@
-"""A suspect beside the trouble that it may explain: the facts that the rules go by."""
+"""A suspect beside the problem that it may explain: the facts that the rules go by."""
 
 import re
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from functools import cached_property
 
 from fabriclog.replay.cluster.harm import STATES, Harm
 from fabriclog.replay.cluster.jobs import Progress
-from fabriclog.replay.postmortem.causes.dependencies import Bond, Dependencies, Tie
-from fabriclog.replay.postmortem.causes.suspect_index import Lineup
+from fabriclog.replay.postmortem.causes.dependencies import Dependencies, Dependency, Reliance
+from fabriclog.replay.postmortem.causes.problem import Problem
+from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
 from fabriclog.replay.postmortem.causes.suspects import Suspect
-from fabriclog.replay.postmortem.causes.trouble import Trouble
 from fabriclog.schemas.times import MINUTE
 
 STOPS_A_HOST = (Harm.FATAL, Harm.HOST_DOWN)
@@ -25,60 +25,62 @@ _ARRAY_TASK = re.compile(r"([0-9]{1,18})[_+][0-9]+")
 class Candidate:
     """A suspect that touched something that the job depended on. Times are microseconds."""
 
-    lineup: Lineup
-    trouble: Trouble
+    index: SuspectIndex
+    problem: Problem
     dependencies: Dependencies
     suspect: Suspect
-    tie: Tie
+    dependency: Dependency
     progress: list[Progress]
     """The steps and saves of the attempt."""
 
     @cached_property
     def time(self) -> int | None:
         """When it struck. Of a program's errors in a row, that is the last before the end."""
-        fault, end = self.suspect.fault, self.trouble.time
+        fault, end = self.suspect.fault, self.problem.time
         if fault and fault.harm == Harm.JOB_ERROR and fault.time and fault.last_time and end:
-            is_theirs = self.tie.bond == Bond.HELD and fault.time < (self.trouble.start or 0)
+            is_theirs = self.dependency.reliance == Reliance.HELD and fault.time < (
+                self.problem.start or 0
+            )
             return min(fault.last_time, end) if is_theirs else fault.time
         return self.suspect.time
 
     @cached_property
     def gap(self) -> int | None:
-        """How long before the trouble it began. None where times are missing or must be wrong."""
-        suspect, trouble, skew = self.suspect, self.trouble, self.lineup.windows.skew
-        if suspect.time is None or self.time is None or trouble.time is None:
+        """How long before the problem it began. None where times are missing or must be wrong."""
+        suspect, problem, skew = self.suspect, self.problem, self.index.windows.skew
+        if suspect.time is None or self.time is None or problem.time is None:
             return None
         is_live = (
-            suspect.fault is not None and not suspect.fault.inferred and not trouble.is_imported
+            suspect.fault is not None and not suspect.fault.inferred and not problem.is_imported
         )
-        if is_live and trouble.low < suspect.clock < trouble.high and suspect.order_known:
-            started = suspect.time if trouble.start is None else trouble.start
-            if not started - skew <= suspect.time <= trouble.time + skew:
+        if is_live and problem.low < suspect.clock < problem.high and suspect.order_known:
+            started = suspect.time if problem.start is None else problem.start
+            if not started - skew <= suspect.time <= problem.time + skew:
                 return None
-        return trouble.time - self.time
+        return problem.time - self.time
 
     @property
     def is_named(self) -> bool:
         """Whether the fault itself says that it is about this job."""
-        return self.suspect.fault is not None and self.suspect.fault.job in self.trouble.names
+        return self.suspect.fault is not None and self.suspect.fault.job in self.problem.names
 
     @property
     def is_another_jobs(self) -> bool:
         """Whether the fault names a job that cannot be this one."""
-        other, job = self.suspect.fault and self.suspect.fault.job, self.trouble.job
+        other, job = self.suspect.fault and self.suspect.fault.job, self.problem.job
         if not other or not job or self.is_named:
             return False
         # A kernel knows the task of an array by an id of its own, from the array's id upwards.
         task = _ARRAY_TASK.fullmatch(job)
         is_raw_id = bool(task and other.isdecimal() and int(other) >= int(task[1]))
-        return not is_raw_id or bool(self.lineup.cluster.jobs.holdings(other))
+        return not is_raw_id or bool(self.index.cluster.jobs.holdings(other))
 
     @property
     def is_sure(self) -> bool:
         """Whether the job cannot have gone on working after it."""
-        bond = self.tie.bond
-        is_needed = bond == Bond.HELD or (
-            bond == Bond.ONLY_PATH and self.dependencies.is_distributed
+        reliance = self.dependency.reliance
+        is_needed = reliance == Reliance.HELD or (
+            reliance == Reliance.ONLY_PATH and self.dependencies.is_distributed
         )
         is_back = self.suspect.is_link_loss and self.suspect.lasted is not None
         return self.is_named or (is_needed and self.suspect.harm in STOPS_A_HOST and not is_back)
@@ -88,7 +90,11 @@ class Candidate:
         """Whether most jobs outlive its like."""
         suspect = self.suspect
         is_brief = suspect.is_link_loss and (suspect.lasted or MINUTE) < MINUTE
-        return is_brief or suspect.harm == Harm.GLITCH or self.tie.bond in (Bond.SPARE, Bond.PEER)
+        return (
+            is_brief
+            or suspect.harm == Harm.GLITCH
+            or self.dependency.reliance in (Reliance.SPARE, Reliance.PEER)
+        )
 
     @property
     def is_condition(self) -> bool:
@@ -99,37 +105,37 @@ class Candidate:
     def is_silent(self) -> bool:
         """Whether it was found late, and its `since` says that it was at work during the job."""
         suspect = self.suspect
-        return suspect.began < suspect.clock and suspect.began <= self.trouble.high
+        return suspect.began < suspect.clock and suspect.began <= self.problem.high
 
     @property
     def predates(self) -> bool:
         """Whether it began before the job did."""
-        start, time = self.trouble.start, self.time
+        start, time = self.problem.start, self.time
         if self.gap is None or start is None or time is None:
-            return self.suspect.clock < self.trouble.low and self.suspect.order_known
+            return self.suspect.clock < self.problem.low and self.suspect.order_known
         # A clock that is behind can put a fault before the start of the job that it hit.
         is_state = self.suspect.harm in STATES
-        return time < start - (0 if is_state or not self.is_named else self.lineup.windows.skew)
+        return time < start - (0 if is_state or not self.is_named else self.index.windows.skew)
 
     @property
     def fits_closely(self) -> bool:
         """Whether the job ended at once, or just when a collective would time out."""
         if (gap := self.gap) is None:
-            return self.suspect.ended >= self.trouble.high
+            return self.suspect.ended >= self.problem.high
         timeouts = _USUAL_TIMEOUTS if self.can_hang else ()
-        return gap <= self.lineup.windows.crash or any(
+        return gap <= self.index.windows.crash or any(
             timeout - MINUTE <= gap <= timeout + TEARDOWN for timeout in timeouts
         )
 
     @property
     def can_hang(self) -> bool:
         """Whether the job has workers that would wait for one that was hit."""
-        if self.tie.bond == Bond.PEER:
+        if self.dependency.reliance == Reliance.PEER:
             return True
         if self.suspect.fault and self.suspect.fault.kind == "segfault":
             # Its launcher sees the process die, and ends the others.
             return False
         if self.suspect.harm in (Harm.LINK_DOWN, Harm.FILESYSTEM):
             return self.dependencies.is_distributed
-        ending = self.trouble.ending
+        ending = self.problem.ending
         return self.dependencies.is_distributed or ending is None or ending.gpu_milli > 1000

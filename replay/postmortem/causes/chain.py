@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from fabriclog.replay.cluster.records import Record, Records
+from fabriclog.replay.cluster.records import EventRow, EventRows
 from fabriclog.replay.cluster.topology import closure
 
 _STEPS_MAX = 200
@@ -14,12 +14,12 @@ class Chain:
 
     def __init__(
         self,
-        records: Records,
+        records: EventRows,
         causes: Iterable[str],
-        stops_at: Callable[[Record], bool] = lambda record: False,
+        stops_at: Callable[[EventRow], bool] = lambda record: False,
     ) -> None:
         self._stops_at = stops_at
-        self.events: dict[str, Record] = {}
+        self.events: dict[str, EventRow] = {}
         self.missing: set[str] = set()
         wanted = set(causes)
         limit = len(wanted) + _EVENTS_MAX
@@ -52,6 +52,6 @@ class Chain:
                 elif not record.type.startswith("allocation."):
                     pending += self._onward(record)
 
-    def _onward(self, record: Record) -> list[str]:
+    def _onward(self, record: EventRow) -> list[str]:
         is_end = record.voided or record.type == "fault.cleared" or self._stops_at(record)
         return [] if is_end else record.causes

@@ -1,4 +1,4 @@
-"""Finds the causes of one trouble, and puts them in order.
+"""Finds the causes of one problem, and puts them in order.
 
 What its events cite comes first. Every other suspect that touched what the job depended on is put
 to the rules, and one that passes brings in its root: the Xid behind a drain, the switch behind a
@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.jobs import FAILURES, Progress
-from fabriclog.replay.cluster.records import Record
+from fabriclog.replay.cluster.records import EventRow
 from fabriclog.replay.postmortem.answers import Cause, Verdict
 from fabriclog.replay.postmortem.causes.candidate import STOPS_A_HOST, Candidate
 from fabriclog.replay.postmortem.causes.chain import Chain
-from fabriclog.replay.postmortem.causes.dependencies import Bond, Dependencies, Tie
+from fabriclog.replay.postmortem.causes.dependencies import Dependencies, Dependency, Reliance
+from fabriclog.replay.postmortem.causes.problem import Problem, of_attempt
 from fabriclog.replay.postmortem.causes.rules import lateness_allowed, objection
-from fabriclog.replay.postmortem.causes.suspect_index import Lineup
+from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
 from fabriclog.replay.postmortem.causes.suspects import Suspect, fold_alike, named, to_cause
-from fabriclog.replay.postmortem.causes.trouble import Trouble, of_attempt
 
 _ALSO_SEEN_MAX = 20
 # These pass a cause on, and are none themselves.
@@ -42,7 +42,7 @@ _OWN_VERDICTS: dict[str, Verdict | None] = {
 
 
 class Strength(IntEnum):
-    """How well a suspect that passed the rules explains the trouble. Lower is better."""
+    """How well a suspect that passed the rules explains the problem. Lower is better."""
 
     SURE = 0
     LIKELY = 1
@@ -61,11 +61,11 @@ class Rank(NamedTuple):
 
 
 class Diagnosis:
-    """The causes of one trouble."""
+    """The causes of one problem."""
 
-    def __init__(self, lineup: Lineup, trouble: Trouble) -> None:
-        self._lineup, self._cluster, self.trouble = lineup, lineup.cluster, trouble
-        cited = (cause for _, cause in trouble.citations)
+    def __init__(self, index: SuspectIndex, problem: Problem) -> None:
+        self._index, self._cluster, self.problem = index, index.cluster, problem
+        cited = (cause for _, cause in problem.citations)
         self.chain = Chain(self._cluster.records, cited, self._is_before_it)
         self._cited = dict(self._cited_suspects())
         self._reasons: dict[Suspect, str] = {}
@@ -79,7 +79,7 @@ class Diagnosis:
 
     @cached_property
     def dependencies(self) -> Dependencies:
-        return Dependencies(self._cluster, self.trouble)
+        return Dependencies(self._cluster, self.problem)
 
     @property
     def culprit(self) -> Suspect | None:
@@ -89,19 +89,19 @@ class Diagnosis:
     @property
     def is_failure(self) -> bool:
         """Whether the job lost work: it failed, or was ended when it could no longer work."""
-        if self.trouble.outcome in ("running", "succeeded"):
+        if self.problem.outcome in ("running", "succeeded"):
             return False
         culprit = self.culprit
         is_forced = culprit is not None and (
             culprit.fault is not None or culprit.harm in STOPS_A_HOST
         )
-        return self.trouble.outcome in FAILURES or is_forced
+        return self.problem.outcome in FAILURES or is_forced
 
     @property
     def verdict(self) -> Verdict | None:
-        trouble, culprit = self.trouble, self.culprit
-        own = _OWN_VERDICTS.get(trouble.outcome)
-        if trouble.job is None:
+        problem, culprit = self.problem, self.culprit
+        own = _OWN_VERDICTS.get(problem.outcome)
+        if problem.job is None:
             return None
         if culprit is None or culprit.harm == Harm.TIMEOUT:
             return own
@@ -128,7 +128,7 @@ class Diagnosis:
         )
         first = min((time for time in struck if time is not None), default=root.time)
         # A part that has been broken for long stops a job only when it strikes again.
-        if first is None or root.time is None or first - root.time > self._lineup.windows.hang:
+        if first is None or root.time is None or first - root.time > self._index.windows.hang:
             return first
         return first if root.harm == Harm.JOB_ERROR else min(first, root.time)
 
@@ -136,7 +136,7 @@ class Diagnosis:
     def waited_for_peers(self) -> bool:
         """Whether it failed of another pod's fault, which shows that they work as one."""
         candidate = self._candidates.get(self.culprit) if self.culprit else None
-        return candidate is not None and candidate.tie.bond == Bond.PEER
+        return candidate is not None and candidate.dependency.reliance == Reliance.PEER
 
     @property
     def dead_part(self) -> Suspect | None:
@@ -150,7 +150,7 @@ class Diagnosis:
                 and candidate.is_sure
                 and (candidate.gap or 0) > 0
                 and not candidate.predates
-                and self._lineup.context.repairs.is_open(suspect.fault, self.trouble.high)
+                and self._index.context.repairs.is_open(suspect.fault, self.problem.high)
             ),
             None,
         )
@@ -159,10 +159,10 @@ class Diagnosis:
     def event(self) -> str | None:
         """The event that is explained. Of several releases, it is the one that cites the most."""
         for suspect in (*self.roots, *self._cited):
-            for release, cause in self.trouble.citations if suspect in self._cited else ():
+            for release, cause in self.problem.citations if suspect in self._cited else ():
                 if self._cited[suspect] in self.chain.reach([cause]):
                     return release
-        return self.trouble.event
+        return self.problem.event
 
     @cached_property
     def symptoms(self) -> dict[Suspect, Suspect]:
@@ -184,13 +184,13 @@ class Diagnosis:
     def causes(self) -> tuple[Cause, ...]:
         """The roots and then their symptoms, with repeats folded."""
         repeats: dict[tuple[object, ...], list[Suspect]] = defaultdict(list)
-        heads = {(root.resource, root.likeness) for root in self.roots}
+        heads = {(root.resource, root.signature) for root in self.roots}
         others: list[Suspect] = []
         for suspect in self.symptoms:
-            key = suspect.resource, suspect.likeness
+            key = suspect.resource, suspect.signature
             (repeats[key] if key in heads else others).append(suspect)
         lines = [
-            self._line([*alike, *repeats.pop((alike[0].resource, alike[0].likeness), ())], None)
+            self._line([*alike, *repeats.pop((alike[0].resource, alike[0].signature), ())], None)
             for alike in self._fold(self.roots)
         ]
         return (*lines, *(self._line(each, self.symptoms[each[0]]) for each in self._fold(others)))
@@ -200,7 +200,7 @@ class Diagnosis:
         told = {*self.roots, *self.symptoms}
         seen = [each for each in self._objections if each not in told and self._is_near(each)]
         # What earlier jobs left on its hosts is of no interest.
-        seen = [s for s in seen if s.harm not in _REPORTS or s.clock >= self.trouble.low]
+        seen = [s for s in seen if s.harm not in _REPORTS or s.clock >= self.problem.low]
         # Of an unrelated incident, its first fault is enough.
         shown = set(seen)
         seen = [each for each in seen if each.follows not in shown]
@@ -212,74 +212,76 @@ class Diagnosis:
 
     @cached_property
     def _candidates(self) -> dict[Suspect, Candidate]:
-        lineup, trouble = self._lineup, self.trouble
-        if not lineup.suspects:
+        index, problem = self._index, self.problem
+        if not index.suspects:
             return {}
-        ties = dict.fromkeys(lineup.about(trouble.names), Tie(Bond.HELD, "it is about this job"))
-        for name, suspect in lineup.near(sorted(self.dependencies.places)):
-            is_new = suspect not in ties and self._may_matter(suspect)
-            if is_new and (tie := self.dependencies.tie(name, suspect)):
-                ties[suspect] = tie
-        ties = self._ties_of_peers() | ties
-        progress = self._progress() if ties else []
+        found = dict.fromkeys(
+            index.about(problem.names), Dependency(Reliance.HELD, "it is about this job")
+        )
+        for name, suspect in index.near(sorted(self.dependencies.places)):
+            is_new = suspect not in found and self._may_matter(suspect)
+            if is_new and (dependency := self.dependencies.on(name, suspect)):
+                found[suspect] = dependency
+        found = self._dependencies_of_peers() | found
+        progress = self._progress() if found else []
         return {
-            suspect: Candidate(lineup, trouble, self.dependencies, suspect, tie, progress)
-            for suspect, tie in ties.items()
+            suspect: Candidate(index, problem, self.dependencies, suspect, dependency, progress)
+            for suspect, dependency in found.items()
             if self._may_matter(suspect) and not self._came_of_the_job(suspect)
         }
 
-    def _ties_of_peers(self) -> dict[Suspect, Tie]:
+    def _dependencies_of_peers(self) -> dict[Suspect, Dependency]:
         """What stopped the job's other pods, where only some of them failed. The rest may hang."""
-        lineup, ending = self._lineup, self.trouble.ending
+        index, ending = self._index, self.problem.ending
         if ending is None or ending.is_whole or ending.outcome != "failed":
             return {}
 
-        def find() -> dict[Suspect, Tie]:
-            whole = Dependencies(self._cluster, of_attempt(lineup, ending.job, ending.attempt))
+        def find() -> dict[Suspect, Dependency]:
+            whole = Dependencies(self._cluster, of_attempt(index, ending.job, ending.attempt))
             return {
-                suspect: Tie(Bond.PEER, "it hit another worker of the job")
-                for name, suspect in lineup.near(sorted(whole.places))
-                if suspect.harm in (*STOPS_A_HOST, Harm.LINK_DOWN) and whole.tie(name, suspect)
+                suspect: Dependency(Reliance.PEER, "it hit another worker of the job")
+                for name, suspect in index.near(sorted(whole.places))
+                if suspect.harm in (*STOPS_A_HOST, Harm.LINK_DOWN) and whole.on(name, suspect)
             }
 
-        return lineup.context.once((lineup, "peers", ending.job, ending.attempt), find)
+        return index.context.once((index, "peers", ending.job, ending.attempt), find)
 
     def _progress(self) -> list[Progress]:
-        """The steps and saves of this attempt. One replica's trouble stops none of them."""
-        trouble = self.trouble
-        if trouble.job is None or (trouble.ending and not trouble.ending.is_whole):
+        """The steps and saves of this attempt. One replica's problem stops none of them."""
+        problem = self.problem
+        if problem.job is None or (problem.ending and not problem.ending.is_whole):
             return []
-        marks = self._cluster.jobs.progress(trouble.job)
-        return [mark for mark in marks if trouble.low <= mark.clock <= trouble.high]
+        marks = self._cluster.jobs.progress(problem.job)
+        return [mark for mark in marks if problem.low <= mark.clock <= problem.high]
 
     def _may_matter(self, suspect: Suspect) -> bool:
         """Whether it had not passed before the job began, and did not come long after it ended."""
-        trouble = self.trouble
-        if suspect.fault and suspect.fault is trouble.fault:
+        problem = self.problem
+        if suspect.fault and suspect.fault is problem.fault:
             return False
-        if suspect.ended <= trouble.low:
+        if suspect.ended <= problem.low:
             # A clock that is behind can put a fault before the start of the job that it names.
-            is_named = suspect.fault is not None and suspect.fault.job == trouble.job is not None
-            early = (trouble.start or 0) - (suspect.time or 0)
-            return is_named and 0 < early <= self._lineup.windows.skew
-        if suspect.began <= trouble.high or suspect.time is None or trouble.time is None:
+            is_named = suspect.fault is not None and suspect.fault.job == problem.job is not None
+            early = (problem.start or 0) - (suspect.time or 0)
+            return is_named and 0 < early <= self._index.windows.skew
+        if suspect.began <= problem.high or suspect.time is None or problem.time is None:
             return True
-        return suspect.time - trouble.time <= self._lineup.windows.hang
+        return suspect.time - problem.time <= self._index.windows.hang
 
     def _judge(self) -> dict[Suspect, Rank]:
         """Put each candidate to the rules. Gives the roots of those that pass."""
         ranks: dict[Suspect, Rank] = {}
-        asked = self.trouble.fault
-        if asked and asked.is_real:
+        asked = self.problem.fault
+        if asked and asked.is_hardware_severity:
             # Hardware fails by what it follows from, whatever else was wrong around it.
-            root = self._lineup.of_fault(asked).root
+            root = self._index.of_fault(asked).root
             self._reasons[root] = "the fault followed from it"
             return {} if root.fault is asked else {root: Rank(Strength.SURE, False, root.turn)}
         for suspect, candidate in self._candidates.items():
             if reason := objection(candidate):
                 self._objections[suspect] = reason
                 continue
-            self._reasons[suspect] = candidate.tie.reason
+            self._reasons[suspect] = candidate.dependency.reason
             root, rank = suspect.root, _rank_of(candidate)
             ranks[root] = min(ranks.get(root, rank), rank)
         return ranks
@@ -298,9 +300,12 @@ class Diagnosis:
         return list(dict.fromkeys((*cited, *behind, *inferred)))
 
     def _is_outdone(self, root: Suspect, ranks: dict[Suspect, Rank], best: Strength) -> bool:
-        """Where times can tell, a weaker cause beside a stronger one is only a coincidence."""
-        is_timed = root.time is not None and self.trouble.time is not None
-        if root not in ranks or not is_timed or self.trouble.outcome in ("running", "succeeded"):
+        """Whether a root gives way to a stronger one.
+
+        Where times can tell, a weaker cause beside a stronger one is only a coincidence.
+        """
+        is_timed = root.time is not None and self.problem.time is not None
+        if root not in ranks or not is_timed or self.problem.outcome in ("running", "succeeded"):
             return False
         if ranks[root].strength <= best or root in self._cited or root.harm == Harm.BREAKS:
             return False
@@ -308,8 +313,11 @@ class Diagnosis:
         return True
 
     def _failed_node(self) -> Iterator[Suspect]:
-        """A scheduler that says that a node failed may also say which, or leave no doubt."""
-        ending = self.trouble.ending
+        """The host that the scheduler's word alone shows to have failed.
+
+        A scheduler that says that a node failed may also say which, or leave no doubt.
+        """
+        ending = self.problem.ending
         if ending is None or ending.outcome != "node_failed":
             return
         hosts = [ending.failed_node] if ending.failed_node else sorted(self.dependencies.hosts)
@@ -319,18 +327,18 @@ class Diagnosis:
         if len(hosts) == 1 and not is_explained:
             host = self._cluster.topology(ending.clock).resolve(hosts[0])
             release = self._cluster.records.fetch([ending.event])[ending.event]
-            suspect = self._lineup.of_failed_node(host, release)
+            suspect = self._index.of_failed_node(host, release)
             self._reasons[suspect] = "the job ran on this host"
             yield suspect
 
     def _cited_suspects(self) -> Iterator[tuple[Suspect, str]]:
-        direct = {cause for _, cause in self.trouble.citations}
+        direct = {cause for _, cause in self.problem.citations}
         for record in sorted(self.chain.events.values(), key=lambda each: -each.clock):
             if self._is_own(record) or record.type.startswith(_MESSENGERS):
                 continue
-            suspect = self._lineup.of_event(record)
+            suspect = self._index.of_event(record)
             # What was over before the job began is history, unless it is cited by name.
-            if record.id in direct or not suspect.ended <= self.trouble.low < self.trouble.high:
+            if record.id in direct or not suspect.ended <= self.problem.low < self.problem.high:
                 yield suspect, record.id
 
     def _is_cited_symptom(self, suspect: Suspect, inferred: list[Suspect]) -> bool:
@@ -343,20 +351,24 @@ class Diagnosis:
         if suspect.harm == Harm.TIMEOUT:
             others = any(each.harm != Harm.TIMEOUT for each in self._cited)
             return others or (suspect.fault is not None and bool(inferred or suspect.follows))
-        if suspect.harm == Harm.JOB_ERROR and suspect.fault and not suspect.fault.is_real:
+        if (
+            suspect.harm == Harm.JOB_ERROR
+            and suspect.fault
+            and not suspect.fault.is_hardware_severity
+        ):
             is_provoked = any(each.harm == Harm.BREAKS for each in self._reasons)
             return is_provoked or suspect.root.harm == Harm.FATAL
         return False
 
-    def _is_before_it(self, record: Record) -> bool:
+    def _is_before_it(self, record: EventRow) -> bool:
         """Why a job was started, as after an earlier failure, is not why it ended."""
-        trouble = self.trouble
+        problem = self.problem
         is_start = record.type in ("allocation.granted", "allocation.requested")
         is_own_past = is_start or (record.inferred and record.type == "job.progressed")
-        is_history = record.clock < trouble.low < trouble.high and record.type != "fault.raised"
+        is_history = record.clock < problem.low < problem.high and record.type != "fault.raised"
         return is_history or (is_own_past and self._is_own(record))
 
-    def _is_own(self, record: Record) -> bool:
+    def _is_own(self, record: EventRow) -> bool:
         names = self._names
         return record.job in names or (
             record.type.startswith("allocation.") and record.name in names
@@ -364,7 +376,7 @@ class Diagnosis:
 
     @cached_property
     def _names(self) -> set[str]:
-        return self.trouble.names
+        return self.problem.names
 
     def _came_of_the_job(self, suspect: Suspect) -> bool:
         """Whether a fault cites the job's own events, and so is its doing or came after its end."""
@@ -372,8 +384,8 @@ class Diagnosis:
         if fault is None or not fault.causes or fault.began < fault.clock or suspect in self._cited:
             return False
         cited = self._cluster.records.fetch(fault.causes).values()
-        return self.trouble.fault is None and any(
-            self._is_own(record) and fault.is_real for record in cited
+        return self.problem.fault is None and any(
+            self._is_own(record) and fault.is_hardware_severity for record in cited
         )
 
     def _is_peers_report(self, suspect: Suspect) -> bool:
@@ -387,8 +399,8 @@ class Diagnosis:
             return (suspect.began >= first.began or not first.order_known) and self._is_near(
                 suspect
             )
-        skew = self._lineup.windows.skew
-        is_at_the_end = -skew <= candidate.gap <= self._lineup.windows.crash
+        skew = self._index.windows.skew
+        is_at_the_end = -skew <= candidate.gap <= self._index.windows.crash
         return suspect.time >= first.time - skew and (is_at_the_end or suspect.harm == Harm.TIMEOUT)
 
     def _is_later_harm(self, suspect: Suspect) -> bool:
@@ -400,18 +412,18 @@ class Diagnosis:
         """Whether it came before the end, or so soon after that a reader would want to know."""
         candidate = self._candidates.get(suspect)
         if candidate is None or candidate.gap is None:
-            return suspect.began <= self.trouble.high
+            return suspect.began <= self.problem.high
         return -candidate.gap <= max(lateness_allowed(candidate), 0)
 
     def _fold(self, suspects: list[Suspect]) -> list[list[Suspect]]:
-        """What is cited leads its group."""
+        """Group repeats into lines, each led by what is cited."""
         return [sorted(g, key=lambda s: s not in self._cited) for g in fold_alike(suspects)]
 
     def _line(self, alike: list[Suspect], symptom_of: Suspect | None) -> Cause:
         first = alike[0]
         cited = self._cited.get(first)
         if cited:
-            is_direct = any(cause == cited for _, cause in self.trouble.citations)
+            is_direct = any(cause == cited for _, cause in self.problem.citations)
             reason = "it is cited as a cause" if is_direct else "a chain of causes leads to it"
         elif symptom_of:
             reason = f"it followed from {named(self._cluster, symptom_of)}"
@@ -425,7 +437,7 @@ class Diagnosis:
     @cached_property
     def _causal_events(self) -> set[str]:
         """What `event` itself leads back to."""
-        return self.chain.reach(c for release, c in self.trouble.citations if release == self.event)
+        return self.chain.reach(c for release, c in self.problem.citations if release == self.event)
 
     def _reason_of_root(self, root: Suspect) -> str:
         effect = next(s for s in (*self._cited, *self._reasons) if s.root is root)
@@ -444,7 +456,7 @@ def _rank_of(candidate: Candidate) -> Rank:
     if candidate.is_sure:
         strength = Strength.SURE
         is_stale = (
-            not candidate.fits_closely if gap is None else gap > candidate.lineup.windows.timeout
+            not candidate.fits_closely if gap is None else gap > candidate.index.windows.timeout
         )
     else:
         is_weak = candidate.is_slight or suspect.harm == Harm.HEALTH_CHECK or candidate.predates

@@ -11,7 +11,7 @@ from fabriclog.replay.cluster.harm import STATES, Harm
 from fabriclog.replay.cluster.jobs import FAILURES, Holding
 from fabriclog.replay.phrases import duration
 from fabriclog.replay.postmortem.causes.candidate import STOPS_A_HOST, TEARDOWN, Candidate
-from fabriclog.replay.postmortem.causes.dependencies import Bond
+from fabriclog.replay.postmortem.causes.dependencies import Reliance
 from fabriclog.replay.postmortem.causes.suspects import named
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import MINUTE, SECOND
@@ -23,7 +23,7 @@ _USUAL_SKEW = 10 * SECOND
 
 def can_do_this_harm(candidate: Candidate) -> str | None:
     """It must be of a kind that can bring about what happened to the job."""
-    suspect, outcome = candidate.suspect, candidate.trouble.outcome
+    suspect, outcome = candidate.suspect, candidate.problem.outcome
     harm = suspect.harm
     is_measured = suspect.finding is not None and harm == Harm.SLOWS
     if candidate.is_silent and suspect.is_hardware:
@@ -49,8 +49,8 @@ def can_do_this_harm(candidate: Candidate) -> str | None:
             can = is_measured or (harm == Harm.BREAKS and suspect.finding is not None)
             return None if can else "the job succeeded"
         case "running":
-            is_open = suspect.ended > candidate.trouble.high or suspect.ended == CLOCK_LIMIT
-            lasts = is_open and (harm in (Harm.SLOWS, Harm.LINK_DOWN) or not candidate.trouble.job)
+            is_open = suspect.ended > candidate.problem.high or suspect.ended == CLOCK_LIMIT
+            lasts = is_open and (harm in (Harm.SLOWS, Harm.LINK_DOWN) or not candidate.problem.job)
             can = (
                 lasts
                 or suspect.finding is not None
@@ -67,24 +67,24 @@ def can_do_this_harm(candidate: Candidate) -> str | None:
 
 def was_in_use(candidate: Candidate) -> str | None:
     """It must be about this job, and about something that such a job uses."""
-    suspect, trouble, bond = candidate.suspect, candidate.trouble, candidate.tie.bond
-    fault, ending = suspect.fault, trouble.ending
+    suspect, problem, reliance = candidate.suspect, candidate.problem, candidate.dependency.reliance
+    fault, ending = suspect.fault, problem.ending
     if fault and candidate.is_another_jobs:
         return f"it is about {fault.job}"
     if suspect.finding and suspect.finding.faults and suspect.harm == Harm.FATAL:
         return "only the members that failed were hit"
-    cluster = candidate.lineup.cluster
-    failed = ending.failed_node if ending and trouble.outcome == "node_failed" else None
-    if failed and suspect.host not in (None, cluster.topology(trouble.high).resolve(failed)):
+    cluster = candidate.index.cluster
+    failed = ending.failed_node if ending and problem.outcome == "node_failed" else None
+    if failed and suspect.host not in (None, cluster.topology(problem.high).resolve(failed)):
         return f"the scheduler says that it was {failed} that failed"
-    if trouble.job is None or trouble.outcome == "node_failed":
+    if problem.job is None or problem.outcome == "node_failed":
         return None
     if fault and suspect.harm == Harm.LINK_DOWN and cluster.faults.is_off_the_fabric(fault):
         return "it is an Ethernet port, and jobs here talk over InfiniBand"
-    is_network = bond in (Bond.NETWORK, Bond.SPARE) or suspect.harm == Harm.LINK_DOWN
+    is_network = reliance in (Reliance.NETWORK, Reliance.SPARE) or suspect.harm == Harm.LINK_DOWN
     if (
         is_network
-        and bond != Bond.PEER
+        and reliance != Reliance.PEER
         and not candidate.dependencies.is_distributed
         and not candidate.is_condition
     ):
@@ -104,46 +104,46 @@ def lasted_long_enough(candidate: Candidate) -> str | None:
 
 def came_before_the_end(candidate: Candidate) -> str | None:
     """It must have begun before the job ended, but for wrong clocks and late reports."""
-    suspect, trouble, gap = candidate.suspect, candidate.trouble, candidate.gap
+    suspect, problem, gap = candidate.suspect, candidate.problem, candidate.gap
     if candidate.is_silent:
         return None
     if gap is None or candidate.is_condition:
-        is_its_report = suspect.harm == Harm.HOST_DOWN and trouble.outcome == "node_failed"
-        ending = trouble.ending
+        is_its_report = suspect.harm == Harm.HOST_DOWN and problem.outcome == "node_failed"
+        ending = problem.ending
         is_prompt = ending is not None and suspect.clock < (ending.restart_clock or CLOCK_LIMIT)
-        is_before = suspect.began <= trouble.high or (is_its_report and is_prompt)
+        is_before = suspect.began <= problem.high or (is_its_report and is_prompt)
         return None if is_before else "it came after the end"
     return None if -gap <= lateness_allowed(candidate) else f"it came {_spoken(-gap)} after the end"
 
 
 def lateness_allowed(candidate: Candidate) -> int:
     """How long after a job's end its cause may be dated."""
-    trouble, skew = candidate.trouble, candidate.lineup.windows.skew
-    if trouble.outcome in ("time_limit", "preempted", "running", "succeeded"):
+    problem, skew = candidate.problem, candidate.index.windows.skew
+    if problem.outcome in ("time_limit", "preempted", "running", "succeeded"):
         return 0
-    ending = trouble.ending
+    ending = problem.ending
     teardown = (ending.to_time or 0) - (ending.time or 0) if ending else 0
     if candidate.suspect.harm not in STATES:
-        return skew if trouble.outcome in FAILURES else min(skew, MINUTE)
+        return skew if problem.outcome in FAILURES else min(skew, MINUTE)
     # A scheduler learns of a dead host minutes after the job's other hosts do.
     is_slow_news = candidate.dependencies.is_distributed or candidate.suspect.harm != Harm.HOST_DOWN
-    if trouble.outcome in FAILURES and (is_slow_news or trouble.outcome == "node_failed"):
+    if problem.outcome in FAILURES and (is_slow_news or problem.outcome == "node_failed"):
         return 2 * skew + max(teardown, 0)
     # Someone who empties a host and then sets it down did not end the job by that.
     is_chosen = (fault := candidate.suspect.fault) is not None and not fault.is_silence
-    return MINUTE if trouble.outcome in (*FAILURES, "requeued") or not is_chosen else _USUAL_SKEW
+    return MINUTE if problem.outcome in (*FAILURES, "requeued") or not is_chosen else _USUAL_SKEW
 
 
 def needs_no_wrong_clock(candidate: Candidate) -> str | None:
     """What is dated after the end needs its host's clock to be ahead. Nothing may speak against that."""
-    suspect, trouble, gap = candidate.suspect, candidate.trouble, candidate.gap
+    suspect, problem, gap = candidate.suspect, candidate.problem, candidate.gap
     if gap is None or gap >= -_USUAL_SKEW or suspect.harm in STATES or suspect.host is None:
         return None
     if candidate.is_named or candidate.is_silent or candidate.is_condition:
         return None
-    for _, other in candidate.lineup.near([suspect.host]):
+    for _, other in candidate.index.near([suspect.host]):
         is_a_crash = other.harm in (Harm.JOB_ERROR, Harm.FATAL) or other.label == "xid 45"
-        is_at_the_end = -_USUAL_SKEW <= (trouble.time or 0) - (other.time or 0) <= MINUTE
+        is_at_the_end = -_USUAL_SKEW <= (problem.time or 0) - (other.time or 0) <= MINUTE
         if is_a_crash and is_at_the_end and other.root is not suspect.root:
             return "it came after the end, by the same clock that dated the job's last lines"
     for holding in _others_on_the_host(candidate):
@@ -154,24 +154,24 @@ def needs_no_wrong_clock(candidate: Candidate) -> str | None:
 
 def was_still_broken(candidate: Candidate) -> str | None:
     """What began before the job must have been handed to it broken, and have stopped it at once."""
-    suspect, trouble, fault = candidate.suspect, candidate.trouble, candidate.suspect.fault
+    suspect, problem, fault = candidate.suspect, candidate.problem, candidate.suspect.fault
     if suspect.detector and suspect.detector.strikes == "at a restart":
-        if trouble.outcome in FAILURES and not candidate.predates:
+        if problem.outcome in FAILURES and not candidate.predates:
             return "it does harm only to an attempt that starts from it"
         return None
-    if not candidate.predates or candidate.is_condition or trouble.job is None:
+    if not candidate.predates or candidate.is_condition or problem.job is None:
         return None
-    if fault and not candidate.lineup.context.repairs.is_open(fault, trouble.low):
+    if fault and not candidate.index.context.repairs.is_open(fault, problem.low):
         return "it had been mended when the job began"
     can_last = suspect.harm in (*STOPS_A_HOST, Harm.LINK_DOWN)
     if candidate.gap is None:
         return (
-            None if can_last and suspect.ended >= trouble.high else "it came before the job began"
+            None if can_last and suspect.ended >= problem.high else "it came before the job began"
         )
-    if not can_last or (suspect.harm in STATES and trouble.outcome != "node_failed"):
+    if not can_last or (suspect.harm in STATES and problem.outcome != "node_failed"):
         return "it came before the job began"
-    ran = (trouble.time or 0) - (trouble.start or 0)
-    windows = candidate.lineup.windows
+    ran = (problem.time or 0) - (problem.start or 0)
+    windows = candidate.index.windows
     if candidate.is_sure or suspect.harm == Harm.LINK_DOWN:
         return None if ran <= windows.timeout else f"the job ran for {_spoken(ran)} in spite of it"
     return None if ran <= TEARDOWN else "it came before the job, which may not have had it"
@@ -179,22 +179,22 @@ def was_still_broken(candidate: Candidate) -> str | None:
 
 def came_shortly_before(candidate: Candidate) -> str | None:
     """The job must have ended at once, or hung for no longer than such a job does."""
-    gap, windows, suspect = candidate.gap, candidate.lineup.windows, candidate.suspect
+    gap, windows, suspect = candidate.gap, candidate.index.windows, candidate.suspect
     if candidate.is_condition:
-        is_over = suspect.ended < candidate.trouble.high and candidate.trouble.outcome in FAILURES
+        is_over = suspect.ended < candidate.problem.high and candidate.problem.outcome in FAILURES
         is_lasting = suspect.detector is None or suspect.detector.strikes == "while it lasts"
         if is_over and is_lasting and gap is not None and gap > windows.hang:
             return "it was over long before the end"
         return None
     if gap is None or candidate.predates or candidate.is_silent or _stalled_then(candidate):
         return None
-    if candidate.trouble.job is None and candidate.trouble.outcome == "running":
+    if candidate.problem.job is None and candidate.problem.outcome == "running":
         return None
     if candidate.is_sure:
         # A job may well outlive the kill of one of its processes.
-        is_doubtful = candidate.is_named and candidate.trouble.outcome != "out_of_memory"
+        is_doubtful = candidate.is_named and candidate.problem.outcome != "out_of_memory"
         fits = gap <= (windows.timeout if is_doubtful else windows.hang)
-    elif candidate.is_slight and candidate.tie.bond == Bond.SHARED and suspect.fault:
+    elif candidate.is_slight and candidate.dependency.reliance == Reliance.SHARED and suspect.fault:
         # It may not have had the part, and may have outlived it if so. Only a prompt end tells.
         fits = abs(gap) <= MINUTE
     elif candidate.is_slight:
@@ -211,34 +211,34 @@ def stopped_the_work(candidate: Candidate) -> str | None:
     suspect = candidate.suspect
     if candidate.is_condition or candidate.is_silent or suspect.harm in STATES:
         return None
-    began = max(suspect.time or 0, candidate.trouble.start or 0)
+    began = max(suspect.time or 0, candidate.problem.start or 0)
     if candidate.gap is None:
         # Other ranks may finish the step that they were in.
         later = sum(mark.clock > suspect.clock and not mark.is_save for mark in candidate.progress)
         has_worked = later > 1 and suspect.order_known
     else:
         last = max((mark.time or 0 for mark in candidate.progress), default=0)
-        has_worked = last > began + candidate.lineup.windows.skew
+        has_worked = last > began + candidate.index.windows.skew
     return "the job went on making progress" if has_worked else None
 
 
 def fits_no_other_job_better(candidate: Candidate) -> str | None:
     """On a shared host, a fault of one GPU or one process is of the job whose end fits it best."""
-    suspect, trouble, gap = candidate.suspect, candidate.trouble, candidate.gap
-    if gap is None or candidate.is_named or candidate.predates or not trouble.job:
+    suspect, problem, gap = candidate.suspect, candidate.problem, candidate.gap
+    if gap is None or candidate.is_named or candidate.predates or not problem.job:
         return None
-    kind = candidate.lineup.cluster.topology(suspect.clock).kind(suspect.resource or "")
-    is_one_gpu = candidate.tie.bond == Bond.SHARED and kind == "gpu"
+    kind = candidate.index.cluster.topology(suspect.clock).kind(suspect.resource or "")
+    is_one_gpu = candidate.dependency.reliance == Reliance.SHARED and kind == "gpu"
     is_one_jobs = is_one_gpu or suspect.harm in (Harm.JOB_ERROR, Harm.HEALTH_CHECK)
-    if not is_one_jobs or trouble.outcome == "out_of_memory":
+    if not is_one_jobs or problem.outcome == "out_of_memory":
         return None
     outcomes = ("failed", "out_of_memory") if suspect.label.startswith("oom") else ("failed",)
     for other in _others_on_the_host(candidate):
         # A broken part fails the next job too, so that one's end says nothing of the first victim.
-        is_beside = other.from_clock <= trouble.high and other.outcome in outcomes
+        is_beside = other.from_clock <= problem.high and other.outcome in outcomes
         if is_beside and other.to_time is not None:
             other_gap = other.to_time - (candidate.time or 0)
-            if other_gap >= -candidate.lineup.windows.skew and abs(other_gap) + MINUTE < abs(gap):
+            if other_gap >= -candidate.index.windows.skew and abs(other_gap) + MINUTE < abs(gap):
                 return f"{other.job} shared the host, and its end fits better"
     return None
 
@@ -251,7 +251,7 @@ def is_no_echo(candidate: Candidate) -> str | None:
         and suspect.root.harm not in STATES
         and suspect.harm != Harm.HOST_DOWN
     ):
-        return f"it followed from {named(candidate.lineup.cluster, suspect.root)}"
+        return f"it followed from {named(candidate.index.cluster, suspect.root)}"
     return None
 
 
@@ -278,29 +278,29 @@ def _stalled_then(candidate: Candidate) -> bool:
     """Whether a job that reports its steps made its last one as the suspect began."""
     steps = [mark.time for mark in candidate.progress if not mark.is_save and mark.time]
     onset = candidate.suspect.time
-    return bool(steps and onset) and abs(max(steps) - (onset or 0)) <= candidate.lineup.windows.skew
+    return bool(steps and onset) and abs(max(steps) - (onset or 0)) <= candidate.index.windows.skew
 
 
 def _others_on_the_host(candidate: Candidate) -> Iterator[Holding]:
     """What other jobs held on the suspect's host, from this job's start to the suspect's."""
-    cluster, trouble, suspect = candidate.lineup.cluster, candidate.trouble, candidate.suspect
+    cluster, problem, suspect = candidate.index.cluster, candidate.problem, candidate.suspect
     for name in {suspect.host or "", suspect.resource or ""}:
-        for claim in cluster.claims.on(name, min(trouble.low, suspect.clock), suspect.clock):
+        for claim in cluster.claims.on(name, min(problem.low, suspect.clock), suspect.clock):
             for holding in cluster.jobs.holdings_of_allocation(claim.allocation):
                 is_its_own = holding.from_clock <= claim.from_clock < holding.to_clock
-                if is_its_own and holding.to_event not in trouble.releases:
+                if is_its_own and holding.to_event not in problem.releases:
                     yield holding
 
 
 def _is_its_victim(candidate: Candidate, holding: Holding) -> bool:
     """Whether another job's fate shows that a fault came when its host's clock says it did."""
-    time, windows = candidate.time or 0, candidate.lineup.windows
+    time, windows = candidate.time or 0, candidate.index.windows
     if holding.from_time is None or holding.from_time > time:
         return False
     gap = None if holding.to_time is None else holding.to_time - time
     if gap is not None and holding.outcome in FAILURES and 0 <= gap <= MINUTE:
         return True
-    if holding.from_clock <= candidate.trouble.high or (gap is not None and gap < 0):
+    if holding.from_clock <= candidate.problem.high or (gap is not None and gap < 0):
         return False
     # Had the part been dead already, the job that got it next would have failed as it started.
     has_started = gap is None or time + gap - holding.from_time > TEARDOWN + MINUTE

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.harm import Harm
-from fabriclog.replay.cluster.records import Record
+from fabriclog.replay.cluster.records import EventRow
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import installed_detectors
 from fabriclog.replay.detectors.run import detect
@@ -14,23 +14,25 @@ from fabriclog.replay.detectors.thresholds import Config, Thresholds, read_thres
 from fabriclog.replay.postmortem.causes.suspects import Suspect, of_event, of_fault, of_findings
 from fabriclog.replay.postmortem.causes.symptoms import (
     failed_servers,
-    link_aftermath,
     link_findings,
+    link_symptoms,
 )
 from fabriclog.replay.postmortem.causes.windows import Windows
 
 EVENTS_READ_UNASKED = 1_500_000
 
 
-def lineup_of(context: Context, config: Config = None, *, deep: bool = False) -> "Lineup":
+def index_suspects(
+    context: Context, config: Config = None, *, deep: bool = False
+) -> "SuspectIndex":
     """The suspects of a cut, found once for each set of thresholds."""
     thresholds = read_thresholds(config)
     reads_all = deep or context.events <= EVENTS_READ_UNASKED
-    key = "lineup", repr(thresholds), reads_all
-    return context.once(key, lambda: Lineup(context, thresholds, reads_all=reads_all))
+    key = "suspects", repr(thresholds), reads_all
+    return context.once(key, lambda: SuspectIndex(context, thresholds, reads_all=reads_all))
 
 
-class Lineup:
+class SuspectIndex:
     """Every fault and harmful finding of a cut. Without `reads_all`, costly detectors are skipped."""
 
     def __init__(self, context: Context, thresholds: Thresholds, *, reads_all: bool) -> None:
@@ -42,12 +44,12 @@ class Lineup:
         self._failed_nodes: dict[str, list[Suspect]] = defaultdict(list)
         self.findings = list(self._run_detectors())
         link_findings(self.cluster, self.findings, self._faults)
-        link_aftermath(context, self.windows, self._faults)
+        link_symptoms(context, self.windows, self._faults)
         self.suspects = [*self._faults.values(), *self.findings]
         self._near: dict[str, list[tuple[str, Suspect]]] = defaultdict(list)
         self._about: dict[str, list[Suspect]] = defaultdict(list)
         for suspect in self.suspects:
-            self._index(suspect)
+            self._file(suspect)
         self.suspects += failed_servers(self._faults.values())
 
     @cached_property
@@ -74,7 +76,7 @@ class Lineup:
             self._faults[fault] = of_fault(fault)
         return self._faults[fault]
 
-    def of_event(self, record: Record) -> Suspect:
+    def of_event(self, record: EventRow) -> Suspect:
         """The suspect of a cited event."""
         if record.type == "fault.raised" and (fault := self.cluster.faults.raised_by(record.id)):
             return self.of_fault(fault)
@@ -82,7 +84,7 @@ class Lineup:
             self._events[record.id] = of_event(self.cluster, record)
         return self._events[record.id]
 
-    def of_failed_node(self, host: str, release: Record) -> Suspect:
+    def of_failed_node(self, host: str, release: EventRow) -> Suspect:
         """The suspect of a host whose failure only its jobs' releases tell of. They share it."""
         known = self._failed_nodes[host]
         for suspect in known:
@@ -109,7 +111,7 @@ class Lineup:
                 kinds_found.add(detector.kind)
                 yield from of_findings(self.cluster, detector, found)
 
-    def _index(self, suspect: Suspect) -> None:
+    def _file(self, suspect: Suspect) -> None:
         topology = self.cluster.topology(suspect.clock)
         names: Iterable[str] = [suspect.resource or ""]
         if suspect.finding and suspect.detector:

@@ -1,11 +1,11 @@
-"""Whatever might have caused some trouble, be it a fault, a finding or an event, in one shape."""
+"""Whatever might have caused some problem, be it a fault, a finding or an event, in one shape."""
 
 from dataclasses import dataclass
 
 from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.harm import HARDWARE, Harm
-from fabriclog.replay.cluster.records import Record
+from fabriclog.replay.cluster.records import EventRow
 from fabriclog.replay.cluster.topology import STORES
 from fabriclog.replay.detectors.detector import Detector, Finding
 from fabriclog.replay.phrases import distinct
@@ -29,7 +29,7 @@ _NOUNS = {
     "oom": "OOM kill",
     "pcie": "{code} PCIe error",
 }
-# Someone or something decided. Any other event that is cited only tells of trouble.
+# Someone or something decided. Any other event that is cited only tells of problem.
 _DECISIONS = ("operator.acted", "allocation.", "resource.retired", "kv.evicted", "kv.cleared")
 
 
@@ -62,7 +62,7 @@ class Suspect:
     finding: Finding | None = None
     detector: Detector | None = None
     follows: "Suspect | None" = None
-    """What brought it about. aftermath.py decides."""
+    """What brought it about. symptoms.py decides."""
 
     @property
     def root(self) -> "Suspect":
@@ -75,8 +75,10 @@ class Suspect:
     def is_hardware(self) -> bool:
         if self.detector:
             return self.detector.is_hardware
-        is_real = self.fault is not None and self.fault.is_real
-        return self.harm in HARDWARE or (is_real and self.harm in (Harm.SLOWS, Harm.WEAR))
+        is_hardware_severity = self.fault is not None and self.fault.is_hardware_severity
+        return self.harm in HARDWARE or (
+            is_hardware_severity and self.harm in (Harm.SLOWS, Harm.WEAR)
+        )
 
     @property
     def order_known(self) -> bool:
@@ -103,7 +105,7 @@ class Suspect:
         return self.lasted is not None and 0 <= self.lasted < longest
 
     @property
-    def likeness(self) -> tuple[str, ...]:
+    def signature(self) -> tuple[str, ...]:
         """Equal for repeats of one thing, wherever they are."""
         if self.fault:
             return self.label, self.fault.severity
@@ -182,7 +184,7 @@ def of_findings(cluster: Cluster, detector: Detector, findings: list[Finding]) -
     return suspects
 
 
-def of_event(cluster: Cluster, record: Record) -> Suspect:
+def of_event(cluster: Cluster, record: EventRow) -> Suspect:
     """An event that something cites."""
     topology = cluster.topology(record.clock)
     resource = record.resource and topology.resolve(record.resource)
@@ -214,7 +216,7 @@ def to_cause(
     first = alike[0]
     topology = cluster.topology(first.clock)
     elsewhere = len({each.resource for each in alike}) - 1
-    # Only the event that is cited is known to have come before the trouble.
+    # Only the event that is cited is known to have come before the problem.
     events = (cited,) if cited else distinct(e for s in alike[:4] for e in s.events)
     return Cause(
         resource=first.resource,
@@ -259,7 +261,7 @@ def fold_alike(suspects: list[Suspect], kept_apart: int = 3) -> list[list[Suspec
     """Groups the repeats on one resource, and then what is alike on more than a few resources."""
     alike: dict[tuple[str, ...], dict[str | None, list[Suspect]]] = {}
     for each in suspects:
-        alike.setdefault(each.likeness, {}).setdefault(each.resource, []).append(each)
+        alike.setdefault(each.signature, {}).setdefault(each.resource, []).append(each)
     groups: list[list[Suspect]] = []
     for places in alike.values():
         if len(places) > kept_apart:

@@ -39,7 +39,7 @@ _SERVER_OUTAGE_PAUSE = 10 * MINUTE
 _LUSTRE_TARGET = re.compile(r"-(?:OST|MDT)[0-9a-f]{4}.*")
 
 
-def link_aftermath(context: Context, windows: Windows, faults: dict[Fault, Suspect]) -> None:
+def link_symptoms(context: Context, windows: Windows, faults: dict[Fault, Suspect]) -> None:
     """Link the faults among themselves, after `link_findings` has placed those of a domain."""
     cluster = context.cluster
     _follow_citations(cluster, faults)
@@ -100,7 +100,7 @@ def _explained_by(
 
 
 def _follow_citations(cluster: Cluster, faults: dict[Fault, Suspect]) -> None:
-    """A fault follows the fault that it cites, directly or through other events."""
+    """Link each fault to the fault that it cites, directly or through other events."""
     citing = [fault for fault in faults if fault.causes]
     chain = Chain(cluster.records, (cause for fault in citing for cause in fault.causes))
     for fault in citing:
@@ -112,12 +112,12 @@ def _follow_citations(cluster: Cluster, faults: dict[Fault, Suspect]) -> None:
 
 
 def _follow_failed_wholes(cluster: Cluster, windows: Windows, faults: dict[Fault, Suspect]) -> None:
-    """A fault follows one of the switch, PDU or store that it depends on, if that can cause it."""
+    """Link each fault to one of the switch, PDU or store that it depends on, if that can cause it."""
     shared = {f.resource for f in faults if f.host is None and f.harm == Harm.FATAL}
     for fault, suspect in faults.items() if shared else ():
         topology = cluster.topology(fault.clock)
         wholes = domains_that_can_cause(cluster, fault)
-        if fault.host is None and fault.is_real:
+        if fault.host is None and fault.is_hardware_severity:
             wholes |= topology.fails_with(fault.resource)
         causes = [
             faults[other]
@@ -129,7 +129,10 @@ def _follow_failed_wholes(cluster: Cluster, windows: Windows, faults: dict[Fault
 
 
 def _follow_on_one_host(context: Context, windows: Windows, suspects: list[Suspect]) -> None:
-    """Within a host, the first grave fault leads to the rest: other errors, its drain, its death."""
+    """Link the faults of one host.
+
+    Within a host, the first grave fault leads to the rest: other errors, its drain, its death.
+    """
     if all(each.time is not None for each in suspects):
         # A host's clock may put its fault after the scheduler's word on it.
         suspects.sort(key=lambda each: (each.time or 0) + windows.skew * (each.harm in STATES))
@@ -141,7 +144,7 @@ def _follow_on_one_host(context: Context, windows: Windows, suspects: list[Suspe
         if suspect.harm == Harm.FATAL:
             for harm in (Harm.GLITCH, Harm.WEAR, Harm.LINK_DOWN):
                 for warning in earlier[harm][-_PARENTS_TRIED:]:
-                    _link(warning, [suspect] if _heralds(warning, suspect) else [])
+                    _link(warning, [suspect] if _is_precursor(warning, suspect) else [])
         if not suspect.is_ridden_out and not (
             suspect.fault and _is_spare_port(context.cluster, suspect.fault)
         ):
@@ -206,7 +209,7 @@ def _is_independent(first: Fault, then: Fault) -> bool:
     return then.is_silence and first.harm == Harm.GLITCH and first.resource != first.host
 
 
-def _heralds(warning: Suspect, failure: Suspect) -> bool:
+def _is_precursor(warning: Suspect, failure: Suspect) -> bool:
     """Whether a lesser error of the same part came in the same breath, as an oops before a panic."""
     if warning.resource != failure.resource or warning.time is None or failure.time is None:
         return False
@@ -235,7 +238,10 @@ def failed_servers(suspects: Iterable[Suspect]) -> Iterator[Suspect]:
 
 
 def _failed_server(system: str, worst: Suspect, clients: list[Suspect]) -> Suspect:
-    """It is named by the target that did the worst, or by its file system if several did."""
+    """The suspect that stands for a file server.
+
+    It is named by the target that did the worst, or by its file system if several did.
+    """
     alike = (each.fault for each in clients if each.label == worst.label)
     servers = sorted({fault.server for fault in alike if fault and fault.server})
     hosts = {each.host or "" for each in clients}
@@ -276,7 +282,10 @@ def _is_spare_port(cluster: Cluster, fault: Fault) -> bool:
 
 
 def _came_with(cause: Suspect, effect: Suspect, windows: Windows) -> bool:
-    """A switch may be reported after its links, as it is polled and they are not."""
+    """Whether two faults are close enough for the first to explain the second.
+
+    A switch may be reported after its links, as it is polled and they are not.
+    """
     if cause.time is None or effect.time is None:
         return _overlap(cause, effect)
     gap = effect.time - cause.time
@@ -297,5 +306,5 @@ def _link(effect: Suspect, causes: Iterable[Suspect]) -> None:
     for cause in causes:
         if effect.follows is None and (root := cause.root) is not effect:
             # Pointing at the root keeps a storm of repeats from making a long chain.
-            is_repeat = cause.likeness == effect.likeness and cause.follows is not None
+            is_repeat = cause.signature == effect.signature and cause.follows is not None
             effect.follows = cause.follows if is_repeat and root is not cause else cause

@@ -49,7 +49,7 @@ function showFaults({ open }) {
 function showNow(stop, row) {
   const event = events[row];
   const unsure = cutOffs.filter((span) => holds(span, stop)).map((span) => span.source);
-  const doubt = unsure.length ? el("span", { class: "alarm" }, `Order uncertain: ${unsure.join(", ")} was cut off. `) : "";
+  const doubt = unsure.length ? el("span", { class: "alarm" }, `Order uncertain: ${unsure.join(", ")} could not reach the log. `) : "";
   byId("position").textContent = `--at clock:${data.clocks[stop]}`;
   byId("now").replaceChildren(doubt, ...(event?.stop === stop
     ? [muted(`${moment(event.time)} · `), el("span", { class: "muted small", id: "event", title: idOf(event) }, `${shortId(idOf(event))} · `), el("strong", {}, event.type), ` ${event.text}`]

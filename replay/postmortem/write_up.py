@@ -8,6 +8,7 @@ from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.phrases import distinct, some
 from fabriclog.replay.postmortem.answers import Cause, Entry, Impact, Incident
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
+from fabriclog.replay.postmortem.causes.problem import find_problem
 from fabriclog.replay.postmortem.causes.suspects import (
     Suspect,
     fold_alike,
@@ -15,8 +16,7 @@ from fabriclog.replay.postmortem.causes.suspects import (
     to_cause,
     to_entry,
 )
-from fabriclog.replay.postmortem.causes.trouble import find_trouble
-from fabriclog.replay.postmortem.impact import Blow, impacts
+from fabriclog.replay.postmortem.impact import Removal, impacts
 from fabriclog.replay.postmortem.losses import RECORDED_TIMES, Loss
 from fabriclog.replay.postmortem.outages import Outage, Outages
 from fabriclog.replay.postmortem.timeline import Selection, timelines
@@ -28,10 +28,10 @@ _SILENT_SHOWN = 5
 
 def blank_incident(outages: Outages) -> Incident:
     """An incident with no cause, which says how complete the record is."""
-    lineup, context = outages.lineup, outages.lineup.context
+    index, context = outages.index, outages.index.context
     silent = [
         s.resource or ""
-        for s in lineup.findings
+        for s in index.findings
         if s.kind == "silent_source" and s.ended == CLOCK_LIMIT
     ]
     silence = f"silent, so nothing is known of them since: {some(sorted(silent), _SILENT_SHOWN)}"
@@ -43,12 +43,12 @@ def blank_incident(outages: Outages) -> Incident:
     )
 
 
-def accounts(outages: Outages, chosen: Sequence[Outage]) -> list[Incident]:
+def write_up(outages: Outages, chosen: Sequence[Outage]) -> list[Incident]:
     """The incident of each outage. Their timelines and impacts take one query each in all."""
-    context, blank = outages.lineup.context, blank_incident(outages)
-    drafts = [_Account(outages, outage) for outage in chosen]
-    blows = {draft: blow for draft in drafts if (blow := draft.blow())}
-    found = dict(zip(blows, impacts(context, list(blows.values())), strict=True))
+    context, blank = outages.index.context, blank_incident(outages)
+    drafts = [_WriteUp(outages, outage) for outage in chosen]
+    removals = {draft: removal for draft in drafts if (removal := draft.removal())}
+    found = dict(zip(removals, impacts(context, list(removals.values())), strict=True))
     lines = timelines(context, [draft.selection() for draft in drafts])
     return [
         draft.incident(blank, found.get(draft), entries)
@@ -56,12 +56,12 @@ def accounts(outages: Outages, chosen: Sequence[Outage]) -> list[Incident]:
     ]
 
 
-class _Account:
+class _WriteUp:
     """One outage on its way to being an incident."""
 
     def __init__(self, outages: Outages, outage: Outage) -> None:
         self._outages, self._outage, self._root = outages, outage, outage.root
-        self._lineup, self._cluster = outages.lineup, outages.lineup.cluster
+        self._index, self._cluster = outages.index, outages.index.cluster
         self._family = outages.family(outage)
         own = set(self._family)
         # Its victims' other workers time out and are torn down, wherever they run.
@@ -74,7 +74,7 @@ class _Account:
             )
         )
 
-    def blow(self) -> Blow | None:
+    def removal(self) -> Removal | None:
         """What it took away. None where it is about a job, and no resource."""
         root = self._root
         if root.resource is None:
@@ -92,17 +92,17 @@ class _Account:
                 if root.finding.faults
                 else root.clock
             )
-            return Blow(root.resource, failing, clock=last) if failing else None
+            return Removal(root.resource, failing, clock=last) if failing else None
         if root.kind == "filesystem":
             clients = list(distinct(each.host for each in self._family))
             note = "these are the hosts that lost the server. Their jobs may have run on"
-            return Blow(root.resource, clients, clock=root.clock, notes=[note])
+            return Removal(root.resource, clients, clock=root.clock, notes=[note])
         roots = [root, *self._outage.twins]
         faults = [each.fault for each in roots if each.fault]
         # A late report, or a wrong clock, may put the fault after its victims' ends.
         first_end = min((each.ending.clock for each in self._outage.failures), default=root.clock)
         failing = list(distinct(each.resource for each in roots))
-        return Blow(root.resource, failing, faults[::-1], clock=min(first_end, root.clock))
+        return Removal(root.resource, failing, faults[::-1], clock=min(first_end, root.clock))
 
     def selection(self) -> Selection:
         root, endings = self._root, [failure.ending for failure in self._outage.failures]
@@ -117,7 +117,7 @@ class _Account:
         )
         high = max([*ends, *(each.clock for each in self._family)]) if ends else CLOCK_LIMIT
         jobs = (
-            d.trouble.job for d in self._outage.diagnoses if d.is_failure or not self._only_slows
+            d.problem.job for d in self._outage.diagnoses if d.is_failure or not self._only_slows
         )
         events = (
             e for s in (*self._family, *self._reports) if not self._is_proof(s) for e in s.events
@@ -135,13 +135,13 @@ class _Account:
         losses = [failure.loss for failure in outage.failures]
         failed = {loss.job.job for loss in losses}
         losses += (
-            Loss(self._lineup, each, self._root)
+            Loss(self._index, each, self._root)
             for each in outage.diagnoses
-            if not each.is_failure and each.trouble.job not in failed and not self._only_slows
+            if not each.is_failure and each.problem.job not in failed and not self._only_slows
         )
         losses += self._corrupted(impact, {loss.job.job for loss in losses})
         answers = sorted((loss.answer() for loss in losses), key=lambda x: (-x.gpu_milli, x.job))
-        slowed = (each.trouble.job or "" for each in outage.diagnoses)
+        slowed = (each.problem.job or "" for each in outage.diagnoses)
         hours = [each.gpu_hours for each in answers if each.gpu_hours is not None]
         assumed = (each for loss in losses for each in loss.stretches.assumptions)
         proofs = map(self._entry, fold_alike([s for s in self._family if self._is_proof(s)]))
@@ -167,7 +167,10 @@ class _Account:
 
     @property
     def _began(self) -> int:
-        """A clock has been wrong since long before it did harm."""
+        """The clock of its first harm.
+
+        A clock has been wrong since long before it did harm.
+        """
         harmful = (each.began for each in self._family if each.harm != Harm.NOTICE)
         return min(harmful, default=self._root.began)
 
@@ -191,8 +194,8 @@ class _Account:
         lines = [first]
         if lead is not root:
             lines.append(to_cause(self._cluster, head, f"it led to {named(self._cluster, lead)}"))
-        told = {(each.resource, each.likeness) for each in (lead, *head)}
-        rest = [s for s in (*self._family, *self._reports) if (s.resource, s.likeness) not in told]
+        told = {(each.resource, each.signature) for each in (lead, *head)}
+        rest = [s for s in (*self._family, *self._reports) if (s.resource, s.signature) not in told]
         twins = self._outage.twins if first.repeats < len(head) and lead is root else []
         lines += (
             to_cause(self._cluster, alike, "it hit the same job") for alike in fold_alike(twins)
@@ -202,7 +205,10 @@ class _Account:
         return (*lines, *rivals)
 
     def _with_victims(self, impact: Impact) -> Impact:
-        """A job that it ended was hit, also if it began later or had another path."""
+        """The impact, with every job that the incident ended.
+
+        A job that it ended was hit, also if it began later or had another path.
+        """
         endings = [each.ending for each in self._outage.failures]
         missed = [each for each in endings if not set(each.allocations) & set(impact.allocations)]
         jobs = sorted({*impact.jobs, *(each.job for each in missed)})
@@ -227,8 +233,8 @@ class _Account:
         if impact is None or root.began == root.clock:
             return []
         jobs = (Subject("job", job) for job in impact.jobs if job not in counted)
-        troubles = (replace(find_trouble(self._lineup, job), ending=None) for job in jobs)
-        return [Loss(self._lineup, Diagnosis(self._lineup, trouble), root) for trouble in troubles]
+        problems = (replace(find_problem(self._index, job), ending=None) for job in jobs)
+        return [Loss(self._index, Diagnosis(self._index, problem), root) for problem in problems]
 
     @staticmethod
     def _is_proof(suspect: Suspect) -> bool:

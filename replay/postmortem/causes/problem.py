@@ -6,15 +6,15 @@ from fabriclog.replay.cluster.claims import Claim
 from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.jobs import FAILURES, Ending, Holding, Outcome
-from fabriclog.replay.cluster.records import Record
-from fabriclog.replay.postmortem.causes.suspect_index import Lineup
+from fabriclog.replay.cluster.records import EventRow
+from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
 from fabriclog.replay.subjects import Subject
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import DAY
 
 
 @dataclass(frozen=True)
-class Trouble:
+class Problem:
     """An attempt of a job, up to its end or the cut, or else one moment of some resources.
 
     Times are microseconds.
@@ -44,18 +44,18 @@ class Trouble:
 
     @property
     def names(self) -> set[str]:
-        """The job and the allocations whose trouble it is."""
+        """The job and the allocations whose problem it is."""
         return {self.job or "", *(claim.allocation for claim in self.claims)} - {""}
 
 
-def of_ending(cluster: Cluster, ending: Ending) -> Trouble:
+def of_ending(cluster: Cluster, ending: Ending) -> Problem:
     claims = [
         claim
         for allocation in _with_leases(cluster, ending)
         for claim in cluster.claims.of(allocation)
         if claim.from_clock <= ending.to_clock and claim.to_clock > ending.from_clock
     ]
-    return Trouble(
+    return Problem(
         ending.outcome,
         claims,
         ending.from_clock,
@@ -70,128 +70,130 @@ def of_ending(cluster: Cluster, ending: Ending) -> Trouble:
     )
 
 
-def of_running_job(lineup: Lineup, job: str) -> Trouble:
+def of_running_job(index: SuspectIndex, job: str) -> Problem:
     """What a job holds at the cut. The replicas that it has lost are troubles of their own."""
-    current = [each for each in lineup.cluster.jobs.holdings(job) if each.outcome == "running"]
-    return _of_holdings(lineup, job, current, "running")
+    current = [each for each in index.cluster.jobs.holdings(job) if each.outcome == "running"]
+    return _of_holdings(index, job, current, "running")
 
 
-def of_attempt(lineup: Lineup, job: str, attempt: int) -> Trouble:
+def of_attempt(index: SuspectIndex, job: str, attempt: int) -> Problem:
     """All that a job held in one attempt, with every replica."""
-    holdings = [each for each in lineup.cluster.jobs.holdings(job) if each.attempt == attempt]
-    return _of_holdings(lineup, job, holdings, "running")
+    holdings = [each for each in index.cluster.jobs.holdings(job) if each.attempt == attempt]
+    return _of_holdings(index, job, holdings, "running")
 
 
-def find_trouble(lineup: Lineup, subject: Subject) -> Trouble:
+def find_problem(index: SuspectIndex, subject: Subject) -> Problem:
     """What a question about a subject asks to have explained."""
-    cluster = lineup.cluster
+    cluster = index.cluster
     match subject.kind:
         case "job name":
-            return _of_run(lineup, cluster.jobs.named(subject.name)[-1].job)
+            return _of_run(index, cluster.jobs.named(subject.name)[-1].job)
         case "job":
-            return _of_job(lineup, subject.name, [subject.name])
+            return _of_job(index, subject.name, [subject.name])
         case "allocation":
-            return _of_allocation(lineup, subject.name, CLOCK_LIMIT)
+            return _of_allocation(index, subject.name, CLOCK_LIMIT)
         case "resource":
-            return Trouble("running", [_standing_for(subject.name)], CLOCK_LIMIT - 1, CLOCK_LIMIT)
+            return Problem("running", [_standing_for(subject.name)], CLOCK_LIMIT - 1, CLOCK_LIMIT)
         case "fault":
             bursts = cluster.faults.named(subject.name)
             event = next(each for each in reversed(bursts) if not each.is_repeat).event
         case "event":
             event = subject.name
-    return _of_event(lineup, cluster.records.fetch([event])[event])
+    return _of_event(index, cluster.records.fetch([event])[event])
 
 
-def _of_run(lineup: Lineup, job: str) -> Trouble:
-    jobs = lineup.cluster.jobs
-    return _of_job(lineup, job, jobs.of_run(jobs.get(job).run))
+def _of_run(index: SuspectIndex, job: str) -> Problem:
+    jobs = index.cluster.jobs
+    return _of_job(index, job, jobs.of_run(jobs.get(job).run))
 
 
-def _of_job(lineup: Lineup, job: str, earlier_jobs: list[str]) -> Trouble:
+def _of_job(index: SuspectIndex, job: str, earlier_jobs: list[str]) -> Problem:
     """A job's last ending. While it runs, that is its latest failure, unless a day has passed."""
-    jobs = lineup.cluster.jobs
+    jobs = index.cluster.jobs
     work = [each for each in jobs.holdings(job) if each.attempt is not None]
     if not work:
-        return _never_granted(lineup, job)
+        return _never_granted(index, job)
     last = max(work, key=lambda each: each.to_clock)
     if last.outcome != "running":
-        return _of_holding(lineup, last)
+        return _of_holding(index, last)
     endings = [ending for each in earlier_jobs for ending in jobs.endings(each)]
     endings = [e for e in endings if e.outcome in FAILURES or (e.is_whole and e.job == job)]
     latest = max(endings, key=lambda each: each.clock, default=None)
     if latest and (
-        latest.time is None or lineup.cluster.now is None or lineup.cluster.now - latest.time <= DAY
+        latest.time is None or index.cluster.now is None or index.cluster.now - latest.time <= DAY
     ):
-        return of_ending(lineup.cluster, latest)
-    return of_running_job(lineup, job)
+        return of_ending(index.cluster, latest)
+    return of_running_job(index, job)
 
 
-def _of_allocation(lineup: Lineup, allocation: str, clock: int) -> Trouble:
-    holdings = lineup.cluster.jobs.holdings_of_allocation(allocation)
+def _of_allocation(index: SuspectIndex, allocation: str, clock: int) -> Problem:
+    holdings = index.cluster.jobs.holdings_of_allocation(allocation)
     if not (begun := [each for each in holdings if each.from_clock <= clock]):
-        return _never_granted(lineup, allocation)
-    return _of_holding(lineup, begun[-1])
+        return _never_granted(index, allocation)
+    return _of_holding(index, begun[-1])
 
 
-def _of_holding(lineup: Lineup, holding: Holding) -> Trouble:
-    jobs = lineup.cluster.jobs
+def _of_holding(index: SuspectIndex, holding: Holding) -> Problem:
+    jobs = index.cluster.jobs
     for ending in jobs.endings(holding.job):
         if holding.to_event in ending.releases:
-            return of_ending(lineup.cluster, ending)
+            return of_ending(index.cluster, ending)
     together = [holding]
     if holding.outcome == "succeeded":
         together = [each for each in jobs.holdings(holding.job) if each.attempt == holding.attempt]
-    trouble = _of_holdings(lineup, holding.job, together, holding.outcome)
+    problem = _of_holdings(index, holding.job, together, holding.outcome)
     if holding.to_event is None:
-        return trouble
-    return _up_to(trouble, lineup.cluster.records.fetch([holding.to_event])[holding.to_event])
+        return problem
+    return _up_to(problem, index.cluster.records.fetch([holding.to_event])[holding.to_event])
 
 
-def _of_holdings(lineup: Lineup, job: str, holdings: list[Holding], outcome: Outcome) -> Trouble:
+def _of_holdings(
+    index: SuspectIndex, job: str, holdings: list[Holding], outcome: Outcome
+) -> Problem:
     first = min(holdings, key=lambda each: each.from_clock)
     claims = [
         claim
         for allocation in dict.fromkeys(each.allocation for each in holdings)
-        for claim in lineup.cluster.claims.of(allocation)
+        for claim in index.cluster.claims.of(allocation)
         if claim.to_clock > first.from_clock
     ]
-    return Trouble(
+    return Problem(
         outcome,
         claims,
         first.from_clock,
         CLOCK_LIMIT,
         job,
         start=first.from_time,
-        time=lineup.cluster.now,
+        time=index.cluster.now,
     )
 
 
-def _never_granted(lineup: Lineup, name: str) -> Trouble:
+def _never_granted(index: SuspectIndex, name: str) -> Problem:
     query = "SELECT arg_max(to_event, to_clock) FROM queue_history WHERE ? IN (job, allocation)"
-    trouble = Trouble("running", [], 0, CLOCK_LIMIT, name)
-    if (withdrawal := lineup.context.snapshot.value(query, [name])) is None:
-        return trouble
-    record = lineup.cluster.records.fetch([withdrawal])[withdrawal]
-    return replace(_up_to(trouble, record), outcome="cancelled")
+    problem = Problem("running", [], 0, CLOCK_LIMIT, name)
+    if (withdrawal := index.context.snapshot.value(query, [name])) is None:
+        return problem
+    record = index.cluster.records.fetch([withdrawal])[withdrawal]
+    return replace(_up_to(problem, record), outcome="cancelled")
 
 
-def _of_event(lineup: Lineup, record: Record) -> Trouble:
-    cluster = lineup.cluster
+def _of_event(index: SuspectIndex, record: EventRow) -> Problem:
+    cluster = index.cluster
     if record.type == "allocation.released" and record.name:
-        trouble = _of_allocation(lineup, record.name, record.clock)
-        if trouble.ending and record.id in trouble.ending.releases:
-            return trouble
-        return _up_to(trouble, record)
+        problem = _of_allocation(index, record.name, record.clock)
+        if problem.ending and record.id in problem.ending.releases:
+            return problem
+        return _up_to(problem, record)
     if record.job:
         holdings = cluster.jobs.holdings(record.job)
         if held := [h for h in holdings if h.from_clock <= record.clock <= h.to_clock]:
-            return _up_to(_of_holdings(lineup, record.job, held, "running"), record)
+            return _up_to(_of_holdings(index, record.job, held, "running"), record)
     topology = cluster.topology(record.clock)
     fault = cluster.faults.raised_by(record.id) if record.type == "fault.raised" else None
     reader = record.name if record.type == "kv.read" else None
     places = [topology.resolve(name) for name in (record.resource, reader) if name]
     claims = [_standing_for(place) for place in places]
-    if fault and not fault.is_real:
+    if fault and not fault.is_hardware_severity:
         # A program's error can come from anything that its job held.
         on_it = (
             c for place in places for c in cluster.claims.on(place, record.clock, record.clock)
@@ -202,17 +204,17 @@ def _of_event(lineup: Lineup, record: Record) -> Trouble:
             for claim in cluster.claims.of(allocation)
             if claim.from_clock <= record.clock <= claim.to_clock
         )
-    is_failure = fault is not None and not fault.is_real
+    is_failure = fault is not None and not fault.is_hardware_severity
     low = min((c.from_clock for c in claims if c.allocation), default=record.clock)
     return _up_to(
-        Trouble("failed" if is_failure else "running", claims, low, 0, fault=fault), record
+        Problem("failed" if is_failure else "running", claims, low, 0, fault=fault), record
     )
 
 
-def _up_to(trouble: Trouble, record: Record) -> Trouble:
+def _up_to(problem: Problem, record: EventRow) -> Problem:
     return replace(
-        trouble,
-        claims=[claim for claim in trouble.claims if claim.from_clock <= record.clock],
+        problem,
+        claims=[claim for claim in problem.claims if claim.from_clock <= record.clock],
         high=record.clock,
         event=record.id,
         time=record.time,
