@@ -146,7 +146,8 @@ _PANELS: dict[str, dict[str, Any]] = {
 }
 for _panel, _commands in _PANELS.items():
     for _name, _command in _commands.items():
-        app.command(_name, rich_help_panel=_panel)(_command)
+        _class = import_command.ImportCommand if _name == "import" else None
+        app.command(_name, cls=_class, rich_help_panel=_panel)(_command)
 app.add_typer(collect_commands.app, name="collect", rich_help_panel="Record")
 app.add_typer(checkpoint_commands.app, name="checkpoint", rich_help_panel="Keep")
 

@@ -1,10 +1,10 @@
 """Imports other tools' files into a log."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, fields
-from datetime import datetime, tzinfo
+from dataclasses import dataclass
+from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -12,10 +12,11 @@ import pyarrow as pa
 from fabriclog.log.protocol import to_batches
 from fabriclog.producers.clock.placement import Placement
 from fabriclog.producers.clock.rounds import FIRST_HEARD_ROUND_MAX
+from fabriclog.producers.importers import builtin
 from fabriclog.producers.importers.files import FileReport, Reading, find_files, read_files
 from fabriclog.producers.importers.format import Context, Held, History, NoHistory, Options
 from fabriclog.producers.importers.options import read_options
-from fabriclog.producers.importers.registry import FORMATS, format_named
+from fabriclog.producers.importers.registry import format_named, installed_formats, options_of
 from fabriclog.producers.importers.stamps import Stamped, stamp
 from fabriclog.projections.query.views import EVENT_VIEWS
 from fabriclog.replay.state import State
@@ -56,44 +57,38 @@ def import_files(
     *,
     format: str | None = None,
     dry_run: bool = False,
-    tz: str | tzinfo | None = None,
-    observed_at: str | float | datetime | None = None,
     encoding: str | None = None,
-    holder: str | None = None,
-    cache_blocks: int | None = None,
-    epoch: int | None = None,
-    host: str | None = None,
-    boot_time: str | float | datetime | None = None,
-    job: str | None = None,
-    cluster: str | None = None,
-    map: str | Mapping[str, str] | None = None,
-    empty_start: str | None = None,
     progress: Progress | None = None,
+    **options: Any,
 ) -> ImportReport:
-    """Import files, folders and "-" for standard input. If any is bad, nothing is appended."""
+    """Import files, folders and "-" for standard input. If any is bad, nothing is appended.
+
+    `options` are those that the installed formats declare, such as `tz` and `observed_at`.
+    `fabriclog import --help` lists them.
+    """
     notify = progress or (lambda done, total: None)
-    options = read_options(
-        tz=tz,
-        observed_at=observed_at,
-        holder=holder,
-        cache_blocks=cache_blocks,
-        epoch=epoch,
-        host=host,
-        boot_time=boot_time,
-        job=job,
-        cluster=cluster,
-        map=map,
-        empty_start=empty_start,
-    )
+    formats = installed_formats()
+    declared = options_of(formats.values())
+    if unknown := options.keys() - declared.keys():
+        raise TypeError(
+            f"no format has the option {min(unknown)!r}; there are {', '.join(declared)}"
+        )
+    values = read_options(declared.values(), **options)
     names = [os.fspath(one) for one in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    reading = _read(names, format, options, encoding, notify)
+    reading = _read(names, format, values, encoding, notify)
+    used = options_of(formats[name] for name in reading.files)
+    reading.warnings += (
+        f"{declared[name].flag} has no effect on {' or '.join(reading.files)} files"
+        for name, value in options.items()
+        if value is not None and name not in used
+    )
 
     with _open_head(recorder) as state:
         history: History = NoHistory() if state is None else _LogHistory(state)
         notify(0, None)
-        context = Context(options, history, reading.warnings + _unused(options, reading))
+        context = Context(values, history, reading.warnings)
         drafts = [
-            (FORMATS[name], list(FORMATS[name].relate(files, context)))
+            (formats[name], list(formats[name].relate(files, context)))
             for name, files in reading.files.items()
         ]
         stamped = stamp(drafts, history)
@@ -120,24 +115,27 @@ def import_files(
     )
 
 
+def _signature_with_builtin_options() -> Signature:
+    """So that `help()` and editors show the built-in formats' options by name."""
+    plain = signature(import_files)
+    *named, others = plain.parameters.values()
+    for option in options_of(builtin.FORMATS):
+        named.append(Parameter(option, Parameter.KEYWORD_ONLY, default=None))
+    return plain.replace(parameters=[*named, others])
+
+
+import_files.__signature__ = _signature_with_builtin_options()  # type: ignore[attr-defined]
+
+
 def _read(
     paths: list[str], format: str | None, options: Options, encoding: str | None, notify: Progress
 ) -> Reading:
     forced = None if format is None else format_named(format)
     reading = read_files(find_files(paths), forced, options, encoding, notify)
     if not reading.reports:
-        formats = forced.name if forced else ", ".join(FORMATS)
+        formats = forced.name if forced else ", ".join(installed_formats())
         raise InvalidInput(f"found no file to import in [{', '.join(paths)}]; formats: {formats}")
     return reading
-
-
-def _unused(options: Options, reading: Reading) -> list[str]:
-    used = {option for name in reading.files for option in FORMATS[name].options}
-    return [
-        f"--{option.name.replace('_', '-')} has no effect on {' or '.join(reading.files)} files"
-        for option in fields(options)
-        if getattr(options, option.name) is not None and option.name not in used
-    ]
 
 
 def _append(recorder: "Recorder", stamped: Stamped) -> None:

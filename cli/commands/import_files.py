@@ -4,9 +4,11 @@ import shlex
 import sys
 from collections import Counter
 from dataclasses import asdict
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_recorder
 from fabriclog.cli.output import print_json, print_record, print_table, say, warn
@@ -15,17 +17,62 @@ from fabriclog.replay.phrases import count
 
 if TYPE_CHECKING:
     from fabriclog.operations.import_files import ImportReport
+    from fabriclog.producers.importers.format import ImportOption
 
 _UNSAID = "What the files do not say"
 _NAMES_SHOWN = 20
 _EPOCHS_SHOWN = 3
 
 
-def _unsaid(metavar: str, help_text: str) -> Any:
-    return typer.Option(metavar=metavar, help=help_text, rich_help_panel=_UNSAID)
+class ImportCommand(TyperCommand):
+    """`import`, with a flag for each option of the installed formats.
+
+    The formats load only when the flags are asked for, so that other commands need not wait.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._own_params = vars(self).pop("params")
+
+    @cached_property
+    def params(self) -> list[Any]:  # type: ignore[override]
+        from fabriclog.producers.importers.registry import installed_formats, options_of
+
+        formats = installed_formats()
+        as_format = next(param for param in self._own_params if param.name == "as_format")
+        as_format.help = f"One of {', '.join(formats)}. {as_format.help}"
+        return [*self._own_params, *map(_flag, options_of(formats.values()).values())]
+
+
+def _flag(option: "ImportOption") -> Any:
+    """A parameter that leaves its text in the context's `obj`, under the option's name."""
+
+    def keep(context: typer.Context, value: str | None) -> None:
+        context.ensure_object(dict)[option.name] = value
+
+    def command(value: str | None = None) -> None:
+        """Typer makes parameters only from the signature of a command."""
+
+    command.__defaults__ = (
+        typer.Option(
+            None,
+            option.flag,
+            metavar=option.metavar,
+            help=option.help,
+            rich_help_panel=_UNSAID,
+            expose_value=False,
+            callback=keep,
+        ),
+    )
+    app = typer.Typer(add_completion=False)
+    app.command()(command)
+    (flag,) = typer.main.get_command(app).params
+    flag.name = option.name
+    return flag
 
 
 def import_command(
+    context: typer.Context,
     paths: Annotated[
         list[str],
         typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input."),
@@ -35,29 +82,10 @@ def import_command(
         typer.Option(
             "--as",
             metavar="FORMAT",
-            help="sacct, sacctmgr, slurm-topology, kubernetes, kernel, ibnetdiscover, nvidia-smi, "
-            "flight-recorder, prometheus, kv-events, events, avro, "
-            "alibaba, infinitehbd, mooncake or shiviz; or "
-            "allocations or faults, for any table. Default: told by content.",
+            help="allocations and faults read any table. Default: told by content.",
         ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and append nothing.")] = False,
-    tz: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ZONE",
-            help="The zone of dates that have none, such as Europe/Berlin. Default: UTC.",
-            rich_help_panel=_UNSAID,
-        ),
-    ] = None,
-    observed_at: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TIME",
-            help="When a file with no times was taken. Default: time 0.",
-            rich_help_panel=_UNSAID,
-        ),
-    ] = None,
     encoding: Annotated[
         str | None,
         typer.Option(
@@ -65,54 +93,6 @@ def import_command(
             help="For text that is not Unicode, such as cp1252.",
             rich_help_panel=_UNSAID,
         ),
-    ] = None,
-    holder: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="mooncake and kv-events: the name of the cache or engine.",
-            rich_help_panel=_UNSAID,
-        ),
-    ] = None,
-    cache_blocks: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            help="mooncake: replay an LRU cache of N blocks. Default: no limit.",
-            rich_help_panel=_UNSAID,
-        ),
-    ] = None,
-    epoch: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            help="shiviz: the hosts' epoch, to keep two runs apart. Default: 1.",
-            rich_help_panel=_UNSAID,
-        ),
-    ] = None,
-    host: Annotated[
-        str | None, _unsaid("NAME", "The machine that a log or dump is from, if it names none.")
-    ] = None,
-    boot_time: Annotated[
-        str | None, _unsaid("TIME", "When the host booted, for a log in seconds since then.")
-    ] = None,
-    job: Annotated[
-        str | None, _unsaid("NAME", "The job that flight-recorder dumps are of.")
-    ] = None,
-    cluster: Annotated[
-        str | None, _unsaid("NAME", "Keeps the job ids of two Slurm or Kubernetes clusters apart.")
-    ] = None,
-    columns: Annotated[
-        str | None,
-        typer.Option(
-            "--map",
-            metavar="FIELD=COLUMN,...",
-            help="With --as allocations or --as faults: the column that holds each field.",
-            rich_help_panel=_UNSAID,
-        ),
-    ] = None,
-    empty_start: Annotated[
-        str | None, _unsaid("skip|origin", "What a table's row with no start means.")
     ] = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
@@ -132,19 +112,9 @@ def import_command(
             paths,
             format=as_format,
             dry_run=dry_run,
-            tz=tz,
-            observed_at=observed_at,
             encoding=encoding,
-            holder=holder,
-            cache_blocks=cache_blocks,
-            epoch=epoch,
-            host=host,
-            boot_time=boot_time,
-            job=job,
-            cluster=cluster,
-            map=columns,
-            empty_start=empty_start,
             progress=progress,
+            **context.obj,
         )
     for path in report.skipped[:_NAMES_SHOWN]:
         warn(f"skipped {path}, which is not in {as_format or 'a known'} format", label="note")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.format import File, Format, Input, Options
-from fabriclog.producers.importers.registry import BINARY_FORMATS, FORMATS
+from fabriclog.producers.importers.registry import installed_formats
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.text import (
     STANDARD_INPUT,
@@ -70,7 +70,8 @@ def read_files(
     encoding: str | None,
     progress: Callable[[int, int | None], None],
 ) -> Reading:
-    reading = Reading()
+    reading, formats = Reading(), installed_formats().values()
+    binary = dict(one.binary for one in formats if one.binary)
     finished, total = 0, sum(file.size for file in found)
 
     def on_bytes(count: int) -> None:
@@ -80,11 +81,11 @@ def read_files(
     for path, size, is_named in found:
         name = display_name(path)
         with open_text(
-            path, encoding=encoding, on_bytes=on_bytes, binary=BINARY_FORMATS, lenient=True
+            path, encoding=encoding, on_bytes=on_bytes, binary=binary, lenient=True
         ) as raw_lines:
             lines = map(_without_decoration, raw_lines)
             head, unreadable = _head(lines)
-            candidates = [forced] if forced else FORMATS.values()
+            candidates = [forced] if forced else formats
             chosen = next((one for one in candidates if one.recognises(head)), None)
             if chosen is None and not is_named:
                 reading.skipped.append(name)
@@ -146,7 +147,9 @@ def _unrecognised(name: str, head: list[str]) -> InvalidInput:
         advice = "if these are fabriclog's own events, --as events says what is amiss"
     else:
         advice = "--as FORMAT reads it as one of them, and says what is amiss"
-    return InvalidInput(f"{name} is in none of the formats {', '.join(FORMATS)}; {advice}")
+    return InvalidInput(
+        f"{name} is in none of the formats {', '.join(installed_formats())}; {advice}"
+    )
 
 
 def _walk(folder: str) -> Iterator[str]:

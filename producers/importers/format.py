@@ -1,15 +1,17 @@
 """What a format's parser is given, and what it gives back."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+from types import SimpleNamespace
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from fabriclog.producers.clock.placement import Placement
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import NAME_LENGTH_MAX, Event
+from fabriclog.schemas.text import ToText
 from fabriclog.schemas.validation import check_event
 
 Parsed = TypeVar("Parsed")
@@ -19,21 +21,32 @@ HOSTS_PER_RECORD_MAX = 1000
 
 
 @dataclass(frozen=True)
-class Options:
-    """What the user knows and the files do not say. Times are microseconds since 1970."""
+class ImportOption:
+    """Something that the user knows and a format's files do not say.
 
+    The name `boot_time` gives the flag `--boot-time`, the keyword `boot_time` of `import_files`,
+    and the value `file.options.boot_time`. `read` gets the flag's text or the keyword's value,
+    and raises ValueError to refuse it. Formats that share a name share one `ImportOption`.
+    """
+
+    name: str
+    help: str
+    metavar: str = "NAME"
+    read: Callable[[Any], Any] = str
+    default: Any = None
+    # In place of `read`: a date in the zone of --tz, which becomes microseconds since 1970.
+    is_time: bool = False
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.name.replace('_', '-')}"
+
+
+class Options(SimpleNamespace):
+    """The value of each `ImportOption`, as an attribute of its name."""
+
+    # Whatever reads a date asks for it.
     tz: tzinfo | None = None
-    observed_at: int | None = None
-    holder: str | None = None
-    cache_blocks: int | None = None
-    epoch: int | None = None
-    host: str | None = None
-    boot_time: int | None = None
-    job: str | None = None
-    cluster: str | None = None
-    # From a field to the column that holds it.
-    map: Mapping[str, str] | None = None
-    empty_start: Literal["skip", "origin"] | None = None
 
 
 @dataclass
@@ -184,7 +197,8 @@ class File(NamedTuple, Generic[Parsed]):
     records: list[Parsed]
 
 
-def as_they_are(files: list[File[Draft]], context: Context) -> Iterable[Draft]:
+def as_they_are(files: list[File[Any]], context: Context) -> Iterable[Draft]:
+    """The `relate` of a format whose `parse` already gives drafts."""
     return (one for file in files for one in file.records)
 
 
@@ -200,10 +214,13 @@ class Format(Generic[Parsed]):
     name: str
     recognises: Callable[[list[str]], bool]
     parse: Callable[[Input], Iterable[Parsed]]
-    relate: Callable[[list[File[Parsed]], Context], Iterable[Draft]]
+    relate: Callable[[list[File[Parsed]], Context], Iterable[Draft]] = as_they_are
     # Otherwise, at one instant, ends come before starts.
     keeps_order: bool = False
-    # The fields of `Options` that mean something for it.
-    options: tuple[str, ...] = ()
+    options: Sequence[ImportOption] = ()
     # Its tool copies users' and devices' text as it is, so a sound file may not be valid UTF-8.
     has_stray_bytes: bool = False
+    # It would take many kinds of file, so it is asked only after all that are more particular.
+    is_catch_all: bool = False
+    # For binary files: a pattern for their first bytes, and what turns one into lines of text.
+    binary: tuple[bytes, ToText] | None = None

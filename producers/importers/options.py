@@ -1,81 +1,69 @@
-"""Reads and checks what the user says of the files. Errors name the flag."""
+"""The options that several formats share, and the reading of what the user gave for options."""
 
-from collections.abc import Mapping
-from datetime import UTC, datetime, tzinfo
-from typing import Any, Literal
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
 
-from fabriclog.producers.importers.format import Options
+from fabriclog.producers.importers.format import ImportOption, Options
 from fabriclog.producers.importers.parsers.fields import read_time, read_zone
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.validation import check_field
 
 Time = str | float | datetime
 
-
-def read_options(
-    *,
-    tz: str | tzinfo | None = None,
-    observed_at: Time | None = None,
-    holder: str | None = None,
-    cache_blocks: int | None = None,
-    epoch: int | None = None,
-    host: str | None = None,
-    boot_time: Time | None = None,
-    job: str | None = None,
-    cluster: str | None = None,
-    map: str | Mapping[str, str] | None = None,
-    empty_start: str | None = None,
-) -> Options:
-    zone = read_zone(tz) if isinstance(tz, str) else tz
-    if cache_blocks is not None and cache_blocks < 1:
-        raise InvalidInput(f"--cache-blocks must be 1 or more, not {cache_blocks}")
-    return Options(
-        tz=zone,
-        observed_at=_time("--observed-at", observed_at, zone),
-        holder=_field("--holder", "holder", holder),
-        cache_blocks=cache_blocks,
-        epoch=_field("--epoch", "epoch", epoch),
-        host=_field("--host", "resource", host),
-        boot_time=_time("--boot-time", boot_time, zone),
-        job=_field("--job", "job", job),
-        cluster=_field("--cluster", "resource", cluster),
-        map=_columns(map) if isinstance(map, str) else map,
-        empty_start=_empty_start(empty_start),
-    )
+TZ = ImportOption(
+    "tz",
+    "The zone of dates that have none, such as Europe/Berlin. Default: UTC.",
+    "ZONE",
+    lambda zone: read_zone(zone) if isinstance(zone, str) else zone,
+)
+OBSERVED_AT = ImportOption(
+    "observed_at", "When a file with no times was taken. Default: time 0.", "TIME", is_time=True
+)
+HOST = ImportOption(
+    "host",
+    "The machine that a log or dump is from, if it names none.",
+    read=partial(check_field, "resource"),
+)
+BOOT_TIME = ImportOption(
+    "boot_time", "When the host booted, for a log in seconds since then.", "TIME", is_time=True
+)
+CLUSTER = ImportOption(
+    "cluster",
+    "Keeps the job ids of two Slurm or Kubernetes clusters apart.",
+    read=partial(check_field, "resource"),
+)
+HOLDER = ImportOption(
+    "holder",
+    "mooncake and kv-events: the name of the cache or engine.",
+    read=partial(check_field, "holder"),
+)
+_SHARED = (TZ, OBSERVED_AT, HOST, BOOT_TIME, CLUSTER, HOLDER)
 
 
-def _time(flag: str, given: Time | None, zone: tzinfo | None) -> int | None:
+def read_options(declared: Iterable[ImportOption] = _SHARED, /, **given: Any) -> Options:
+    """A checked value for each declared option. None counts as not given. Errors name the flag."""
+    options = Options()
+    # The zone comes first, as times are read in it.
+    for option in sorted(declared, key=lambda option: option != TZ):
+        try:
+            if (value := given.get(option.name)) is None:
+                value = option.default
+            elif option.is_time:
+                value = read_time(value, options.tz or UTC)
+            else:
+                value = option.read(value)
+        except InvalidEvent as error:
+            raise InvalidInput(f"{option.flag} {error.cause}") from None
+        except ValueError as error:
+            raise InvalidInput(f"{option.flag}: {error}") from None
+        setattr(options, option.name, value)
+    return options
+
+
+def whole_number(given: object) -> int:
     try:
-        return None if given is None else read_time(given, zone or UTC)
-    except InvalidInput as error:
-        raise InvalidInput(f"{flag}: {error}") from None
-
-
-def _field(flag: str, like: str, given: object) -> Any:
-    try:
-        return None if given is None else check_field(like, given)
-    except InvalidEvent as error:
-        raise InvalidInput(f"{flag} {error.cause}") from None
-
-
-def _columns(text: str) -> dict[str, str]:
-    columns: dict[str, str] = {}
-    for pair in filter(str.strip, text.split(",")):
-        name, _, column = (part.strip() for part in pair.partition("="))
-        if not name or not column:
-            raise InvalidInput(f"--map takes field=column, and {pair.strip()!r} is not that")
-        if name.lower() in columns:
-            raise InvalidInput(f"--map names the field {name!r} twice")
-        columns[name.lower()] = column
-    return columns
-
-
-def _empty_start(given: str | None) -> Literal["skip", "origin"] | None:
-    match given and given.lower():
-        case None:
-            return None
-        case "skip":
-            return "skip"
-        case "origin":
-            return "origin"
-    raise InvalidInput(f"--empty-start takes skip or origin, not {given!r}")
+        return int(str(given))
+    except ValueError:
+        raise InvalidEvent(None, f"must be a whole number, not {given!r}") from None

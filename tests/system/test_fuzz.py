@@ -16,7 +16,7 @@ from fabriclog.log.open_log import open_log
 from fabriclog.producers.append.append_lines import append_lines
 from fabriclog.producers.clock.tokens import read_causes, to_token
 from fabriclog.producers.importers.kv.frames import Unreadable, read_batch
-from fabriclog.producers.importers.registry import FORMATS
+from fabriclog.producers.importers.registry import installed_formats
 from fabriclog.replay.detectors.thresholds import default_text, read_thresholds
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.tables import to_json_events, to_tables
@@ -119,7 +119,7 @@ def corpus():
 
 
 def test_the_corpus_has_every_format():
-    assert {name.partition(".")[0] for name in corpus()} | {"avro"} == set(FORMATS)
+    assert {name.partition(".")[0] for name in corpus()} | {"avro"} == set(installed_formats())
 
 
 @pytest.mark.parametrize("name", sorted(corpus()))

@@ -17,6 +17,7 @@ from fabriclog.producers.importers.format import (
     fingerprint,
     natural_key,
 )
+from fabriclog.producers.importers.options import OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.parsers.rows import CUT_OFF, first_lines
 from fabriclog.schemas.errors import InvalidInput
@@ -192,6 +193,4 @@ def _plain(description: str) -> str:
     return found[1] if found else description
 
 
-FORMAT = Format(
-    NAME, recognises, parse, relate, options=("tz", "observed_at"), has_stray_bytes=True
-)
+FORMAT = Format(NAME, recognises, parse, relate, options=(TZ, OBSERVED_AT), has_stray_bytes=True)

@@ -17,7 +17,7 @@ from fabriclog.schemas.model import STAMP_FIELDS, TOPICS, schema_text
 from fabriclog.schemas.resolution import body_reader
 from fabriclog.schemas.text import NotText, check_unpacked
 
-MAGIC = rb"Obj\x01"
+_MAGIC = rb"Obj\x01"
 _FIRST_LINE = "\0avro\n"
 
 
@@ -79,4 +79,10 @@ def parse(file: Input) -> Iterator[Draft]:
         yield Draft(checked(where, {k: value for k, value in record.items() if value is not None}))
 
 
-FORMAT = Format("avro", lambda head: head[:1] == [_FIRST_LINE], parse, without_known_stamps)
+FORMAT = Format(
+    "avro",
+    lambda head: head[:1] == [_FIRST_LINE],
+    parse,
+    without_known_stamps,
+    binary=(_MAGIC, as_json_lines),
+)

@@ -16,10 +16,11 @@ from fabriclog.producers.clock.stamper import own_type_error
 from fabriclog.producers.clock.tokens import read_causes
 from fabriclog.producers.importers.format import Draft, Format, Input, fingerprint, natural_key
 from fabriclog.producers.importers.generic.kept_stamps import without_known_stamps
+from fabriclog.producers.importers.options import OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.parsers.rows import is_json, json_objects
 from fabriclog.schemas.errors import InvalidEvent
-from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES, Event
+from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES
 from fabriclog.schemas.validation import check_event
 
 NAME = "events"
@@ -34,28 +35,29 @@ def parse(file: Input) -> Iterator[Draft]:
     seen: Counter[str] = Counter()
     for number, given in json_objects(file):
         try:
-            event = _event(file, number, given)
+            yield _draft(file, number, given, seen)
         except InvalidEvent as error:
             raise error.at(file.where(number)) from None
         except RecursionError:
             raise InvalidEvent(None, "the JSON is nested too deeply", file.where(number)) from None
-        if "seq" not in event and "fact" not in event:
-            content = fingerprint(json.dumps(event, sort_keys=True))
-            # Equal lines in one file are as many events: two writes of a block are two copies.
-            seen[content] += 1
-            event["fact"] = natural_key(NAME, event["time"], content, seen[content])
-        yield Draft(event)
 
 
-def _event(file: Input, number: int, given: dict[str, Any]) -> Event:
+def _draft(file: Input, number: int, given: dict[str, Any], seen: Counter[str]) -> Draft:
     fields = {name: _with_floats(value) for name, value in given.items() if name != "time"}
     row = Row(file, number, {"time": given.get("time")})
+    if not is_stamped(fields):
+        return unstamped_draft(NAME, fields, row, seen)
+    # Its time does not place it, and so may be missing, or before 1970.
+    event = check_stamped(fields | {"time": given.get("time")})
+    if file.options.tz and "time" in event:
+        event["time"] = row.time("time")
+    return Draft(event)
+
+
+def unstamped_draft(format: str, fields: dict[str, Any], row: Row, seen: Counter[str]) -> Draft:
+    """The event of these fields, at the row's time. `seen` counts the file's events so far."""
     if is_stamped(fields):
-        # Its time does not place it, and so may be missing, or before 1970.
-        event = check_stamped(fields | {"time": given.get("time")})
-        if file.options.tz and "time" in event:
-            event["time"] = row.time("time")
-        return event
+        raise InvalidEvent(None, "the import gives the event its seq and clock: leave them out")
     if fields.get("causes") is not None:
         fields["causes"] = read_causes(fields["causes"]).ids
     event = check_event(fields)
@@ -64,15 +66,20 @@ def _event(file: Input, number: int, given: dict[str, Any]) -> Event:
     # An import is an epoch of its own source, so that one void takes it back.
     if source := event.pop("source", None):
         event["attrs"] = {"source": source} | event.get("attrs", {})
-    event["time"] = row.time("time") if row.has("time") else _time_of_file(file)
-    return event
+    event["time"] = row.time("time") if row.has("time") else _time_of_file(row.file)
+    if "fact" not in event:
+        content = fingerprint(json.dumps(event, sort_keys=True))
+        # Equal lines in one file are as many events: two writes of a block are two copies.
+        seen[content] += 1
+        event["fact"] = natural_key(format, event["time"], content, seen[content])
+    return Draft(event)
 
 
 def _time_of_file(file: Input) -> int:
     if file.options.observed_at is None:
         advice = "add one, give --observed-at TIME, or record it as of now with `fabriclog append`"
         raise InvalidEvent("time", f"is needed to place the event: {advice}")
-    return file.options.observed_at
+    return int(file.options.observed_at)
 
 
 def _with_floats(value: Any) -> Any:
@@ -85,5 +92,5 @@ def _with_floats(value: Any) -> Any:
 
 
 FORMAT = Format(
-    NAME, recognises, parse, without_known_stamps, keeps_order=True, options=("tz", "observed_at")
+    NAME, recognises, parse, without_known_stamps, keeps_order=True, options=(TZ, OBSERVED_AT)
 )

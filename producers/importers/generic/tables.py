@@ -13,11 +13,13 @@ from fabriclog.producers.importers.format import (
     Draft,
     File,
     Format,
+    ImportOption,
     Input,
     draft,
     fingerprint,
     natural_key,
 )
+from fabriclog.producers.importers.options import TZ
 from fabriclog.producers.importers.parsers.fields import Row, plain_name
 from fabriclog.producers.importers.parsers.hostlists import expand_hostlist
 from fabriclog.producers.importers.parsers.rows import (
@@ -27,7 +29,7 @@ from fabriclog.producers.importers.parsers.rows import (
     json_rows,
     table_rows,
 )
-from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.hardware_names import gpu_uuid, pci_address, slot
 from fabriclog.schemas.model import SEVERITIES
 
@@ -148,8 +150,41 @@ class _Kind(NamedTuple):
             )
 
     def as_format(self) -> Format[Interval]:
-        options = ("tz", "map", "empty_start")
-        return Format(self.name, self.recognises, self.parse, self.relate, options=options)
+        options = (TZ, _MAP, _EMPTY_START)
+        return Format(
+            self.name, self.recognises, self.parse, self.relate, options=options, is_catch_all=True
+        )
+
+
+def _read_map(given: str | Mapping[str, str]) -> Mapping[str, str]:
+    if not isinstance(given, str):
+        return given
+    columns: dict[str, str] = {}
+    for pair in filter(str.strip, given.split(",")):
+        name, _, column = (part.strip() for part in pair.partition("="))
+        if not name or not column:
+            raise InvalidEvent(None, f"takes field=column, and {pair.strip()!r} is not that")
+        if name.lower() in columns:
+            raise InvalidEvent(None, f"names the field {name!r} twice")
+        columns[name.lower()] = column
+    return columns
+
+
+def _read_empty_start(given: str) -> str:
+    if given.lower() not in ("skip", "origin"):
+        raise InvalidEvent(None, f"takes skip or origin, not {given!r}")
+    return given.lower()
+
+
+_MAP = ImportOption(
+    "map",
+    "With --as allocations or --as faults: the column that holds each field.",
+    "FIELD=COLUMN,...",
+    _read_map,
+)
+_EMPTY_START = ImportOption(
+    "empty_start", "What a table's row with no start means.", "skip|origin", _read_empty_start
+)
 
 
 class _Names:

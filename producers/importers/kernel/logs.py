@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from fabriclog.producers.importers.format import Format, Input, Options
+from fabriclog.producers.importers.format import Format, Input
 from fabriclog.producers.importers.kernel.lines import Envelopes
 from fabriclog.producers.importers.kernel.merge import relate
 from fabriclog.producers.importers.kernel.messages import meaning_of
 from fabriclog.producers.importers.kernel.records import NAME, Record
 from fabriclog.producers.importers.kernel.stream import KernelReader
+from fabriclog.producers.importers.options import BOOT_TIME, HOST, OBSERVED_AT, TZ, read_options
 from fabriclog.schemas.errors import InvalidInput
 
 _PREAMBLE_LINES_MAX = 8
@@ -15,7 +16,7 @@ _PREAMBLE_LINES_MAX = 8
 
 def recognises(head: list[str]) -> bool:
     """Whether a kernel's or a syslog's lines start near the top, and outnumber the rest."""
-    envelopes = Envelopes(Input("", iter(()), Options()))
+    envelopes = Envelopes(Input("", iter(()), read_options()))
     known = strange = 0
     for line in head:
         try:
@@ -47,6 +48,7 @@ FORMAT = Format(
     recognises,
     parse,
     relate,
-    options=("tz", "host", "boot_time", "observed_at"),
+    options=(TZ, HOST, BOOT_TIME, OBSERVED_AT),
     has_stray_bytes=True,
+    is_catch_all=True,
 )

@@ -9,6 +9,7 @@ from fabriclog.producers.clock.placement import TIME_LIMIT
 from fabriclog.producers.importers.format import Context, Draft, File, Format, Input
 from fabriclog.producers.importers.kubernetes.objects import KINDS, Fields
 from fabriclog.producers.importers.kubernetes.tracker import NAME, Sighting, Tracker
+from fabriclog.producers.importers.options import CLUSTER, OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.rows import is_json, json_objects
 from fabriclog.producers.importers.parsers.yaml_documents import yaml_documents, yaml_start
 from fabriclog.schemas.errors import InvalidInput
@@ -110,4 +111,4 @@ def _version(file: File[Listing]) -> int:
     return max((int(text) for text in versions if text.isdecimal() and len(text) < 30), default=0)
 
 
-FORMAT = Format(NAME, recognises, parse, relate, options=("tz", "observed_at", "cluster"))
+FORMAT = Format(NAME, recognises, parse, relate, options=(TZ, OBSERVED_AT, CLUSTER))

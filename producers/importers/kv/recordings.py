@@ -26,6 +26,7 @@ from fabriclog.producers.importers.kv.frames import (
     read_batch,
     split_frames,
 )
+from fabriclog.producers.importers.options import HOLDER
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.parsers.rows import has_json_keys, json_rows
 from fabriclog.schemas.ids import Epoch
@@ -175,5 +176,5 @@ FORMAT = Format(
     parse,
     relate,
     keeps_order=True,
-    options=("holder",),
+    options=(HOLDER,),
 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fabriclog.producers.importers.format import Context, Draft, File, Format, History, Input
+from fabriclog.producers.importers.options import HOST, OBSERVED_AT, TZ
 from fabriclog.producers.importers.prometheus.exposition import Scrape, read_scrapes, recognises
 from fabriclog.producers.importers.prometheus.readings import NAME, Readings
 
@@ -48,4 +49,4 @@ def _recall(readings: Readings, history: History, before: int) -> None:
             memory.update((f"slot:{slot}", event["resource"]) for slot in event["aliases"] or ())
 
 
-FORMAT = Format(NAME, recognises, parse, relate, options=("tz", "host", "observed_at"))
+FORMAT = Format(NAME, recognises, parse, relate, options=(TZ, HOST, OBSERVED_AT))

@@ -13,17 +13,20 @@ from fabriclog.producers.importers.format import (
     Draft,
     File,
     Format,
+    ImportOption,
     Input,
     draft,
     fingerprint,
     natural_key,
 )
+from fabriclog.producers.importers.options import OBSERVED_AT
 from fabriclog.producers.importers.parsers.fields import Row, object_row
 from fabriclog.producers.importers.parsers.rows import has_json_keys, json_objects
 from fabriclog.producers.importers.pytorch.collectives import Dump, Entry, Holdup, find_holdups
 from fabriclog.producers.importers.pytorch.plain_pickle import NotPlain, load_plain
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.text import NotText
+from fabriclog.schemas.validation import check_field
 
 NAME = "flight-recorder"
 PICKLE_MAGIC = rb"\x80[\x02-\x05]"
@@ -269,4 +272,15 @@ def _fault(
     )
 
 
-FORMAT = Format(NAME, recognises, parse, relate, keeps_order=True, options=("job", "observed_at"))
+_JOB = ImportOption(
+    "job", "The job that flight-recorder dumps are of.", read=lambda job: check_field("job", job)
+)
+FORMAT = Format(
+    NAME,
+    recognises,
+    parse,
+    relate,
+    keeps_order=True,
+    options=(_JOB, OBSERVED_AT),
+    binary=(PICKLE_MAGIC, pickle_as_json),
+)

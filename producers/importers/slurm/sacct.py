@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from fabriclog.producers.importers.allocations import GPU_MILLI, utc_text
 from fabriclog.producers.importers.format import Format, Input
+from fabriclog.producers.importers.options import CLUSTER, TZ
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.parsers.hostlists import expand_hostlist, is_hostlist
 from fabriclog.producers.importers.parsers.rows import first_lines
@@ -288,4 +289,4 @@ def _quantities(text: str) -> dict[str, int] | None:
     return {quantity: round(total) for quantity, total in totals.items() if total}
 
 
-FORMAT = Format("sacct", recognises, parse, relate, options=("tz", "cluster"), has_stray_bytes=True)
+FORMAT = Format("sacct", recognises, parse, relate, options=(TZ, CLUSTER), has_stray_bytes=True)

@@ -8,10 +8,10 @@ from fabriclog.producers.importers.format import (
     Draft,
     Format,
     Input,
-    as_they_are,
     draft,
     natural_key,
 )
+from fabriclog.producers.importers.options import CLUSTER, TZ
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.slurm.tables import (
     Cells,
@@ -148,6 +148,4 @@ def _is_planned_reboot(state: str, reason: str) -> bool:
     return reason.startswith(("reboot asap", "reboot requested")) and "*" not in state
 
 
-FORMAT = Format(
-    "sacctmgr", recognises, parse, as_they_are, options=("tz", "cluster"), has_stray_bytes=True
-)
+FORMAT = Format("sacctmgr", recognises, parse, options=(TZ, CLUSTER), has_stray_bytes=True)

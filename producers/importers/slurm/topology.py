@@ -15,6 +15,7 @@ from fabriclog.producers.importers.format import (
     fingerprint,
     natural_key,
 )
+from fabriclog.producers.importers.options import OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.hostlists import expand_hostlist
 from fabriclog.producers.importers.parsers.rows import CUT_OFF, first_lines
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
@@ -144,4 +145,4 @@ def _merged(declarations: Iterable[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-FORMAT = Format(_NAME, recognises, parse, relate, options=("tz", "observed_at"))
+FORMAT = Format(_NAME, recognises, parse, relate, options=(TZ, OBSERVED_AT))

@@ -14,6 +14,7 @@ from fabriclog.producers.importers.format import (
     fingerprint,
     natural_key,
 )
+from fabriclog.producers.importers.options import TZ
 from fabriclog.producers.importers.parsers.fields import DAY_US, plain_name
 from fabriclog.producers.importers.parsers.rows import has_json_keys, json_rows
 
@@ -95,4 +96,4 @@ def relate(files: list[File[Draft]], context: Context) -> Iterator[Draft]:
             yield Draft(one.event | {"fact": one.fact + _UNMATCHED})
 
 
-FORMAT = Format(_NAME, recognises, parse, relate, keeps_order=True, options=("tz",))
+FORMAT = Format(_NAME, recognises, parse, relate, keeps_order=True, options=(TZ,))

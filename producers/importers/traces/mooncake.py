@@ -11,15 +11,17 @@ from fabriclog.producers.importers.format import (
     Draft,
     File,
     Format,
+    ImportOption,
     Input,
     Options,
     draft,
     fingerprint,
     natural_key,
 )
+from fabriclog.producers.importers.options import HOLDER, TZ, whole_number
 from fabriclog.producers.importers.parsers.fields import MILLISECOND_US
 from fabriclog.producers.importers.parsers.rows import has_json_keys, json_rows
-from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.validation import check_field
 
@@ -202,6 +204,18 @@ class _Cache:
             yield evicted, list(written.values())
 
 
+def _cache_size(given: object) -> int:
+    if (blocks := whole_number(given)) < 1:
+        raise InvalidEvent(None, f"must be 1 or more, not {blocks}")
+    return blocks
+
+
+_CACHE_BLOCKS = ImportOption(
+    "cache_blocks",
+    "mooncake: replay an LRU cache of N blocks. Default: no limit.",
+    "N",
+    _cache_size,
+)
 FORMAT = Format(
-    _NAME, recognises, parse, relate, keeps_order=True, options=("tz", "holder", "cache_blocks")
+    _NAME, recognises, parse, relate, keeps_order=True, options=(TZ, HOLDER, _CACHE_BLOCKS)
 )

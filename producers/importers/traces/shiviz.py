@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from fabriclog.producers.importers.format import Format, Input
+from fabriclog.producers.importers.format import Format, ImportOption, Input
+from fabriclog.producers.importers.options import whole_number
 from fabriclog.producers.importers.parsers.rows import CUT_OFF
 from fabriclog.producers.importers.traces.vector_clocks import GUESSED, Entry, Vector, relate
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
+from fabriclog.schemas.validation import check_field
 
 _MEMBER = r'\s*"(?:[^"\\]|\\.)*"\s*:\s*[0-9]{1,15}\s*'
 _CLOCK = re.compile(rf"\{{{_MEMBER}(?:,{_MEMBER})*\}}")
@@ -182,4 +184,10 @@ def _vector(text: str) -> Vector:
     return {host: count for host, count in given.items() if count}
 
 
-FORMAT = Format("shiviz", recognises, parse, relate, options=("epoch",))
+_EPOCH = ImportOption(
+    "epoch",
+    "shiviz: the hosts' epoch, to keep two runs apart. Default: 1.",
+    "N",
+    lambda epoch: check_field("epoch", whole_number(epoch)),
+)
+FORMAT = Format("shiviz", recognises, parse, relate, options=(_EPOCH,), is_catch_all=True)

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from fabriclog.producers.importers.registry import FORMATS
+from fabriclog.producers.importers.registry import installed_formats
 from fabriclog.schemas.model import FIRST_ROUND, ROUND_BITS
 from support.importing import PODS_HEADER, Home, faults, pods, requests
 
@@ -230,4 +230,4 @@ def test_files_fall_on_either_side_of_a_real_producer(home):
 
 
 def test_help_names_every_format(home):
-    assert all(name in home.ok("import", "--help") for name in FORMATS)
+    assert all(name in home.ok("import", "--help") for name in installed_formats())

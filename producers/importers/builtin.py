@@ -1,0 +1,36 @@
+"""The formats that come with fabriclog, in the order in which they are asked about a file."""
+
+from typing import Any
+
+from fabriclog.producers.importers.fabric import ibnetdiscover, nvidia_smi
+from fabriclog.producers.importers.format import Format
+from fabriclog.producers.importers.generic import avro_files, event_lines, tables
+from fabriclog.producers.importers.kernel import logs as kernel
+from fabriclog.producers.importers.kubernetes import dumps as kubernetes
+from fabriclog.producers.importers.kv import recordings as kv_events
+from fabriclog.producers.importers.prometheus import scrapes as prometheus
+from fabriclog.producers.importers.pytorch import flight_recorder
+from fabriclog.producers.importers.slurm import sacct, sacctmgr
+from fabriclog.producers.importers.slurm import topology as slurm_topology
+from fabriclog.producers.importers.traces import alibaba, infinitehbd, mooncake, shiviz
+
+FORMATS: tuple[Format[Any], ...] = (
+    avro_files.FORMAT,
+    alibaba.FORMAT,
+    infinitehbd.FORMAT,
+    mooncake.FORMAT,
+    flight_recorder.FORMAT,
+    kv_events.FORMAT,
+    kubernetes.FORMAT,
+    sacct.FORMAT,
+    sacctmgr.FORMAT,
+    slurm_topology.FORMAT,
+    ibnetdiscover.FORMAT,
+    nvidia_smi.FORMAT,
+    prometheus.FORMAT,
+    event_lines.FORMAT,
+    tables.ALLOCATIONS,
+    tables.FAULTS,
+    kernel.FORMAT,
+    shiviz.FORMAT,
+)
