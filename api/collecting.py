@@ -1,20 +1,24 @@
-"""Follows a live source into a log."""
+"""Runs a collector, which follows a live source into a log, and names the built-in ones."""
 
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from fabriclog.log.open_log import open_log
 from fabriclog.operations.location import Location, PathLike, locate
 from fabriclog.producers.collectors.kernel import Kernel
 from fabriclog.producers.collectors.kubernetes import Kubernetes
-from fabriclog.producers.collectors.kv_events.collector import KvEvents
 from fabriclog.producers.collectors.prometheus import Prometheus
 from fabriclog.producers.collectors.session import Collector, Recording
 from fabriclog.producers.collectors.settings import checked_flag, positive_seconds
 from fabriclog.producers.collectors.slurm import Slurm
+from fabriclog.schemas.errors import InvalidEvent
+
+if TYPE_CHECKING:
+    from fabriclog.producers.collectors.kv_events.collector import KvEvents
 
 __all__ = [
     "CollectReport",
@@ -30,9 +34,10 @@ __all__ = [
 
 @dataclass(frozen=True)
 class CollectReport:
-    """`added` counts events. The others count the source's records, such as batches or lines.
+    """What a run of a collector did.
 
-    `delivered` is False if the log was away at the end. The next run then sends the rest.
+    `added` counts events. The others count the source's records, such as batches or lines.
+    `delivered` is False if the log was unavailable at the end. The next run then sends the rest.
     """
 
     read: int
@@ -54,7 +59,11 @@ def collect(
     duration: float | None = None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> CollectReport:
-    """Run until `should_stop()` or for `duration` seconds. `once` records what is there now."""
+    """Run a collector until `should_stop()`, or for `duration` seconds.
+
+    `once` records what is there now, and stops. A malformed event raises `InvalidEvent`, and
+    nothing that was added since the last commit is recorded.
+    """
     where = locate(home, log)
     if state_dir is None:
         # A failure shows as that of the state folder, just below.
@@ -71,13 +80,26 @@ def collect(
     try:
         recording.resume()
         collector.follow(recording)
+        recording.commit()
+    except InvalidEvent as error:
+        place = filter(None, [f"an event of the collector {collector.kind!r}", error.where])
+        raise error.at(", ".join(place)) from error
     finally:
         delivered = recording.close()
     return CollectReport(**asdict(recording.counts), delivered=delivered)
 
 
+def __getattr__(name: str) -> Any:
+    """Load `KvEvents` on first use, as no other collector needs ZeroMQ."""
+    if name != "KvEvents":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from fabriclog.producers.collectors.kv_events.collector import KvEvents
+
+    return KvEvents
+
+
 def _default_state_dir(where: Location) -> Path:
-    """Positions hold for one log. A Kafka log is known by its prefix, as its brokers may move."""
+    """The folder for this log's positions. A Kafka log is known by its prefix, as brokers move."""
     if where.log_url is None:
         return where.home / "collectors"
     prefix = where.log_url.partition("?")[0].partition("://")[2].partition("/")[2].strip("/")

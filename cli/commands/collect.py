@@ -1,220 +1,128 @@
-"""`collect`."""
+"""`fabriclog collect`: a subcommand for each installed collector, with the options all share."""
 
+import inspect
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 import typer
+from typer.core import TyperGroup
 
 from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat
 from fabriclog.cli.output import print_record, say, warn
 from fabriclog.cli.signals import stopping_on_signals
 from fabriclog.replay.phrases import count
+from fabriclog.schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
     from fabriclog.collecting import Collector
-
-app = typer.Typer(
-    no_args_is_help=True,
-    help="Follow a live source, and resume where the last run stopped.\n\n"
-    "Example: fabriclog collect prometheus http://node-3:9400/metrics",
-)
+    from fabriclog.producers.collectors.command import CollectorCommand
 
 
 def _running(help_text: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=help_text, rich_help_panel="Running", **more)
 
 
-Once = Annotated[bool, _running("Record what is there now, and stop.", "--once")]
-Duration = Annotated[float | None, _running("Stop after this long.", metavar="SECONDS")]
-Source = Annotated[str | None, _running("The events' source.", metavar="NAME")]
-StateDir = Annotated[
-    Path | None, _running("Keeps positions and the spool. Default: in the home.", metavar="FOLDER")
-]
-Interval = Annotated[float, typer.Option(metavar="SECONDS", help="The pause between two polls.")]
-Cluster = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Keeps two clusters' jobs apart.")
-]
+def _run(
+    collector: "Collector",
+    *,
+    once: Annotated[bool, _running("Record what is there now, and stop.", "--once")] = False,
+    duration: Annotated[float | None, _running("Stop after this long.", metavar="SECONDS")] = None,
+    source: Annotated[str | None, _running("The events' source.", metavar="NAME")] = None,
+    state_dir: Annotated[
+        Path | None,
+        _running("Keeps positions and the spool. Default: in the home.", metavar="FOLDER"),
+    ] = None,
+    format: OutputFormat = Format.TABLE,
+    home: Home = None,
+    log: LogUrl = None,
+) -> None:
+    """Run a collector and print its counts. The keyword parameters are the shared options."""
+    from fabriclog.collecting import collect
+
+    # Not a threading.Event: setting one from a signal handler can deadlock.
+    stops: list[bool] = []
+    if not once and duration is None:
+        warn("collecting; Ctrl-C stops", label="note")
+    with stopping_on_signals(lambda: stops.append(True)):
+        report = collect(
+            collector,
+            home=home,
+            log=log,
+            state_dir=state_dir,
+            source=source,
+            once=once,
+            duration=duration,
+            should_stop=lambda: bool(stops),
+        )
+    if not report.delivered:
+        warn("the log is unavailable: the events are spooled on disk, and the next run sends them")
+    if format is not Format.TABLE:
+        print_record(asdict(report), format)
+        return
+    say(
+        f"Read {count(report.read, 'record')}: added {count(report.added, 'event')}, "
+        f"already had {report.already_had:,}, did not understand {report.not_understood:,}, "
+        f"missed {report.missed:,}."
+    )
 
 
-class _Run(NamedTuple):
-    once: bool
-    duration: float | None
-    source: str | None
-    state_dir: Path | None
-    home: Path | None
-    log: str | None
+def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
+    """Turn a parameter of a collector, with its `Help`, into an argument or an option."""
+    from fabriclog.producers.collectors.command import Help
 
-    def follow(self, collector: "Collector", form: Format) -> None:
-        from fabriclog.collecting import collect
+    hint = str if parameter.annotation is parameter.empty else parameter.annotation
+    kind, *notes = get_args(hint) if get_origin(hint) is Annotated else [hint]
+    text, metavar = next((note for note in notes if isinstance(note, Help)), Help(""))
+    if parameter.kind is parameter.KEYWORD_ONLY:
+        # A switch that is on by default also needs its --no- form, which Typer adds if unnamed.
+        flags = [] if parameter.default is True else [f"--{parameter.name.replace('_', '-')}"]
+        declaration = typer.Option(*flags, help=text, metavar=metavar)
+    else:
+        declaration = typer.Argument(help=text, metavar=metavar)
+    return parameter.replace(annotation=Annotated[kind, declaration])
 
-        stops: list[bool] = []
-        if not self.once and self.duration is None:
-            warn("collecting; Ctrl-C stops", label="note")
-        with stopping_on_signals(lambda: stops.append(True)):
-            report = collect(collector, **self._asdict(), should_stop=lambda: bool(stops))
-        if not report.delivered:
-            warn("the log is away; the next run sends what is spooled")
-        if form is not Format.TABLE:
-            print_record(asdict(report), form)
-            return
-        say(
-            f"Read {count(report.read, 'record')}: added {count(report.added, 'event')}, "
-            f"already had {report.already_had:,}, did not understand {report.not_understood:,}, "
-            f"missed {report.missed:,}."
+
+def _add_subcommand(group: typer.Typer, command: "CollectorCommand") -> None:
+    """Give Typer a function whose signature is the collector's own, followed by that of `_run`."""
+    own = inspect.signature(command.create, eval_str=True).parameters
+    _, *shared = inspect.signature(_run).parameters.values()
+    if taken := [each.name for each in shared if each.name in own]:
+        raise InvalidInput(
+            f"the collector {command.name!r} has a parameter {taken[0]!r}, which is an option "
+            "of every collector: rename it"
         )
 
+    def subcommand(**given: Any) -> None:
+        collector = command.create(**{name: given.pop(name) for name in own})
+        _run(collector, **given)
 
-def _kv_events(
-    context: typer.Context,
-    endpoints: Annotated[list[str], typer.Argument(help="Each engine's tcp://HOST:PORT.")],
-    replays: Annotated[
-        list[str] | None, typer.Option("--replay", help="Each engine's replay endpoint, in order.")
-    ] = None,
-    holders: Annotated[
-        list[str] | None, typer.Option("--holder", help="Each engine's name. Default: HOST:PORT.")
-    ] = None,
-    ranks: Annotated[int, typer.Option(help="Data-parallel ranks, on the ports that follow.")] = 1,
-    bind: Annotated[bool, typer.Option("--bind", help="Listen, for engines that connect.")] = False,
-    topic: Annotated[str, typer.Option(help="Take only topics that start so.")] = "",
-    model: Annotated[str | None, typer.Option(help="The model that the engines serve.")] = None,
-    hash_space: Annotated[
-        str | None, typer.Option(help="Equal for engines whose hashes agree. Default: --model.")
-    ] = None,
-    block_bytes: Annotated[int | None, typer.Option(help="The size of one block.")] = None,
-    once: Once = False,
-    duration: Duration = None,
-    source: Source = None,
-    state_dir: StateDir = None,
-    form: OutputFormat = Format.TABLE,
-    home: Home = None,
-    log: LogUrl = None,
-) -> None:
-    from fabriclog.collecting import KvEvents
-
-    collector = KvEvents(
-        endpoints,
-        replays=replays or (),
-        holders=holders or (),
-        ranks=ranks,
-        bind=bind,
-        topic=topic,
-        model=model,
-        hash_space=hash_space,
-        block_bytes=block_bytes,
-        source=context.info_name or "vllm",
-    )
-    _Run(once, duration, source, state_dir, home, log).follow(collector, form)
+    signature = inspect.Signature([*map(_for_typer, own.values()), *shared])
+    subcommand.__signature__ = signature  # type: ignore[attr-defined]
+    group.command(command.name, help=command.help or inspect.getdoc(command.create))(subcommand)
 
 
-for _engine, _title in (("vllm", "vLLM"), ("sglang", "SGLang")):
-    app.command(
-        _engine,
-        help=f"Follow the KV-cache events of {_title} engines. Token ids are dropped.\n\n"
-        f"Example: fabriclog collect {_engine} tcp://node-3:5557 --replay tcp://node-3:5558",
-    )(_kv_events)
+class _Collectors(TyperGroup):
+    """Loads the collectors on first use, so that no other command waits for a site's packages."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        del self.commands
+
+    @cached_property
+    def commands(self) -> Any:  # type: ignore[override]
+        from fabriclog.producers.collectors.command import installed_collectors
+
+        group = typer.Typer()
+        for command in installed_collectors().values():
+            _add_subcommand(group, command)
+        return typer.main.get_group(group).commands
 
 
-@app.command()
-def kernel(
-    kmsg: Annotated[
-        Path | None, typer.Option(metavar="DEVICE", help="Read /dev/kmsg, and not the journal.")
-    ] = None,
-    host: Annotated[
-        str | None, typer.Option(help="With --kmsg. Default: this machine's name.")
-    ] = None,
-    boot_time: Annotated[
-        str | None, typer.Option(help="With --kmsg. Default: this machine's.")
-    ] = None,
-    once: Once = False,
-    duration: Duration = None,
-    source: Source = None,
-    state_dir: StateDir = None,
-    form: OutputFormat = Format.TABLE,
-    home: Home = None,
-    log: LogUrl = None,
-) -> None:
-    """Follow this machine's kernel log for Xid, SXid, mlx5, PCIe and CXL errors.
-
-    Example: fabriclog collect kernel --log kafka://broker:9092/prod
-    """
-    from fabriclog.collecting import Kernel
-
-    collector = Kernel(kmsg=kmsg, host=host, boot_time=boot_time)
-    _Run(once, duration, source, state_dir, home, log).follow(collector, form)
-
-
-@app.command()
-def slurm(
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="Where the first run begins. Default: an hour ago."),
-    ] = None,
-    cluster: Cluster = None,
-    interval: Interval = 60,
-    once: Once = False,
-    duration: Duration = None,
-    source: Source = None,
-    state_dir: StateDir = None,
-    form: OutputFormat = Format.TABLE,
-    home: Home = None,
-    log: LogUrl = None,
-) -> None:
-    """Poll sacct for jobs, and sacctmgr for nodes that are out of service.
-
-    Example: fabriclog collect slurm --since 2026-03-01
-    """
-    from fabriclog.collecting import Slurm
-
-    collector = Slurm(cluster=cluster, since=since, interval=interval)
-    _Run(once, duration, source, state_dir, home, log).follow(collector, form)
-
-
-@app.command()
-def kubernetes(
-    context: Annotated[
-        str | None, typer.Option(help="kubectl's context. Default: its current one.")
-    ] = None,
-    cluster: Cluster = None,
-    once: Once = False,
-    duration: Duration = None,
-    source: Source = None,
-    state_dir: StateDir = None,
-    form: OutputFormat = Format.TABLE,
-    home: Home = None,
-    log: LogUrl = None,
-) -> None:
-    """Watch pods, nodes, resource claims and resource slices through kubectl.
-
-    Example: fabriclog collect kubernetes --context prod
-    """
-    from fabriclog.collecting import Kubernetes
-
-    collector = Kubernetes(context=context, cluster=cluster)
-    _Run(once, duration, source, state_dir, home, log).follow(collector, form)
-
-
-@app.command()
-def prometheus(
-    urls: Annotated[list[str], typer.Argument(help="Each exporter's http://HOST:PORT/metrics.")],
-    hosts: Annotated[
-        list[str] | None,
-        typer.Option("--host", help="Each one's machine. Default: its label or URL."),
-    ] = None,
-    interval: Interval = 30,
-    once: Once = False,
-    duration: Duration = None,
-    source: Source = None,
-    state_dir: StateDir = None,
-    form: OutputFormat = Format.TABLE,
-    home: Home = None,
-    log: LogUrl = None,
-) -> None:
-    """Scrape dcgm-exporter and node_exporter's InfiniBand series, and record what changes.
-
-    Example: fabriclog collect prometheus http://node-3:9400/metrics http://node-3:9100/metrics
-    """
-    from fabriclog.collecting import Prometheus
-
-    collector = Prometheus(urls, hosts=hosts or (), interval=interval)
-    _Run(once, duration, source, state_dir, home, log).follow(collector, form)
+app = typer.Typer(
+    cls=_Collectors,
+    no_args_is_help=True,
+    help="Follow a live source, and resume where the last run stopped.\n\n"
+    "Example: fabriclog collect prometheus http://node-3:9400/metrics",
+)

@@ -10,8 +10,8 @@ from contextlib import closing
 from datetime import UTC
 from pathlib import Path
 
-from fabriclog.producers.collectors.ledger import Position
 from fabriclog.producers.collectors.poll_loop import keep_trying
+from fabriclog.producers.collectors.positions import StreamPosition
 from fabriclog.producers.collectors.programs import Program
 from fabriclog.producers.collectors.session import (
     TICK_SECONDS,
@@ -100,7 +100,7 @@ class Kernel:
 
         keep_trying(recording, attempt, _RETRY_SECONDS)
 
-    def _from_journal(self, recording: Recording, position: Position) -> Iterator[str]:
+    def _from_journal(self, recording: Recording, position: StreamPosition) -> Iterator[str]:
         """Like `_from_kmsg`, it gives an empty line whenever there is nothing to read."""
         senders = ["_TRANSPORT=kernel", "+", f"SYSLOG_IDENTIFIER={GPFS_SENDER}", "_UID=0"]
         command = ["journalctl", *senders, "--output=json", "--all", "--no-pager"]
@@ -116,7 +116,7 @@ class Kernel:
             program.require_success()
 
     def _from_kmsg(
-        self, path: Path, recording: Recording, position: Position, stream: KernelStream
+        self, path: Path, recording: Recording, position: StreamPosition, stream: KernelStream
     ) -> Iterator[str]:
         booted = self._options.boot_time or 0
         boot_id, boot_time = position.get("boot", (None, None))

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from fabriclog.producers.collectors.ledger import Position
 from fabriclog.producers.collectors.poll_loop import keep_trying
+from fabriclog.producers.collectors.positions import StreamPosition
 from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
 from fabriclog.producers.collectors.settings import checked_flag, one_each, positive_seconds
 from fabriclog.producers.importers.format import Input, Options
@@ -89,7 +89,7 @@ def _scrape(target: _Target) -> tuple[int, list[str]] | Unreachable:
 
 
 def _record(
-    recording: Recording, target: _Target, position: Position, time: int, lines: list[str]
+    recording: Recording, target: _Target, position: StreamPosition, time: int, lines: list[str]
 ) -> None:
     file, readings = Input(target.url, iter(lines), Options()), Readings(position)
     series = [one for scrape in read_scrapes(file) for one in scrape.series]

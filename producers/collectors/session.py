@@ -1,42 +1,42 @@
-"""One run of a collector: its way to the log, when it ends, and what it has counted."""
+"""One run of a collector: how its events reach the log, when it ends, and what it has counted."""
 
-import io
+import copy
 import logging
-import sys
 import time
-from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from fabriclog.log.protocol import Log
-from fabriclog.producers.collectors.ledger import Ledger, Position, Unsent
+from fabriclog.producers.collectors.positions import PositionStore, StreamPosition
 from fabriclog.producers.importers.format import Draft, Input
-from fabriclog.producers.live.outbox import Parcel
-from fabriclog.producers.live.producer import Producer
-from fabriclog.producers.table_files import join_tables, read_tables, write_tables
-from fabriclog.schemas.errors import InvalidInput, LogUnavailable, StoreError
-from fabriclog.schemas.model import EVENT_TYPES, Event
+from fabriclog.producers.live.write_ahead import (
+    LostEvents,
+    NewEvent,
+    StampedBatch,
+    Write,
+    WriteAheadProducer,
+)
+from fabriclog.schemas.errors import InvalidInput, LogUnavailable
+from fabriclog.schemas.times import to_datetime
 
 logger = logging.getLogger("fabriclog.collector")
 
 TICK_SECONDS = 0.05
 _WARNING_SECONDS = 600
 _WARNINGS_MAX = 1000
-_IDS_KEPT = 100_000
 
 
 class Unreachable(InvalidInput):
-    """A source does not answer, or its program failed. It may do better later."""
+    """A source does not answer, or its program failed. A collector that polls tries again."""
 
 
 @dataclass
 class Counts:
-    """`read`, `already_had`, `not_understood` and `missed` count the source's own records."""
+    """What a run has done. `added` counts events, and the others the source's own records."""
 
     read: int = 0
     added: int = 0
@@ -46,6 +46,11 @@ class Counts:
 
 
 class Collector(Protocol):
+    """Follows a live source into the log. Any object with these three members is one.
+
+    `kind` names the folder of its positions, and `source` is the default source of its events.
+    """
+
     kind: str
 
     @property
@@ -56,7 +61,10 @@ class Collector(Protocol):
 
 
 class Recording:
-    """Events wait here until `commit`, which makes them and the positions durable together."""
+    """What a collector records through: it takes events, keeps positions and says when to stop.
+
+    Events wait here until `commit`, which makes them and the positions durable together.
+    """
 
     def __init__(
         self,
@@ -71,43 +79,44 @@ class Recording:
         self.once = once
         self.counts = Counts()
         self.is_interrupted = should_stop
-        self._ledger = Ledger(folder)
-        self._steps: list[Callable[[], object]] = []
-        self._unsent: list[Unsent] = []
-        self._committed_seqs = deque([0, 0], maxlen=2)
-        self._ids: OrderedDict[str, str] = OrderedDict()
+        self._positions = PositionStore(folder)
+        self._writes: list[Write] = []
+        self._stored: list[StampedBatch] = []
+        self._failure: BaseException | None = None
         self._warned: dict[str, float] = {}
         try:
-            # `commit` bounds the buffer, as a call that waited for room there would never end.
-            self._producer = Producer(log, source, state_dir=folder, buffer_events=sys.maxsize)
+            self._producer = WriteAheadProducer(log, source, folder)
         except BaseException:
-            self._ledger.close()
+            self._positions.close()
             raise
-        self._delivery = self._producer._running()
         self._ends = time.monotonic() + (float("inf") if duration is None else duration)
 
     def resume(self) -> None:
-        unsent = self._ledger.unsent()
-        try:
-            for epoch, first_clock, tables in unsent:
-                self._delivery.resend(list(read_tables(io.BytesIO(tables))), epoch, first_clock)
-        except OSError as error:
-            raise StoreError(f"cannot spool the events of an earlier run: {error}") from error
-        self._ledger.forget(unsent)
+        """Send again what earlier runs committed and may not have delivered."""
+        batches = self._positions.unsent()
+        for batch in batches:
+            self._producer.resend(batch)
+        self._positions.forget(batches)
 
-    def position(self, stream: str) -> Position:
-        return self._ledger.claim(stream)
+    def position(self, stream: str) -> StreamPosition:
+        """Where this collector is in a stream: JSON values by key, which `commit` saves.
+
+        Ask once for each stream. A second process that asks for the same one is refused.
+        """
+        return self._positions.claim(stream)
 
     def is_over(self) -> bool:
+        """Whether the run was told to stop, or its duration has passed."""
         return self.is_interrupted() or time.monotonic() >= self._ends
 
     def pause(self, seconds: float) -> None:
+        """Sleep, but wake when the run is over."""
         until = time.monotonic() + seconds
         while not self.is_over() and (left := until - time.monotonic()) > 0:
             time.sleep(min(left, TICK_SECONDS))
 
     def warn(self, message: str) -> None:
-        """The same trouble is told again only now and then."""
+        """Log a warning. The same one is repeated every ten minutes at most."""
         now = time.monotonic()
         if now - self._warned.get(message, -_WARNING_SECONDS) >= _WARNING_SECONDS:
             if len(self._warned) >= _WARNINGS_MAX:
@@ -115,24 +124,15 @@ class Recording:
             self._warned[message] = now
             logger.warning("%s", message)
 
-    def add(self, event: Event) -> None:
-        """A checked event, as importers draft them."""
-        topic = EVENT_TYPES[event["type"]].topic
-        self._steps.append(partial(self._delivery.outbox.put, dict(event), topic, None))
+    def add(self, event: Mapping[str, Any]) -> None:
+        """Record an event in the JSON form, as `Producer.emit` takes it. `commit` checks it."""
+        self._writes.append(NewEvent(copy.deepcopy(event)))
         self.counts.added += 1
 
     def add_draft(self, draft: Draft) -> None:
-        """Its causes are named if this run has recorded them lately."""
-
-        def put() -> None:
-            causes = [self._ids[fact] for fact in draft.follows if fact in self._ids]
-            event = draft.event | {"causes": sorted(causes)}
-            topic = EVENT_TYPES[draft.event["type"]].topic
-            self._ids[draft.fact] = self._delivery.outbox.put(event, topic, None)
-            if len(self._ids) > _IDS_KEPT:
-                self._ids.popitem(last=False)
-
-        self._steps.append(put)
+        """Record an importer's draft. It cites those of its causes that this run has recorded."""
+        fields = draft.event | {"time": to_datetime(draft.time)}
+        self._writes.append(NewEvent(fields, draft.follows))
         self.counts.added += 1
 
     def take_in(self, file: Input) -> None:
@@ -144,53 +144,56 @@ class Recording:
         file.read, file.not_understood, file.warnings = 0, 0, {}
 
     def add_table(self, table: pa.Table) -> None:
-        self._steps.append(partial(self._producer.emit_batch, table))
-        self.counts.added += table.num_rows
+        """Record a table's rows, as `Producer.emit_batch` takes them."""
+        if table.num_rows:
+            self._writes.append(table)
+            self.counts.added += table.num_rows
 
     def add_gap(self, topic: str, count: int) -> None:
-        """Records of the source that are lost for good."""
-        self._steps.append(partial(self._delivery.outbox.skip, topic, count))
+        """Record that this many of the source's records are lost for good."""
+        self._writes.append(LostEvents(topic, count))
         self.counts.missed += count
 
     def commit(self) -> None:
-        if self._steps:
-            self._wait_for_room()
-            self._delivery.write_ahead(self._stamp, self._keep)
-            self._committed_seqs.append(self._delivery.outbox.stamper.seq)
-        elif self._ledger.has_moved():
-            self._ledger.commit(None)
+        """Make the events added so far durable, in one transaction with the positions.
+
+        A malformed event raises `InvalidEvent`. After any failure, every later commit raises it
+        too, so that no position is saved without the events that led to it.
+        """
+        if self._failure is not None:
+            raise self._failure
+        try:
+            if self._writes:
+                self._wait_for_room()
+                self._producer.write_ahead(self._writes, self._store)
+                self._writes = []
+            elif self._positions.has_moved():
+                self._positions.commit(None)
+        except BaseException as error:
+            self._failure = error
+            raise
 
     def close(self) -> bool:
-        """Whether all that was committed is in the log. If not, the next run sends it."""
+        """End the run. False means that committed events are left for the next run to send."""
         try:
-            is_whole = not self._delivery.outbox.closed
+            was_abandoned = self._producer.is_abandoned
             is_delivered = self._producer.close()
-            if is_whole:
-                self._ledger.forget(self._unsent)
+            if not was_abandoned:
+                self._positions.forget(self._stored)
             return is_delivered
         finally:
-            self._ledger.close()
+            self._positions.close()
 
     def _wait_for_room(self) -> None:
-        outbox = self._delivery.outbox
-        if outbox.holds(self._committed_seqs[0]):
-            self._producer.flush()
-        while refusal := outbox.refusal:
+        while refusal := self._producer.make_room():
             if self.is_over():
                 raise LogUnavailable(refusal)
             self.warn(f"not reading until there is room: {refusal}")
             self.pause(1)
 
-    def _stamp(self) -> None:
-        steps, self._steps = self._steps, []
-        for step in steps:
-            step()
-
-    def _keep(self, parcels: list[Parcel]) -> None:
-        body = io.BytesIO()
-        write_tables(body, join_tables(table for parcel in parcels for table in parcel.tables()))
-        self._unsent = [Unsent(self._producer.epoch, parcels[0].first_clock, body.getvalue())]
-        self._ledger.commit(self._unsent[0])
+    def _store(self, batch: StampedBatch) -> None:
+        self._positions.commit(batch)
+        self._stored = [batch]
 
 
 def now_micros() -> int:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import UTC
 from typing import Any
 
-from fabriclog.producers.collectors.ledger import Position
 from fabriclog.producers.collectors.poll_loop import keep_trying
+from fabriclog.producers.collectors.positions import StreamPosition
 from fabriclog.producers.collectors.programs import answer_of
 from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
-from fabriclog.producers.collectors.settings import positive_seconds
+from fabriclog.producers.collectors.settings import checked_time, positive_seconds
 from fabriclog.producers.importers.format import Context, Draft, File, Format, Input, NoHistory
 from fabriclog.producers.importers.options import Time, read_options
 from fabriclog.producers.importers.slurm import sacct, sacctmgr
@@ -37,7 +37,7 @@ class Slurm:
         self, *, cluster: str | None = None, since: Time | None = None, interval: float = 60
     ) -> None:
         self._options = read_options(tz=UTC, cluster=cluster)
-        self._since = read_options(observed_at=since).observed_at
+        self._since = None if since is None else checked_time("--since", since)
         self._interval = positive_seconds("--interval", interval)
 
     def follow(self, recording: Recording) -> None:
@@ -60,19 +60,19 @@ class Slurm:
 
         keep_trying(recording, poll, self._interval)
 
-    def _sacct(self, position: Position) -> list[str]:
+    def _sacct(self, position: StreamPosition) -> list[str]:
         command = ["sacct", "--allusers", "--allocations", "--duplicates", "--parsable2"]
         command += ["--noconvert", f"--format={_JOB_COLUMNS}"]
         command += ["-E", "now", "-S", self._start(position)]
         return command + (["-M", self._options.cluster] if self._options.cluster else [])
 
-    def _sacctmgr(self, position: Position) -> list[str]:
+    def _sacctmgr(self, position: StreamPosition) -> list[str]:
         command = ["sacctmgr", "-P", "show", "event", "Event=Node"]
         command += [f"Start={self._start(position)}"]
         command += [f"Clusters={self._options.cluster}"] if self._options.cluster else []
         return [*command, f"format={_EVENT_COLUMNS}"]
 
-    def _start(self, position: Position) -> str:
+    def _start(self, position: StreamPosition) -> str:
         first = now_micros() - _OVERLAP_MICROS if self._since is None else self._since
         return f"{to_datetime(position.setdefault('from', first)):%Y-%m-%dT%H:%M:%S}"
 
@@ -87,7 +87,9 @@ class Slurm:
         return format, drafts
 
 
-def _record(recording: Recording, answers: list[tuple[Position, _Answer]], asked_at: int) -> None:
+def _record(
+    recording: Recording, answers: list[tuple[StreamPosition, _Answer]], asked_at: int
+) -> None:
     """Records what is new in one poll's answers, merged by time as an import would."""
     known: set[str] = set()
     for position, (_, drafts) in answers:

@@ -7,8 +7,8 @@ reach both the log and the spool, which is harmless, as an id counts once.
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 
 from fabriclog.producers.clock.rounds import ROUND_MAX
@@ -99,18 +99,22 @@ class Delivery:
             logger.warning("%s closed without the log: events %s", outbox.stamper.source, fate)
         return is_delivered
 
-    def write_ahead(self, record: Callable[[], None], keep: Callable[[list[Parcel]], None]) -> None:
-        """Nothing that `record` stamps leaves before `keep` has had all that is in memory only.
+    @contextmanager
+    def holding_back(self) -> Iterator[Callable[[], list[Parcel]]]:
+        """Send and spool nothing during a block. It gets a function that lists what is unsent.
 
-        If either fails, none of it ever leaves, and the epoch ends. `record` must not fill the
-        buffer, which cannot empty meanwhile.
+        If the block fails, what is unsent is dropped and the epoch ends. The block must not fill
+        the buffer, which cannot empty meanwhile.
         """
+
+        def unsent() -> list[Parcel]:
+            parcels = self.outbox.peek(float("inf"))
+            self._save(ahead=True)
+            return parcels
+
         with self._gate:
             try:
-                record()
-                parcels = self.outbox.peek(float("inf"))
-                self._save(ahead=True)
-                keep(parcels)
+                yield unsent
             except BaseException:
                 self.outbox.abandon()
                 raise

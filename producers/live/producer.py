@@ -27,7 +27,7 @@ from fabriclog.producers.live.outbox import Outbox
 from fabriclog.producers.live.state_folder import open_state_folder
 from fabriclog.schemas.errors import FabriclogError, InvalidEvent, InvalidInput, LogUnavailable
 from fabriclog.schemas.ids import EventId, split_id
-from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES
+from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES, Event
 from fabriclog.schemas.validation import check_event, check_field, unknown_field
 
 logger = logging.getLogger("fabriclog.producer")
@@ -99,19 +99,7 @@ class Producer(EventMethods):
 
     def emit(self, event: Mapping[str, Any]) -> EventId:
         """Record an event given in the JSON form, without its stamp."""
-        if type(event) is not dict and not isinstance(event, Mapping):
-            raise InvalidEvent(None, f"an event must be a mapping, not {type(event).__name__}")
-        fields = dict(event)
-        if not OWN_FIELDS.isdisjoint(fields):
-            for name in sorted(OWN_FIELDS & fields.keys()):
-                if (value := fields.pop(name)) is not None and (name, value) != (
-                    "source",
-                    self.source,
-                ):
-                    raise own_field_error(name)
-        if isinstance(type_name := fields.get("type"), str) and type_name in BOOKKEEPING_TYPES:
-            raise own_type_error(type_name)
-        return self._record(fields, {})
+        return self._record(self._without_stamp(event), {})
 
     def emit_batch(self, table: pa.Table, *, causes: Causes = None) -> EventId | None:
         """Record a table's rows in order, all or none. Returns the last id, or None for no rows.
@@ -119,16 +107,8 @@ class Producer(EventMethods):
         Columns are named as in the JSON form. `causes` are causes of the whole batch.
         """
         outbox = self._running().outbox
-        parts = batching.check_unstamped(table)
-        if not parts:
-            return None
-        shared = read_causes(() if causes is None else causes)
-        shared_ids = check_field("causes", shared.ids)
-        clocks = shared.clocks + self._look_up(shared.without_clock + batching.cited_ids(parts))
-        if shared_ids:
-            parts = batching.with_first_causes(parts, shared_ids)
-        batching.check_sizes(parts, self.source)
-        return outbox.put_batch(batching.split(parts), clocks)
+        pieces, clocks = self._check_batch(table, causes)
+        return outbox.put_batch(pieces, clocks) if pieces else None
 
     def token(self, event: EventId | None = None) -> str:
         """A header-safe string that another process can pass as a cause.
@@ -178,15 +158,46 @@ class Producer(EventMethods):
                 known = [*list(fields)[1:], *sorted(_ENVELOPE_NAMES)]
                 raise unknown_field(name, fields["type"], known)
             fields.update(envelope)
-        if fields.get("causes") is None:
-            event, clocks = check_event(fields), None
-        else:
-            fields["causes"], clocks, without_clock = read_causes(fields["causes"])
-            event = check_event(fields)
-            if without_clock:
-                clocks += self._look_up(without_clock)
+        event, clocks = self._check(fields)
         delivery = self._delivery or self._running()
         return delivery.outbox.put(event, EVENT_TYPES[event["type"]].topic, clocks)
+
+    def _without_stamp(self, event: Mapping[str, Any]) -> dict[str, Any]:
+        """A copy of a caller's event. The fields and types that are the producer's are refused."""
+        if type(event) is not dict and not isinstance(event, Mapping):
+            raise InvalidEvent(None, f"an event must be a mapping, not {type(event).__name__}")
+        fields = dict(event)
+        if not OWN_FIELDS.isdisjoint(fields):
+            for name in sorted(OWN_FIELDS & fields.keys()):
+                value = fields.pop(name)
+                if value is not None and (name, value) != ("source", self.source):
+                    raise own_field_error(name)
+        if isinstance(type_name := fields.get("type"), str) and type_name in BOOKKEEPING_TYPES:
+            raise own_type_error(type_name)
+        return fields
+
+    def _check(self, fields: dict[str, Any]) -> tuple[Event, list[int] | None]:
+        """The checked event, and the clocks of its causes."""
+        if fields.get("causes") is None:
+            return check_event(fields), None
+        fields["causes"], clocks, without_clock = read_causes(fields["causes"])
+        event = check_event(fields)
+        return event, clocks + self._look_up(without_clock) if without_clock else clocks
+
+    def _check_batch(
+        self, table: pa.Table, causes: Causes
+    ) -> tuple[list[batching.Parts], list[int]]:
+        """The checked rows in pieces of one append each, and the clocks of their causes."""
+        parts = batching.check_unstamped(table)
+        if not parts:
+            return [], []
+        shared = read_causes(() if causes is None else causes)
+        shared_ids = check_field("causes", shared.ids)
+        clocks = shared.clocks + self._look_up(shared.without_clock + batching.cited_ids(parts))
+        if shared_ids:
+            parts = batching.with_first_causes(parts, shared_ids)
+        batching.check_sizes(parts, self.source)
+        return batching.split(parts), clocks
 
     def _look_up(self, ids: list[str]) -> list[int]:
         """The clocks of plain ids. One that is found nowhere stays a cause, and shows as a gap."""

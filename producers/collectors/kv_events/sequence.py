@@ -5,7 +5,7 @@ from array import array
 from typing import NamedTuple
 
 from fabriclog.producers.collectors.kv_events.rows import KvRows
-from fabriclog.producers.collectors.ledger import Position
+from fabriclog.producers.collectors.positions import StreamPosition
 from fabriclog.producers.collectors.session import Recording
 from fabriclog.producers.importers.kv.frames import (
     CLEARED,
@@ -38,7 +38,9 @@ def _tag(seq: int) -> int:
 
 
 class Sequence:
-    def __init__(self, engine: str, position: Position, rows: KvRows, recording: Recording) -> None:
+    def __init__(
+        self, engine: str, position: StreamPosition, rows: KvRows, recording: Recording
+    ) -> None:
         self.engine = engine
         self.next: int = position.get("next", 0)
         self._position = position

@@ -10,10 +10,11 @@ import sqlite3
 from collections.abc import Iterable, Iterator, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from filelock import FileLock, Timeout
 
+from fabriclog.producers.live.write_ahead import StampedBatch
 from fabriclog.schemas.errors import InvalidInput, StoreError
 
 _BUSY_SECONDS = 60
@@ -29,15 +30,7 @@ CREATE TABLE IF NOT EXISTS unsent (
 """
 
 
-class Unsent(NamedTuple):
-    """Stamped events that were not yet known to be in the log or the spool."""
-
-    epoch: int
-    first_clock: int
-    tables: bytes
-
-
-class Position(MutableMapping[str, Any]):
+class StreamPosition(MutableMapping[str, Any]):
     """One stream's JSON values by key. Only what is assigned or deleted is written again."""
 
     def __init__(self, values: dict[str, Any]) -> None:
@@ -63,12 +56,12 @@ class Position(MutableMapping[str, Any]):
         return len(self._values)
 
 
-class Ledger:
+class PositionStore:
     """Several processes may share a folder, each with streams of its own."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._positions: dict[str, Position] = {}
+        self._positions: dict[str, StreamPosition] = {}
         self._locks: list[FileLock] = []
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -78,7 +71,7 @@ class Ledger:
             self._database = sqlite3.connect(folder / "positions.sqlite", timeout=_BUSY_SECONDS)
             self._database.executescript(_TABLES)
 
-    def claim(self, stream: str) -> Position:
+    def claim(self, stream: str) -> StreamPosition:
         """Two readers of one stream would record everything twice, so the second is refused."""
         if stream in self._positions:
             raise InvalidInput(f"{stream} is named twice")
@@ -92,13 +85,15 @@ class Ledger:
             self._locks.append(lock)
             query = "SELECT key, value FROM positions WHERE stream = ?"
             rows = self._database.execute(query, (stream,))
-            self._positions[stream] = Position({key: json.loads(value) for key, value in rows})
+            self._positions[stream] = StreamPosition(
+                {key: json.loads(value) for key, value in rows}
+            )
         return self._positions[stream]
 
     def has_moved(self) -> bool:
         return any(position.changed for position in self._positions.values())
 
-    def commit(self, unsent: Unsent | None) -> None:
+    def commit(self, unsent: StampedBatch | None) -> None:
         with self._explained(), self._database as database:
             if unsent is not None:
                 database.execute("REPLACE INTO unsent VALUES (?, ?, ?)", unsent)
@@ -112,12 +107,12 @@ class Ledger:
                         database.execute(query, (stream, key))
                 position.changed.clear()
 
-    def unsent(self) -> list[Unsent]:
+    def unsent(self) -> list[StampedBatch]:
         """Those of running processes too, as sending them again does no harm."""
         with self._explained():
-            return [Unsent(*row) for row in self._database.execute("SELECT * FROM unsent")]
+            return [StampedBatch(*row) for row in self._database.execute("SELECT * FROM unsent")]
 
-    def forget(self, sent: Iterable[Unsent]) -> None:
+    def forget(self, sent: Iterable[StampedBatch]) -> None:
         with self._explained(), self._database as database:
             query = "DELETE FROM unsent WHERE epoch = ? AND first_clock = ? AND tables = ?"
             database.executemany(query, sent)
