@@ -82,6 +82,7 @@ class Recorder:
 
     @property
     def log(self) -> Log:
+        """The log itself, opened on first use."""
         if self._log is None:
             self._log = open_log(self.home, self.log_url, create=self._create)
         return self._log
@@ -96,6 +97,7 @@ class Recorder:
             raise LogUnavailable(f"cannot read {self.home}: {error.strerror}") from error
 
     def require_home(self) -> None:
+        """Raise `HomeNotFound` unless there is a home."""
         if not self.exists:
             raise HomeNotFound(
                 f"there is no fabriclog home at {self.home}. Name one with --home or "
@@ -156,6 +158,7 @@ class Recorder:
             return clocks_of(state.head, pa.table({"id": pa.array(ids, pa.string())}))
 
     def checkpoints(self) -> list[Checkpoint]:
+        """The checkpoints of the log, oldest first."""
         with self.at() as state:
             return checkpoints.list_checkpoints(state.head)
 
@@ -182,6 +185,7 @@ class Recorder:
         return checkpoint
 
     def verify_checkpoint(self, name: str) -> CheckpointVerdict:
+        """Fold a checkpoint's events again from nothing, and compare the digest."""
         with self.at() as state:
             checkpoint = checkpoints.find_checkpoint(state.head, name)
             return checkpoints.verify_checkpoint(state.head, checkpoint)
@@ -216,6 +220,7 @@ class Recorder:
             return [files, *verify(generation, self.log, self._progress)]
 
     def close(self) -> None:
+        """Close the log."""
         if self._log is not None:
             self._log.close()
             self._log = None

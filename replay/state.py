@@ -48,10 +48,12 @@ class State:
 
     @property
     def coverage(self) -> Coverage:
+        """What this cut is known to lack."""
         return self._context.coverage
 
     @property
     def complete(self) -> bool:
+        """Whether no event of this cut is known to be missing."""
         return self.coverage.complete
 
     @property
@@ -78,10 +80,12 @@ class State:
         holder: str | None = None,
         limit: int | None = 10,
     ) -> Overview:
+        """The state in brief, or the rows that concern one resource, job, tenant or KV holder."""
         focus = {"resource": resource, "job": job, "tenant": tenant, "holder": holder}
         return overview(self._context, limit, focus)
 
     def order(self, a: str, b: str) -> Order:
+        """Whether event `a` happened before `b`, after it, or neither."""
         return self.causality.order(self.find(a), self.find(b))
 
     def past(self, event: str) -> Vector:
@@ -89,6 +93,7 @@ class State:
         return self.causality.past(self.find(event))
 
     def find(self, event: str) -> Found:
+        """The event of this cut that an id means. Its epoch may be shortened."""
         return self._context.find(event)
 
     def impact(self, name: str) -> Impact:
@@ -100,6 +105,7 @@ class State:
         return why(self._context, name, config, deep=deep)
 
     def history(self, name: str, *, limit: int | None = None) -> History:
+        """All that happened to one resource, job, allocation or fault."""
         return history(self._context, name, limit)
 
     def incident(self, around: str | None = None, *, config: Config = None) -> Incident:
@@ -166,6 +172,7 @@ class State:
         return differences(self.snapshot, later.snapshot)
 
     def close(self) -> None:
+        """Let go of the files that it reads."""
         self._context.close()
 
     def __enter__(self) -> Self:

@@ -71,6 +71,9 @@ class Placement(NamedTuple):
         return Link(self.resource, self.start, self.end, self.medium, self.one_way)
 
 
+_UNDECLARED = Placement._make(None for _ in Placement._fields)._replace(domains=[])
+
+
 class Whereabouts(NamedTuple):
     """All that lies above a resource."""
 
@@ -240,7 +243,10 @@ class Topology:
 
     def _placement(self, name: str) -> Placement | None:
         if (spans := self._history.placements.get(name)) is None:
-            return None
+            # A part that only samples or findings name, such as n1/fan0, lies in its host too.
+            whole = self.resolve(name.partition("/")[0])
+            is_part = "/" in name and whole in self._history.placements
+            return _UNDECLARED._replace(resource=name, parent=whole) if is_part else None
         if len(spans) == 1:
             return spans[0]
         return spans[bisect_right(spans, self._clock, key=lambda span: span.from_clock) - 1]

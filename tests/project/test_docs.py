@@ -14,8 +14,19 @@ import fabriclog
 from fabriclog.cli.main import app
 from support.cli import run
 from support.paths import ROOT
+from support.reference import commands_page, python_page
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PARTS = (
+    "cli",
+    "log",
+    "operations",
+    "producers",
+    "projections",
+    "replay",
+    "schemas",
+    "subscription",
+)
 # Its examples follow a log for ever. tests/subscription/test_subscribe.py runs the like.
 NEVER_ENDS = "services.md"
 
@@ -75,3 +86,25 @@ def test_every_link_leads_somewhere(page):
 def test_the_manual_lists_every_command():
     listed = set(re.findall(r"(?m)^\| `(\w+)", (ROOT / "docs/commands.md").read_text()))
     assert set(get_command(app).commands) <= listed
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [("command-reference.md", commands_page), ("python-reference.md", python_page)],
+)
+def test_a_reference_page_is_what_the_code_says(name, make):
+    page = ROOT / "docs" / name
+    if os.environ.get("FABRICLOG_TEST_REWRITE"):
+        page.write_text(make())
+    assert page.read_text() == make(), "FABRICLOG_TEST_REWRITE=1 writes it anew"
+
+
+def test_the_index_leads_to_every_page_and_the_map_names_every_folder():
+    index, layout = (
+        (ROOT / "docs" / name).read_text() for name in ("README.md", "architecture.md")
+    )
+    pages = [page.name for page in (ROOT / "docs").glob("*.md") if page.name != "README.md"]
+    folders = [each.parent.name for part in PARTS for each in (ROOT / part).rglob("__init__.py")]
+
+    assert [name for name in pages if f"({name})" not in index] == []
+    assert [name for name in folders if f"{name}/`" not in layout] == []

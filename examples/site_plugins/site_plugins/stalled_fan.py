@@ -9,7 +9,7 @@ from fabriclog.extending import Context, Detector, Harm, Settings, Threshold
 _STALLS = """
 WITH samples AS (
     SELECT id, resource, clock, value, value < $rpm AS is_slow
-    FROM metric_events WHERE effective AND name = 'fan_rpm'
+    FROM metric_events WHERE effective AND name = 'rpm'
 ), changes AS (
     FROM samples
     QUALIFY is_slow IS DISTINCT FROM lag(is_slow) OVER (PARTITION BY resource ORDER BY clock)
