@@ -13,7 +13,7 @@ from fabriclog.producers.clock.stamper import (
     own_type_error,
     with_columns,
 )
-from fabriclog.producers.live.outbox import PARCEL_EVENTS_MAX
+from fabriclog.producers.live.outbox import CHUNK_EVENTS_MAX
 from fabriclog.schemas.batches import TopicRows, check_batch
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.fast_avro import encode_bodies
@@ -76,12 +76,12 @@ def check_sizes(parts: Parts, source: str) -> None:
 def split(parts: Parts) -> list[Parts]:
     """Consecutive pieces, each small enough for one append. Their rows count from 0."""
     pieces, count = [], sum(len(rows) for _, rows in parts.values())
-    if count <= PARCEL_EVENTS_MAX:
+    if count <= CHUNK_EVENTS_MAX:
         return [parts]
-    for start in range(0, count, PARCEL_EVENTS_MAX):
+    for start in range(0, count, CHUNK_EVENTS_MAX):
         piece = {}
         for topic, (table, rows) in parts.items():
-            low, high = np.searchsorted(rows, [start, start + PARCEL_EVENTS_MAX]).tolist()
+            low, high = np.searchsorted(rows, [start, start + CHUNK_EVENTS_MAX]).tolist()
             if low < high:
                 piece[topic] = TopicRows(table[low:high], rows[low:high] - start)
         pieces.append(piece)

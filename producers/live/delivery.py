@@ -1,8 +1,35 @@
-"""The threads that empty an outbox.
+"""Moves a producer's events from its outbox to the log, or to the spool while the log is down.
 
-Any call to the log may hang, so each job has its own thread: the sender appends, the listener
-polls rounds, and the spooler moves events to disk while the sender fails or hangs. An event may
-reach both the log and the spool, which is harmless, as an id counts once.
+`Outbox` and `Delivery` are one state machine. Any call to the log may hang, so each job has a thread:
+
+    the caller    stamps events into the outbox, and waits in `flush` and `close`
+    the sender    appends the oldest files of the spool and then the buffer, with backoff
+    the spooler   moves the buffer to the spool while the link is down
+    the listener  polls round announcements, which also drives heartbeats and ends a cut-off
+
+They meet under `outbox.lock`, which none holds during a call to the log or the disk. Four things
+have states:
+
+    an event   memory -> log, or memory -> spool -> log
+    the link   UP -> STALLED     an append is overdue
+               any -> FAILED     an attempt to send raises
+               any -> UP         an append returns
+    the clock  in step -> cut off    the link is down, or a poll fails or is overdue
+               cut off -> in step    a poll succeeds, with the link UP before and after it
+    the epoch  open -> closed        `close` begins, and no more events are accepted
+               closed -> finished    all is in the log, and `source.closed` is stamped
+               any -> finished       a block of `holding_back` fails, and memory is dropped
+
+Invariants:
+
+- An event leaves memory only once the log or the spool has it. It may reach both, which is
+  harmless, as an id counts once.
+- The epoch's state is saved before events leave the process, so no successor reuses a stamp.
+- While the clock is cut off, events are stamped without announcing rounds. They may sort too early,
+  so the heartbeat after the cut-off reports their range.
+- An epoch that is closed while the link is down is not finished. A successor writes its last event.
+
+`link_state` has the link's states, and what a flush returns in each.
 """
 
 import logging
@@ -12,8 +39,9 @@ from contextlib import contextmanager, suppress
 from time import monotonic
 
 from fabriclog.producers.clock.rounds import ROUND_MAX
+from fabriclog.producers.live.link_state import FlushOutcome, FlushPhase, LinkState, flush_outcome
 from fabriclog.producers.live.log_link import LogLink
-from fabriclog.producers.live.outbox import Outbox, Parcel
+from fabriclog.producers.live.outbox import Chunk, Outbox
 from fabriclog.producers.live.state_folder import StateFolder
 from fabriclog.producers.table_files import TopicTable
 from fabriclog.schemas.errors import InvalidInput, LogError, LogUnavailable
@@ -27,11 +55,13 @@ _POLL_SECONDS_IDLE = 0.025
 _SPOOL_SECONDS = 0.2
 _RETRY_SECONDS_MIN = 0.05
 _RETRY_SECONDS_MAX = 1.0
-# How long a flush waits for a log that is already known to be away.
+# How long a flush waits for a log that is already known to be down.
 _GRACE_SECONDS = 0.25
 
 
 class Delivery:
+    """The three threads that empty one epoch's outbox, and the calls that wait for them."""
+
     def __init__(
         self,
         outbox: Outbox,
@@ -44,12 +74,15 @@ class Delivery:
         self._folder = folder
         self._spool_bytes_max = spool_bytes_max
         self._is_stopped = False
+        # These two are the link's state. Only the sender writes them.
         self._append_began: float | None = None
         self._append_error: Exception | None = None
+        # When the last failed attempt to send began and ended.
         self._failure_began = self._failure_ended = float("-inf")
         self._poll_error: Exception | None = None
         self._spool_error: Exception | None = None
         self._has_polled = threading.Event()
+        # Held by `holding_back`, and taken by whoever is about to move events out of memory.
         self._gate = threading.Lock()
         self._send_now = outbox.is_urgent
         self._poll_now, self._spool_now = threading.Event(), threading.Event()
@@ -59,35 +92,42 @@ class Delivery:
         )
 
     def start(self) -> None:
-        """Hear the current round first if the log answers, so that we sort after what it has."""
+        """Start the threads, and wait for the first poll, so that the epoch sorts after the log."""
         for thread in (self._listener, self._spooler, self._sender):
             thread.start()
         if not self._has_polled.wait(self.outbox.stall_seconds):
-            self.outbox.lose_log()
+            self.outbox.start_cut_off()
         if isinstance(self._poll_error, InvalidInput):
             self._stop()
             raise self._poll_error
 
     def flush(self, wait_seconds: float) -> bool:
+        """Wait until `flush_outcome` ends the flush, and return or raise as it says."""
         outbox, began = self.outbox, monotonic()
         with outbox.lock:
             seq = outbox.stamper.seq
             for signal in (self._send_now, outbox.has_work, self._spool_now):
                 signal.set()
-            while outbox.holds(seq) or self._has_spooled():
-                waited = monotonic() - began
-                if self._is_stopped or (waited >= wait_seconds and self._is_futile(seq, began)):
+            while True:
+                outcome = flush_outcome(
+                    self._link_state(),
+                    self._flush_phase(began, wait_seconds),
+                    in_memory=outbox.holds(seq),
+                    in_spool=self._has_spooled(),
+                    can_spool=self._can_spool(),
+                )
+                if outcome is not FlushOutcome.WAIT:
                     break
                 outbox.changed.wait(_RETRY_SECONDS_MIN)
-            is_durable, is_delivered = not outbox.holds(seq), not self._has_spooled()
         self._save()
-        if not is_durable and not outbox.drops:
+        if outcome is FlushOutcome.IN_MEMORY and not outbox.drops:
             error = self._append_error
             kind = type(error) if isinstance(error, LogError) else LogUnavailable
             raise kind(f"events are in memory only: {self._explain_blockage()}") from error
-        return is_durable and is_delivered
+        return outcome is FlushOutcome.DELIVERED
 
     def close(self, wait_seconds: float) -> bool:
+        """Flush, finish the epoch if the log took everything, and stop the threads."""
         outbox = self.outbox
         outbox.stop_accepting()
         try:
@@ -100,17 +140,17 @@ class Delivery:
         return is_delivered
 
     @contextmanager
-    def holding_back(self) -> Iterator[Callable[[], list[Parcel]]]:
+    def holding_back(self) -> Iterator[Callable[[], list[Chunk]]]:
         """Send and spool nothing during a block. It gets a function that lists what is unsent.
 
         If the block fails, what is unsent is dropped and the epoch ends. The block must not fill
         the buffer, which cannot empty meanwhile.
         """
 
-        def unsent() -> list[Parcel]:
-            parcels = self.outbox.peek(float("inf"))
+        def unsent() -> list[Chunk]:
+            chunks = self.outbox.peek(float("inf"))
             self._save(ahead=True)
-            return parcels
+            return chunks
 
         with self._gate:
             try:
@@ -126,54 +166,64 @@ class Delivery:
         self._folder.spool.add(tables, epoch, first_clock, tag="-again")
         self.outbox.has_work.set()
 
-    def patience_seconds(self) -> float:
+    def call_timeout_seconds(self) -> float:
         """How long to wait for a call to the log that is under way."""
-        is_away = self._is_away() or self.outbox.is_cut_off()
-        return _GRACE_SECONDS if is_away else self.outbox.stall_seconds
+        is_down = self._is_down() or self.outbox.is_cut_off()
+        return _GRACE_SECONDS if is_down else self.outbox.stall_seconds
 
     def _finish(self, wait_seconds: float) -> bool:
+        """Stamp and flush the epoch's last events, after a poll has ended any cut-off."""
         outbox = self.outbox
         with outbox.lock:
-            if not self._is_settled():
+            if not self._cut_offs_have_ended():
                 self._poll_now.set()
-                outbox.changed.wait_for(self._is_settled, outbox.stall_seconds)
+                outbox.changed.wait_for(self._cut_offs_have_ended, outbox.stall_seconds)
             if outbox.stamper.has_open_stretch():
-                # The log takes events but gives no rounds, so no end of the stretch is known.
+                # The log takes events but gives no rounds, so no end of the cut-off is known.
                 outbox.stamper.end_cut_off(ROUND_MAX)
             outbox.finish()
         return self.flush(wait_seconds)
 
-    def _is_settled(self) -> bool:
-        """Whether every cut-off stretch, of this epoch and of earlier ones, has got its end."""
+    def _cut_offs_have_ended(self) -> bool:
+        """Whether the end of every cut-off is known, for this epoch and for earlier ones."""
         owes_reports = self._folder is not None and self._folder.owes_reports()
         return not (owes_reports or self.outbox.stamper.has_open_stretch())
 
     def _stop(self) -> None:
-        patience_seconds = self.patience_seconds()
+        call_timeout_seconds = self.call_timeout_seconds()
         self._is_stopped = True
         for signal in (self._send_now, self.outbox.has_work, self._spool_now, self._poll_now):
             signal.set()
         self._spooler.join()
-        self._sender.join(patience_seconds)
+        self._sender.join(call_timeout_seconds)
         self._save()
         if self._folder is not None:
             self._folder.release()
 
-    def _is_futile(self, seq: int, began: float) -> bool:
-        """Whether a flush that began then has done all that it can."""
-        is_past_grace = monotonic() - began > _GRACE_SECONDS
-        was_refused = self._failure_began >= began or (
-            is_past_grace and self._failure_ended >= began
-        )
-        if not self.outbox.holds(seq):
-            return self._is_away() and (was_refused or is_past_grace)
-        return was_refused and self._append_error is not None and not self._can_spool()
+    def _flush_phase(self, began: float, wait_seconds: float) -> FlushPhase:
+        waited = monotonic() - began
+        if self._is_stopped:
+            return FlushPhase.STOPPED
+        if waited < wait_seconds:
+            return FlushPhase.WAITING
+        # An attempt that began before the flush may have failed on an outage that is over by now.
+        # So it counts only once the sender has had the time for another.
+        is_past_grace = waited > _GRACE_SECONDS
+        if (self._failure_ended if is_past_grace else self._failure_began) >= began:
+            return FlushPhase.REFUSED
+        return FlushPhase.PAST_GRACE if is_past_grace else FlushPhase.WAITING
 
-    def _is_away(self) -> bool:
+    def _link_state(self) -> LinkState:
+        """An append is overdue after `stall_seconds`, or much sooner if polls are failing too."""
         began = self._append_began
-        patience = self.outbox.stall_seconds if self._poll_error is None else _GRACE_SECONDS
-        is_hanging = began is not None and monotonic() - began > patience
-        return is_hanging or self._append_error is not None
+        if self._append_error is not None:
+            return LinkState.FAILED
+        limit = self.outbox.stall_seconds if self._poll_error is None else _GRACE_SECONDS
+        is_overdue = began is not None and monotonic() - began > limit
+        return LinkState.STALLED if is_overdue else LinkState.UP
+
+    def _is_down(self) -> bool:
+        return self._link_state() is not LinkState.UP
 
     def _can_spool(self) -> bool:
         return self._folder is not None and self._spool_error is None
@@ -181,44 +231,46 @@ class Delivery:
     def _has_spooled(self) -> bool:
         return self._folder is not None and bool(self._folder.spool)
 
-    def _explain_absence(self) -> str:
+    def _explain_outage(self) -> str:
         return str(self._append_error or "the log does not answer")
 
     def _explain_blockage(self) -> str:
         if self._folder is None:
-            return f"{self._explain_absence()}, and there is no usable state_dir to spool to"
-        return f"{self._explain_absence()}, and the spool cannot be written: {self._spool_error}"
+            return f"{self._explain_outage()}, and there is no usable state_dir to spool to"
+        return f"{self._explain_outage()}, and the spool cannot be written: {self._spool_error}"
 
-    def _publish(self) -> None:
-        """Tell the outbox, and all who wait on it, how things stand."""
+    def _update_outbox(self) -> None:
+        """Pass the link's and the spool's state on to the outbox, and wake all who wait on it."""
         outbox, folder = self.outbox, self._folder
         with outbox.lock:
             outbox.refusal = outbox.blockage = None
-            if self._is_away():
-                outbox.lose_log()
+            if self._is_down():
+                outbox.start_cut_off()
                 if not self._can_spool():
                     outbox.blockage = f"the buffer is full; {self._explain_blockage()}"
                 if folder is not None and folder.spool.size_bytes >= self._spool_bytes_max:
-                    outbox.refusal = f"the spool {folder.path} is full; {self._explain_absence()}"
+                    outbox.refusal = f"the spool {folder.path} is full; {self._explain_outage()}"
             outbox.changed.notify_all()
 
     def _save(self, *, ahead: bool = False) -> None:
-        """A state folder that cannot be written must not keep events from a log that can."""
+        """Save the epoch's state. A failure must not keep events from a log that works."""
         if self._folder is not None:
             with suppress(OSError):
-                (self._folder.save_ahead if ahead else self._folder.save)(self.outbox.standing)
+                (self._folder.save_ahead if ahead else self._folder.save)(self.outbox.epoch_state)
 
-    def _move(self, store: Callable[[Iterable[TopicTable], Parcel], None]) -> None:
+    def _move(self, store: Callable[[Iterable[TopicTable], Chunk], None]) -> None:
+        """Hand the oldest events in memory to `store`, and drop them once it has returned."""
         with self._gate:
-            parcels = self.outbox.peek()
-        if parcels:
+            chunks = self.outbox.peek()
+        if chunks:
             self._save(ahead=True)
-            store((table for parcel in parcels for table in parcel.tables()), parcels[0])
-            self.outbox.mark_durable(parcels[-1].last)
-            self._publish()
+            store((table for chunk in chunks for table in chunk.tables()), chunks[0])
+            self.outbox.mark_durable(chunks[-1].last)
+            self._update_outbox()
             self._save()
 
     def _send(self) -> None:
+        """The sender's loop. It closes the link when it ends."""
         pause = _LINGER_SECONDS
         while not self._is_stopped:
             self.outbox.has_work.clear()
@@ -236,13 +288,13 @@ class Delivery:
         self.link.close()
 
     def _try_sending(self) -> bool:
-        """A piece of the spool and then the buffer, so that a long backlog holds up no caller."""
+        """Send a piece of the spool and then the buffer, so that a backlog holds up no caller."""
         began = monotonic()
         try:
             if self._folder is not None and self._folder.spool:
-                unspooled = self._folder.spool.oldest()
-                self._append(unspooled.tables)
-                self._folder.spool.remove(unspooled)
+                spooled = self._folder.spool.oldest()
+                self._append(spooled.tables)
+                self._folder.spool.remove(spooled)
             self._move(lambda tables, _: self._append(tables))
         except Exception as error:
             if self._append_error is None and not self._is_stopped:
@@ -250,7 +302,7 @@ class Delivery:
             self._append_error, self._append_began = error, None
             self._failure_began, self._failure_ended = began, monotonic()
             self._spool_now.set()
-        self._publish()
+        self._update_outbox()
         return self._append_error is None
 
     def _append(self, tables: Iterable[TopicTable]) -> None:
@@ -258,15 +310,16 @@ class Delivery:
         self.link.append(tables)
         self._append_error = self._append_began = None
         if self.outbox.is_cut_off():
-            self._publish()
+            self._update_outbox()
             self._poll_now.set()
 
     def _spool(self) -> None:
+        """The spooler's loop."""
         while not self._is_stopped:
             self._spool_now.wait(_SPOOL_SECONDS)
             self._spool_now.clear()
-            if self._is_away():
-                self._publish()
+            if self._is_down():
+                self._update_outbox()
                 if self._folder is not None:
                     self._spool_buffer(self._folder)
 
@@ -281,10 +334,11 @@ class Delivery:
                 logger.warning("cannot spool to %s: %s", folder.path, error)
             self._spool_error = error
         self.outbox.has_work.set()
-        self._publish()
+        self._update_outbox()
         self._save()
 
     def _listen(self) -> None:
+        """The listener's loop."""
         pause = _POLL_SECONDS_IDLE
         while not self._is_stopped:
             try:
@@ -292,20 +346,20 @@ class Delivery:
                 pause = _POLL_SECONDS_BUSY if self.outbox.awaits_round() else _POLL_SECONDS_IDLE
             except Exception as error:
                 self._poll_error = error
-                self.outbox.lose_log()
+                self.outbox.start_cut_off()
                 pause = min(2 * pause, _RETRY_SECONDS_MAX)
             self._has_polled.set()
             self._poll_now.wait(pause)
             self._poll_now.clear()
 
     def _poll(self) -> None:
-        could_write = not self._is_away()
+        could_write = not self._is_down()
         announcements = self.link.poll()
         self._poll_error = None
-        can_write = could_write and not self._is_away()
+        can_write = could_write and not self._is_down()
         self.outbox.hear(announcements, can_write=can_write)
         if can_write and self._folder is not None and self._folder.owes_reports():
             with suppress(OSError):
                 self._folder.spool_owed_reports(self.outbox.rounds.current)
             self.outbox.has_work.set()
-            self._publish()
+            self._update_outbox()

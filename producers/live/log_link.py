@@ -11,7 +11,7 @@ from fabriclog.producers.table_files import TopicTable, join_tables
 from fabriclog.schemas.errors import LogError
 
 # A host often forks several workers in a row, and reconnecting in between would slow each.
-_REST_AFTER_FORK_SECONDS = 0.05
+_PAUSE_AFTER_FORK_SECONDS = 0.05
 
 
 class LogLink:
@@ -24,17 +24,17 @@ class LogLink:
         self._feed: RoundFeed | None = None
         self._opening, self._appending, self._polling = (threading.Lock() for _ in range(3))
         self._held: list[threading.Lock] = []
-        self._resting_until = 0.0
+        self._paused_until = 0.0
 
     def append(self, tables: Iterable[TopicTable]) -> None:
-        self._rest()
+        self._wait_out_fork()
         with self._appending:
             log = self._opened()
             parts = join_tables(tables)
             log.append([batch for part in parts for batch in to_batches(log.codec, *part)])
 
     def poll(self) -> list[Announcement]:
-        self._rest()
+        self._wait_out_fork()
         with self._polling:
             try:
                 log = self._opened()
@@ -48,7 +48,7 @@ class LogLink:
     def pause_for_fork(self, seconds_max: float) -> None:
         """A child inherits its parent's locks, held or not, and must inherit no connection."""
         deadline = time.monotonic() + seconds_max
-        self._resting_until = deadline
+        self._paused_until = deadline
         for lock in (self._polling, self._appending):
             if not lock.acquire(timeout=max(0, deadline - time.monotonic())):
                 return
@@ -58,7 +58,7 @@ class LogLink:
             self._close_log()
 
     def resume_after_fork(self) -> None:
-        self._resting_until = time.monotonic() + _REST_AFTER_FORK_SECONDS
+        self._paused_until = time.monotonic() + _PAUSE_AFTER_FORK_SECONDS
         while self._held:
             self._held.pop().release()
 
@@ -68,9 +68,9 @@ class LogLink:
             if self._closes_log:
                 self._close_log()
 
-    def _rest(self) -> None:
-        while time.monotonic() < self._resting_until:
-            time.sleep(_REST_AFTER_FORK_SECONDS)
+    def _wait_out_fork(self) -> None:
+        while time.monotonic() < self._paused_until:
+            time.sleep(_PAUSE_AFTER_FORK_SECONDS)
 
     def _opened(self) -> Log:
         with self._opening:

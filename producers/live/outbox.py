@@ -1,6 +1,8 @@
-"""What a producer has stamped and not yet made durable, and when it adds events of its own.
+"""The buffer of events that a producer has stamped and not yet made durable.
 
-Nothing here waits for the log or the disk. `delivery` empties it and tells it what the log does.
+It also decides when the producer writes events of its own: round announcements, heartbeats and the
+close. Nothing here calls the log or the disk. `delivery` empties it, and its header has the states
+and threads that the two share.
 """
 
 import logging
@@ -24,12 +26,17 @@ from fabriclog.schemas.tables import to_tables
 
 logger = logging.getLogger("fabriclog.producer")
 
-PARCEL_EVENTS_MAX = 32_768
+CHUNK_EVENTS_MAX = 32_768
+
+# The buffer is bounded by weight, so that the bound also holds for memory. An event weighs 1, and 1
+# more for each so many blocks, or so many bytes of its message.
+_BLOCKS_PER_WEIGHT = 16
+_BYTES_PER_WEIGHT = 512
 
 
 @dataclass(slots=True)
-class Parcel:
-    """Events that follow each other in the epoch, as dicts or as tables."""
+class Chunk:
+    """Consecutive events of the epoch, as dicts or as tables. They leave memory together."""
 
     first_seq: int
     first_clock: int
@@ -44,8 +51,11 @@ class Parcel:
         return self._tables
 
 
-class Standing(NamedTuple):
-    """What a successor needs to know, should this process end now."""
+class EpochState(NamedTuple):
+    """What the next epoch needs to know, should this process end now.
+
+    `owes_report` means that a successor must write this epoch's last heartbeat or close.
+    """
 
     stamper: Stamper
     last_durable: list[str]
@@ -54,6 +64,8 @@ class Standing(NamedTuple):
 
 
 class Outbox:
+    """Stamps events in one order under one lock, and keeps them until they are durable."""
+
     def __init__(
         self,
         stamper: Stamper,
@@ -76,29 +88,33 @@ class Outbox:
         self.stall_seconds = stall_seconds
         self.last_written: EventId | None = None
         self.closed = False
-        # Why nothing more is taken in, and why a full buffer will not empty soon.
+        # Set by the delivery. Why no event is accepted: the link is down and the spool is full.
         self.refusal: str | None = None
+        # Why a full buffer will not empty: the link is down and nothing can be spooled.
         self.blockage: str | None = None
 
         self._follows = self._last_durable = follows
         self._buffer_events = buffer_events
         self._heartbeat_seconds = heartbeat_seconds
         self._wall_clock = wall_clock
-        self._parcels: deque[Parcel] = deque()
+        self._chunks: deque[Chunk] = deque()
         self._events: list[Event] = []
-        self._weight = self._sealed_weight = 0
+        self._weight = self._chunks_weight = 0
         self._round_ends = 0.0
         self._heartbeat_due = monotonic() + heartbeat_seconds
+        # When the last poll succeeded, and the seq and clock that were to come next then.
         self._heard_at: float | None = None
         self._next_when_heard = (1, stamper.clock + 1)
-        self._has_news = False
-        self._news_seq = 0
+        # Whether a dropped or cut-off range waits for a heartbeat, and the seq of the last such one.
+        self._has_unreported = False
+        self._reported_seq = 0
         self._finished = False
-        self._has_doubted = False
+        self._has_warned_of_clock = False
 
     def put(self, event: Event, topic: str, cause_clocks: list[int] | None) -> EventId:
-        # Large events count for more, so that the bound on the buffer also bounds its memory.
-        weight = 1 + (len(event.get("blocks", ())) >> 4) + (len(event.get("message", ())) >> 9)
+        """Stamp a checked event and buffer it. With no room it waits, raises or drops."""
+        weight = 1 + len(event.get("blocks", ())) // _BLOCKS_PER_WEIGHT
+        weight += len(event.get("message", ())) // _BYTES_PER_WEIGHT
         stamper = self.stamper
         with self.lock:
             is_routine = (
@@ -126,11 +142,12 @@ class Outbox:
             return self.last_written
 
     def put_batch(self, pieces: list[dict[str, TopicRows]], cause_clocks: list[int]) -> EventId:
+        """Stamp and buffer checked tables, each piece as one chunk. Returns the last id."""
         stamper = self.stamper
         with self.lock:
             is_kept = self._make_ready()
             self._lift_above(cause_clocks)
-            self._seal()
+            self._close_chunk()
             now = self._now_micros()
             for piece in pieces:
                 first = (stamper.seq + 1, stamper.clock + 1)
@@ -141,8 +158,8 @@ class Outbox:
                     continue
                 weight = sum(_weight_of(table) for _, table in tables)
                 self.last_written = stamper.last_id()
-                self._parcels.append(Parcel(*first, self.last_written, weight, [], tables))
-                self._weight = self._sealed_weight = self._weight + weight
+                self._chunks.append(Chunk(*first, self.last_written, weight, [], tables))
+                self._weight = self._chunks_weight = self._weight + weight
             last = stamper.last_id()
             # A very large batch runs into later rounds, and the others must hear of that.
             if stamper.clock >> ROUND_BITS > self.rounds.current and not self.is_cut_off():
@@ -163,30 +180,31 @@ class Outbox:
     def abandon(self) -> None:
         """Forget what is not yet durable, and write no more."""
         with self.lock:
-            self._parcels.clear()
-            self._events, self._weight, self._sealed_weight = [], 0, 0
+            self._chunks.clear()
+            self._events, self._weight, self._chunks_weight = [], 0, 0
             self._finished = True
             self.stop_accepting()
 
-    def peek(self, weight_max: float = PARCEL_EVENTS_MAX) -> list[Parcel]:
+    def peek(self, weight_max: float = CHUNK_EVENTS_MAX) -> list[Chunk]:
         """The oldest events. They stay here until `mark_durable`."""
         with self.lock:
-            self._seal()
-            parcels, weight = [], 0
-            for parcel in self._parcels:
+            self._close_chunk()
+            chunks, weight = [], 0
+            for chunk in self._chunks:
                 if weight >= weight_max:
                     break
-                parcels.append(parcel)
-                weight += parcel.weight
-            return parcels
+                chunks.append(chunk)
+                weight += chunk.weight
+            return chunks
 
     def mark_durable(self, last: EventId) -> None:
+        """Forget the events up to this one, which the log or the spool now has."""
         with self.lock:
-            while self._parcels and self._parcels[0].last.clock <= last.clock:
-                parcel = self._parcels.popleft()
-                self._weight -= parcel.weight
-                self._sealed_weight -= parcel.weight
-                self._last_durable = [str(parcel.last)]
+            while self._chunks and self._chunks[0].last.clock <= last.clock:
+                chunk = self._chunks.popleft()
+                self._weight -= chunk.weight
+                self._chunks_weight -= chunk.weight
+                self._last_durable = [str(chunk.last)]
 
     def holds(self, up_to_seq: int | None = None) -> bool:
         """Whether memory has the only copy of any event, or of any up to that one."""
@@ -200,17 +218,17 @@ class Outbox:
             if self._finished:
                 return
             now, stamper = monotonic(), self.stamper
-            self._notice_silence(now)
+            self._check_poll_is_recent(now)
             # The rounds of the first poll may be of any age.
             if self.rounds.hear(announcements) and self._heard_at is not None:
                 self._start_round()
             self._heard_at = now
             if can_write and self.is_cut_off():
-                had_stretch = stamper.has_open_stretch()
+                had_events = stamper.has_open_stretch()
                 stamper.end_cut_off(self.rounds.current)
                 self._round_ends = 0.0
-                if had_stretch:
-                    self._has_news = True
+                if had_events:
+                    self._has_unreported = True
                     self._announce()
                 self.changed.notify_all()
             stamper.lift(self.rounds.current << ROUND_BITS)
@@ -219,7 +237,7 @@ class Outbox:
                 return
             if self.awaits_round() and now >= self._round_ends:
                 self._announce()
-            if self._has_news or now >= self._heartbeat_due:
+            if self._has_unreported or now >= self._heartbeat_due:
                 self._report(closing=False)
 
     def awaits_round(self) -> bool:
@@ -227,8 +245,12 @@ class Outbox:
         written = self.last_written
         return written is not None and written.clock >> ROUND_BITS >= self.rounds.current
 
-    def lose_log(self) -> None:
-        """A loss is noticed late, so the stretch starts at the last sign of life of either kind."""
+    def start_cut_off(self) -> None:
+        """Mark the epoch as cut off from the log, or move the start of its cut-off back.
+
+        An outage is noticed late. So it starts at the oldest event that is not durable, or at the
+        first after the last good poll, whichever is earlier.
+        """
         with self.lock:
             if not self._finished:
                 starts = (self.stamper.cut_off_from, self._oldest(), self._next_when_heard)
@@ -238,6 +260,7 @@ class Outbox:
         return self.stamper.cut_off_from is not None
 
     def stop_accepting(self) -> None:
+        """Refuse all further events, also those of calls that are waiting for room."""
         with self.lock:
             self.closed = True
             self._round_ends = 0.0
@@ -251,7 +274,8 @@ class Outbox:
                 self._report(closing=True)
             self._finished = True
 
-    def standing(self) -> Standing:
+    def epoch_state(self) -> EpochState:
+        """A copy of the epoch's state, for the state folder."""
         with self.lock:
             stamper = self.stamper
             owes_report = (
@@ -259,9 +283,9 @@ class Outbox:
                 and not self._finished
                 and (
                     self.closed
-                    or self._has_news
+                    or self._has_unreported
                     or stamper.has_open_stretch()
-                    or self.holds(self._news_seq)
+                    or self.holds(self._reported_seq)
                 )
             )
             copy = replace(
@@ -273,7 +297,7 @@ class Outbox:
             # What is in memory would never come, and must not hold back the stable cut for ever.
             if owes_report and (oldest := self._oldest()):
                 copy.drop_from(oldest[0])
-            return Standing(copy, self._last_durable, owes_report, self.closed)
+            return EpochState(copy, self._last_durable, owes_report, self.closed)
 
     def _make_ready(self) -> bool:
         """Wait for room and start a round if one is due. False means that the event is dropped."""
@@ -285,10 +309,10 @@ class Outbox:
             raise self._closed_error()
         if refusal and not self.drops:
             raise LogUnavailable(f"the event was not recorded: {refusal}")
-        if refusal and not self._has_news:
+        if refusal and not self._has_unreported:
             logger.warning("%s is dropping events: %s", self.stamper.source, refusal)
         now = monotonic()
-        self._notice_silence(now)
+        self._check_poll_is_recent(now)
         if not self.is_cut_off() and now >= self._round_ends:
             self._announce()
         elif self.stamper.seq == 0 and self._follows:
@@ -298,23 +322,24 @@ class Outbox:
     def _closed_error(self) -> InvalidInput:
         return InvalidInput(f"the producer of {self.stamper.source!r} is closed")
 
-    def _notice_silence(self, now: float) -> None:
-        """A poll that hangs, or a process that was paused, misses rounds without any error."""
+    def _check_poll_is_recent(self, now: float) -> None:
+        """Start a cut-off if polls stopped. A hung poll or a paused process gives no error."""
         if self._heard_at is not None and now - self._heard_at > self.stall_seconds:
-            self.lose_log()
+            self.start_cut_off()
 
     def _lift_above(self, clocks: list[int]) -> None:
+        """Raise the clock to the highest of these that is plausible."""
         highest = max(clocks, default=0)
         if highest > self.stamper.clock:
             credible = self.rounds.highest_credible(clocks)
             self.stamper.lift(credible)
-            if credible < highest and not self._has_doubted:
-                self._has_doubted = True
+            if credible < highest and not self._has_warned_of_clock:
+                self._has_warned_of_clock = True
                 logger.warning("%s did not adopt a cause's clock, %d", self.stamper.source, highest)
 
     def _drop(self, count: int) -> EventId:
         self.stamper.drop_from(self.stamper.seq - count + 1)
-        self._has_news = True
+        self._has_unreported = True
         return self.stamper.last_id()
 
     def _start_round(self) -> None:
@@ -330,8 +355,8 @@ class Outbox:
     def _report(self, *, closing: bool) -> None:
         self._add_own(self._now_micros(), self.stamper.report(closing=closing))
         self._heartbeat_due = monotonic() + self._heartbeat_seconds
-        if self._has_news:
-            self._has_news, self._news_seq = False, self.stamper.seq
+        if self._has_unreported:
+            self._has_unreported, self._reported_seq = False, self.stamper.seq
 
     def _add_own(self, now_micros: int, event: Event) -> None:
         event["time"] = now_micros
@@ -345,20 +370,21 @@ class Outbox:
         return int(self._wall_clock() * 1_000_000)
 
     def _oldest(self) -> tuple[int, int] | None:
-        if self._parcels:
-            return self._parcels[0].first_seq, self._parcels[0].first_clock
+        if self._chunks:
+            return self._chunks[0].first_seq, self._chunks[0].first_clock
         return (self._events[0]["seq"], self._events[0]["clock"]) if self._events else None
 
-    def _seal(self) -> None:
+    def _close_chunk(self) -> None:
+        """Make the single events that have gathered into a chunk."""
         if events := self._events:
             first, last = events[0], events[-1]
             last_id = EventId(last["source"], last["epoch"], last["seq"], last["clock"])
-            weight = self._weight - self._sealed_weight
-            self._parcels.append(Parcel(first["seq"], first["clock"], last_id, weight, events))
-            self._events, self._sealed_weight = [], self._weight
+            weight = self._weight - self._chunks_weight
+            self._chunks.append(Chunk(first["seq"], first["clock"], last_id, weight, events))
+            self._events, self._chunks_weight = [], self._weight
 
 
 def _weight_of(table: pa.Table) -> int:
-    # The whole buffers' size is far quicker to get, and mostly settles it.
-    is_light = table.get_total_buffer_size() >> 9 <= len(table)
-    return len(table) if is_light else max(len(table), int(table.nbytes) >> 9)
+    # The whole buffers' size is far quicker to get, and usually decides it.
+    is_light = table.get_total_buffer_size() // _BYTES_PER_WEIGHT <= len(table)
+    return len(table) if is_light else max(len(table), int(table.nbytes) // _BYTES_PER_WEIGHT)

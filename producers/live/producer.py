@@ -266,7 +266,7 @@ def _before_fork() -> None:
     _forking.acquire()
     _paused[:] = filter(None, [producer._delivery for producer in list(_open_producers)])
     for delivery in _paused:
-        delivery.link.pause_for_fork(delivery.patience_seconds())
+        delivery.link.pause_for_fork(delivery.call_timeout_seconds())
 
 
 def _after_fork_in_parent() -> None:

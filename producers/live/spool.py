@@ -21,7 +21,7 @@ _READ_BYTES = 4 << 20
 _READ_FILES = 256
 
 
-class Unspooled(NamedTuple):
+class SpooledBatch(NamedTuple):
     tables: list[TopicTable]
     files: int
 
@@ -52,7 +52,7 @@ class Spool:
             self._files.append((path, len(content)))
             self.size_bytes += len(content)
 
-    def oldest(self) -> Unspooled:
+    def oldest(self) -> SpooledBatch:
         with self._lock:
             files = [self._files[index] for index in range(min(len(self._files), _READ_FILES))]
         tables: list[TopicTable] = []
@@ -62,9 +62,9 @@ class Spool:
                 break
             tables += _read(path)
             count, size_read = count + 1, size_read + size
-        return Unspooled(join_tables(tables), count)
+        return SpooledBatch(join_tables(tables), count)
 
-    def remove(self, sent: Unspooled) -> None:
+    def remove(self, sent: SpooledBatch) -> None:
         for _ in range(sent.files):
             path, size = self._files[0]
             path.unlink(missing_ok=True)

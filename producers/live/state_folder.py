@@ -23,7 +23,7 @@ from filelock import FileLock, Timeout
 
 from fabriclog.producers.clock.rounds import last_clock
 from fabriclog.producers.clock.stamper import Stamper
-from fabriclog.producers.live.outbox import Standing
+from fabriclog.producers.live.outbox import EpochState
 from fabriclog.producers.live.spool import SPOOL_SUFFIX, Spool, replace_file, sync_folder
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.model import ROUND_BITS
@@ -34,7 +34,7 @@ logger = logging.getLogger("fabriclog.producer")
 
 _STATE_FILE = "state.json"
 _START_SECONDS_MAX = 60
-_DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
 
 
 class StateFolder:
@@ -43,7 +43,7 @@ class StateFolder:
         self.follows: list[str] = []
         self._owed: dict[int, tuple[Stamper, bool]] = {}
         self._saving = threading.RLock()
-        self._saved = Standing(stamper, [], False, False)
+        self._saved = EpochState(stamper, [], False, False)
         self._is_released = False
         source_dir = state_dir.absolute() / _folder_name(stamper.source)
         self.path = source_dir / str(stamper.epoch)
@@ -56,8 +56,8 @@ class StateFolder:
                 self.path.mkdir(mode=0o700)
                 self._lock.acquire()
                 for folder in ended:
-                    self._inherit(folder, stamper)
-                self._write(Standing(deepcopy(stamper), self.follows, False, False), durable=True)
+                    self._take_over(folder, stamper)
+                self._write(EpochState(deepcopy(stamper), self.follows, False, False), durable=True)
                 sync_folder(source_dir)
                 for folder in ended:
                     shutil.rmtree(folder)
@@ -66,20 +66,20 @@ class StateFolder:
             self._lock.release()
             raise
 
-    def save_ahead(self, standing: Callable[[], Standing]) -> None:
+    def save_ahead(self, epoch_state: Callable[[], EpochState]) -> None:
         """Before events leave the process, so that no successor reuses their seq or clock.
 
         A successor starts in the next round, and continues the seq only if a report is owed.
         """
         with self._saving:
-            now, saved = standing(), self._saved
+            now, saved = epoch_state(), self._saved
             is_new_round = now.stamper.clock >> ROUND_BITS > saved.stamper.clock >> ROUND_BITS
             if is_new_round or now.owes_report or saved.owes_report:
                 self.save(lambda: now)
 
-    def save(self, standing: Callable[[], Standing]) -> None:
+    def save(self, epoch_state: Callable[[], EpochState]) -> None:
         with self._saving:
-            now = standing()
+            now = epoch_state()
             if now != self._saved and not self._is_released:
                 self._write(now, durable=now.owes_report)
 
@@ -108,19 +108,19 @@ class StateFolder:
             self._is_released = True
             self._lock.release()
 
-    def _write(self, standing: Standing, *, durable: bool) -> None:
+    def _write(self, epoch_state: EpochState, *, durable: bool) -> None:
         owed = list(self._owed.values())
-        if standing.owes_report:
-            owed.append((standing.stamper, standing.closed))
+        if epoch_state.owes_report:
+            owed.append((epoch_state.stamper, epoch_state.closed))
         state = {
-            "clock": standing.stamper.clock,
-            "last": standing.last_durable,
+            "clock": epoch_state.stamper.clock,
+            "last": epoch_state.last_durable,
             "owed": [{**asdict(stamper), "closed": closed} for stamper, closed in owed],
         }
         replace_file(self.path / _STATE_FILE, json.dumps(state).encode(), durable=durable)
-        self._saved = standing
+        self._saved = epoch_state
 
-    def _inherit(self, folder: Path, stamper: Stamper) -> None:
+    def _take_over(self, folder: Path, stamper: Stamper) -> None:
         for path in folder.glob(f"*{SPOOL_SUFFIX}"):
             path.replace(self.path / path.name)
         try:
@@ -143,7 +143,7 @@ def open_state_folder(state_dir: Path, stamper: Stamper) -> StateFolder | None:
     try:
         return StateFolder(state_dir, stamper)
     except OSError as error:
-        if error.errno not in _DISK_TROUBLE:
+        if error.errno not in _DISK_ERRORS:
             raise InvalidInput(f"cannot use {state_dir} as a state folder: {error}") from error
         logger.warning("%s runs without its state folder %s: %s", stamper.source, state_dir, error)
         return None
