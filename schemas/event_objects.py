@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from datetime import UTC
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
 
-from fabriclog.schemas.events import EVENT_CLASSES, Claim, CutOff, Dropped, Event, UnknownEvent
+from fabriclog.schemas import events
+from fabriclog.schemas.events import Claim, CutOff, Dropped, Event, UnknownEvent
 from fabriclog.schemas.model import ENVELOPE_FIELDS, EVENT_TYPES, RULES, ListOf, MapOf
 
 _ROWS_AT_A_TIME = 2048
@@ -18,6 +20,13 @@ _RECORDS: dict[str, Callable[..., object]] = {
 }
 # `from` is a keyword. These are the names that the `links` view uses.
 _RENAMED = {"from": "from_resource", "to": "to_resource"}
+
+
+@cache
+def event_class(type_name: str) -> type[Event]:
+    """The class that is named after an event type: `FaultRaised` for `fault.raised`."""
+    found: type[Event] = getattr(events, type_name.title().replace(".", "").replace("_", ""))
+    return found
 
 
 def to_objects(table: pa.Table) -> Iterator[Event]:
@@ -38,7 +47,7 @@ def _to_object(row: dict[str, Any]) -> Event:
     if (spec := EVENT_TYPES.get(envelope["type"])) is None:
         return UnknownEvent(**envelope, fields=row)
     fields = {_RENAMED.get(name, name): row[name] for name in spec.fields if name in row}
-    return EVENT_CLASSES[envelope["type"]](**envelope, **fields)
+    return event_class(envelope["type"])(**envelope, **fields)
 
 
 def _converter(name: str) -> Callable[[Any], object] | None:

@@ -241,29 +241,3 @@ class SourceClosed(Event):
     last_on_topic: Mapping[str, int] | None = field(default=None, hash=False)
     dropped: tuple[Dropped, ...] | None = None
     cut_off: tuple[CutOff, ...] | None = None
-
-
-EVENT_CLASSES: dict[str, type[Event]] = {
-    "resource.declared": ResourceDeclared,
-    "link.declared": LinkDeclared,
-    "resource.retired": ResourceRetired,
-    "allocation.requested": AllocationRequested,
-    "allocation.granted": AllocationGranted,
-    "allocation.released": AllocationReleased,
-    "fault.raised": FaultRaised,
-    "fault.cleared": FaultCleared,
-    "kv.written": KvWritten,
-    "kv.evicted": KvEvicted,
-    "kv.cleared": KvCleared,
-    "kv.read": KvRead,
-    "job.saved": JobSaved,
-    "job.progressed": JobProgressed,
-    "metric.sampled": MetricSampled,
-    "operator.acted": OperatorActed,
-    "note": Note,
-    "source.voided": SourceVoided,
-    "checkpoint.marked": CheckpointMarked,
-    "round.announced": RoundAnnounced,
-    "source.heartbeat": SourceHeartbeat,
-    "source.closed": SourceClosed,
-}

@@ -147,34 +147,35 @@ class Record:
 Rule = Kind | Integer | ListOf | MapOf | Record
 
 _COUNT = Integer()
-_INT64 = Integer(-INT64_LIMIT)
 _SEQ = Integer(1, SEQ_LIMIT)
 _CLOCK = Integer(1, CLOCK_LIMIT)
 _SEQ_RANGE: dict[str, Rule] = {"from_seq": _SEQ, "to_seq": _SEQ}
 
-RULES: dict[str, Rule] = {
+_AVRO_RULES: dict[str, Rule] = {
+    "string": Kind.TEXT,
+    "long": Integer(-INT64_LIMIT),
+    "double": Kind.NUMBER,
+    "boolean": Kind.FLAG,
+}
+
+# The fields that may hold less than their Avro type allows, and those that are records or times.
+_STRICTER_RULES: dict[str, Rule] = {
     **dict.fromkeys(("source", "type", "resource", "from", "to", "allocation", "fault"), Kind.NAME),
     **dict.fromkeys(("holder", "job", "save", "name", "action", "voided_source"), Kind.NAME),
     **dict.fromkeys(("parent", "fact", "events_hash", "digest"), Kind.NAME),
-    **dict.fromkeys(("kind", "medium", "tenant", "reason", "code", "message", "tier"), Kind.TEXT),
-    **dict.fromkeys(("group", "hash_space", "model", "request", "reader", "actor"), Kind.TEXT),
     **dict.fromkeys((*QUANTITIES, "epoch", "voided_epoch", "prev", "events"), _COUNT),
     **dict.fromkeys(("tokens", "hit_tokens", "folds_version"), _COUNT),
-    **dict.fromkeys(("version", "term", "rank", "ranks", "step"), _INT64),
     **dict.fromkeys(("seq", "part", "parts"), _SEQ),
-    **dict.fromkeys(("inferred", "one_way"), Kind.FLAG),
     **dict.fromkeys(("domains", "aliases"), ListOf(Kind.NAME, is_set=True)),
     **dict.fromkeys(("causes", "vector"), ListOf(Kind.EVENT_ID, is_set=True)),
     **dict.fromkeys(("left_out", "voided_epochs"), ListOf(Kind.TEXT, is_set=True)),
     "clock": _CLOCK,
     "round": Integer(1, CLOCK_LIMIT >> ROUND_BITS),
     "time": Kind.TIME,
-    "attrs": MapOf(Kind.TEXT),
     "since": Kind.EVENT_ID,
     "severity": Kind.SEVERITY,
     "blocks": ListOf(Kind.BLOCK),
     "parent_block": Kind.BLOCK,
-    "value": Kind.NUMBER,
     "claims": ListOf(Record({"resource": Kind.NAME, **dict.fromkeys(QUANTITIES, _COUNT)})),
     "last_on_topic": MapOf(_COUNT),
     "dropped": ListOf(Record(_SEQ_RANGE, required=True)),
@@ -191,5 +192,27 @@ def schema_text(topic: str) -> str:
 
 
 @cache
-def topic_fields(topic: str) -> tuple[str, ...]:
-    return tuple(field["name"] for field in json.loads(schema_text(topic))["fields"])
+def topic_fields(topic: str) -> dict[str, dict[str, Any]]:
+    """The topic's fields in wire order, each with its entry in the `.avsc` file."""
+    return {field["name"]: field for field in json.loads(schema_text(topic))["fields"]}
+
+
+def _rule_of(avro_type: Any) -> Rule:
+    match avro_type:
+        case ["null", inner]:
+            return _rule_of(inner)
+        case {"type": "array", "items": inner}:
+            return ListOf(_rule_of(inner))
+        case {"type": "map", "values": inner}:
+            return MapOf(_rule_of(inner))
+        case str() if avro_type in _AVRO_RULES:
+            return _AVRO_RULES[avro_type]
+    raise TypeError(f"a field of the Avro type {avro_type} needs an entry in _STRICTER_RULES")
+
+
+RULES: dict[str, Rule] = {
+    name: _STRICTER_RULES.get(name) or _rule_of(field["type"])
+    for topic in TOPICS
+    for name, field in topic_fields(topic).items()
+}
+"""What each field may hold. A name means the same in every topic that has it."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 from fabriclog.schemas.batches import Rows
 from fabriclog.schemas.fast_avro import decode_bodies
 from fabriclog.schemas.model import schema_text
-from fabriclog.schemas.tables import arrow_schema, default_column, to_table
+from fabriclog.schemas.tables import arrow_schema, conform, to_table
 
 MALFORMED = "the Avro body is cut off, too long or malformed"
 
@@ -73,7 +73,7 @@ class BodyReader:
         if len(bodies) == 0:
             return []
         if (table := decode_bodies(self._writer_text, bodies)) is not None:
-            return [Part(self._conform(table), rows)]
+            return [Part(conform(table, arrow_schema(self._topic)), rows)]
         if len(bodies) == 1:
             rejects[int(rows[0])] = MALFORMED
             return []
@@ -104,15 +104,6 @@ class BodyReader:
                 pass
             rejects[int(rows[index])] = reason
         return records, np.array(sound, np.int64)
-
-    def _conform(self, table: pa.Table) -> pa.Table:
-        """Drop the fields that this release does not know, and fill in those the writer lacks."""
-        layout, written = arrow_schema(self._topic), set(table.column_names)
-        columns = [
-            table[field.name] if field.name in written else default_column(field, table.num_rows)
-            for field in layout
-        ]
-        return pa.Table.from_arrays(columns, schema=layout)
 
 
 @lru_cache(maxsize=256)

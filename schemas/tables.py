@@ -58,6 +58,16 @@ def default_column(field: pa.Field, rows: int) -> pa.Array:
     return pa.nulls(rows, field.type)
 
 
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Give a table of another release this schema: drop unknown fields, and fill in missing ones."""
+    given = set(table.column_names)
+    columns = [
+        table[field.name] if field.name in given else default_column(field, table.num_rows)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
 def to_table(topic: str, events: list[Event]) -> pa.Table:
     """Checked events of one topic, as a table."""
     schema, given = arrow_schema(topic), set().union(*events)

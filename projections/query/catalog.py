@@ -15,6 +15,7 @@ from fabriclog.projections.store.database import Database, quote
 from fabriclog.projections.store.home import Home
 from fabriclog.projections.store.manifest import Manifest, write_durably
 from fabriclog.projections.store.store import Store
+from fabriclog.projections.store.tables import TABLES
 
 
 def is_published(home: Home, manifest: Manifest) -> bool:
@@ -85,7 +86,8 @@ def _public_statements() -> list[str]:
 
 @cache
 def _views_version() -> int:
-    return zlib.crc32("".join(_public_statements()).encode())
+    """Changes with the views, and with the tables, whose columns a stored view remembers."""
+    return zlib.crc32("".join([*_public_statements(), str(TABLES)]).encode())
 
 
 def _link_prefix(home: Home, manifest: Manifest) -> str:

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from fabriclog.projections.store.database import quote
+from fabriclog.projections.store.tables import events_view
+from fabriclog.schemas.model import TOPICS, topic_fields
 
 
 class _View(NamedTuple):
@@ -63,25 +65,21 @@ _RESOURCE = {
     "bytes": "Its own memory or storage. Null if unknown.",
     "bandwidth_mbps": "Its own bandwidth in megabits a second. Null if unknown.",
 }
-_MEDIUM = {
-    "medium": "What the link is, such as nvlink, infiniband, roce, cxl or pcie.",
-    "one_way": "True if the link carries only from its first end to its second.",
-}
-_ENDS = ("The link's first end.", "The link's second end.")
 _LINK = {
     "resource": "The link's name.",
-    **dict(zip(("from_resource", "to_resource"), _ENDS, strict=True)),
-    **_MEDIUM,
+    "from_resource": "The link's first end.",
+    "to_resource": "The link's second end.",
+    "medium": "What the link is, such as nvlink, infiniband, roce, cxl or pcie.",
+    "one_way": "True if the link carries only from its first end to its second.",
     "bandwidth_mbps": _RESOURCE["bandwidth_mbps"],
 }
 _JOB = {"job": "The job that it serves.", "tenant": "Who it is for."}
 _OWNER = {"allocation": "The allocation's name.", **_JOB}
-_TERM = {"term": "The election term of the controller that granted it."}
 _REQUEST = {**_OWNER, "claims": "What it asks for: quantities, and a resource where one is named."}
 _CLAIM = {
     **_OWNER,
-    **_TERM,
     **_ATTRS,
+    "term": "The election term of the controller that granted it.",
     "resource": "What is claimed. Null where the placement is unknown.",
     "gpu_milli": "GPUs claimed; 1000 is one GPU. 0 if none.",
     "cpu_milli": "CPU claimed; 1000 is one core. 0 if none.",
@@ -125,16 +123,6 @@ _READ = {
     "tokens": "Prompt tokens that were looked up.",
     "hit_tokens": "Tokens that were found. A hit ratio is sum(hit_tokens) / sum(tokens).",
 }
-_CHECKPOINT = {
-    "name": "The checkpoint's name.",
-    "events": "How many events the checkpoint names.",
-    "digest": "The digest of the checkpoint's state.",
-    "events_hash": "A hash of the checkpoint's events.",
-    "folds_version": "The version of the folds that gave the digest.",
-    "vector": "The last event of each epoch in the checkpoint.",
-    "left_out": "Ranges that were missing when the checkpoint was made, and stay out of it.",
-    "voided_epochs": "The epochs that were void when the checkpoint was made.",
-}
 _FINDING = {
     "kind": "What is wrong, such as overcommit.",
     "subject": "The resource, allocation, job, holder, source or event that it is about.",
@@ -144,44 +132,12 @@ _FINDING = {
     "clock": "The clock at which it showed.",
 }
 
-_TOPIC_FIELDS = {
-    "topology": {**_RESOURCE, **_MEDIUM, **dict(zip(("from", "to"), _ENDS, strict=True))},
-    "allocation": {**_REQUEST, **_TERM, "reason": "Why it was released."},
-    "fault": _FAULT,
-    "kv": {
-        **_CACHE,
-        **_CONTENT,
-        **_READ,
-        "group": _GROUP,
-        "parent_block": "The block before the first of those written.",
-    },
-    "job": {
-        "job": "The job's name.",
-        "save": "The name of the training checkpoint.",
-        "rank": "The rank that saved or progressed.",
-        "ranks": "How many ranks have a shard in the training checkpoint.",
-        "step": "The training step.",
-    },
-    "metric": {
-        "resource": "What was measured.",
-        "name": "The gauge, such as latency_us or used_bytes.",
-        "value": "Its value, in the unit that its name gives.",
-    },
-    "control": {
-        **_CHECKPOINT,
-        "action": "What an operator did, such as cordon, drain, reboot or swap.",
-        "resource": "What the operator acted on.",
-        "actor": "Who acted.",
-        "message": "The text of a note, an action or a void.",
-        "voided_source": "The source of the epoch that is taken back.",
-        "voided_epoch": "The epoch that is taken back.",
-        "round": "The round that is announced.",
-        "last_on_topic": "The epoch's last seq on each topic.",
-        "dropped": "Ranges of seq that the producer dropped on purpose.",
-        "cut_off": "Ranges of seq that were stamped while the producer heard no rounds.",
-        "part": "Which record of a large checkpoint this is.",
-        "parts": "How many records the checkpoint has.",
-    },
+# A column of events is described by its `doc` in the `.avsc` file, unless these say more.
+_EVENT_FIELDS = {
+    "topology": _RESOURCE,
+    "allocations": _REQUEST,
+    "faults": _FAULT,
+    "kv": {**_CACHE, **_CONTENT, **_READ, "group": _GROUP},
 }
 
 
@@ -196,11 +152,13 @@ def _with_history(names: str, row: str, columns: dict[str, str], **ends: str) ->
 _VIEWS = {
     "events": _View("A row is an event, once, of any topic.", _ENVELOPE),
     **{
-        f"{topic}_events": _View(
-            f"A row is an event of the {topic} family. Fields that its type lacks are null.",
-            _ENVELOPE | fields,
+        events_view(topic): _View(
+            f"A row is an event of the {topic} topic. Fields that its type lacks are null.",
+            {name: field["doc"] for name, field in topic_fields(topic).items()}
+            | _ENVELOPE
+            | _EVENT_FIELDS.get(topic, {}),
         )
-        for topic, fields in _TOPIC_FIELDS.items()
+        for topic in TOPICS
     },
     **_with_history("resources resource_history", "a resource", _RESOURCE | _ATTRS),
     **_with_history("links link_history", "a link", _LINK),
@@ -359,7 +317,14 @@ _VIEWS = {
     "checkpoints": _View(
         "A row is a named cut of the log.",
         {
-            **_CHECKPOINT,
+            "name": "The checkpoint's name.",
+            "events": "How many events the checkpoint names.",
+            "digest": "The digest of the checkpoint's state.",
+            "events_hash": "A hash of the checkpoint's events.",
+            "folds_version": "The version of the folds that gave the digest.",
+            "vector": "The last event of each epoch in the checkpoint.",
+            "left_out": "Ranges that were missing when it was made, and stay out of it.",
+            "voided_epochs": "The epochs that were void when the checkpoint was made.",
             "id": "The id of the first event that records it.",
             "clock": "That event's clock.",
             "time": "That event's recorded time, in UTC.",

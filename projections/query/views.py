@@ -13,18 +13,10 @@ from fabriclog.projections.query.comments import comment_statements
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import sql_file
 from fabriclog.projections.store.store import Store
-from fabriclog.projections.store.tables import TABLES, events_table
+from fabriclog.projections.store.tables import TABLES, events_table, events_view
 from fabriclog.schemas.model import TOPICS
 
-EVENT_VIEWS = {
-    "topology": "topology_events",
-    "allocations": "allocation_events",
-    "faults": "fault_events",
-    "kv": "kv_events",
-    "jobs": "job_events",
-    "metrics": "metric_events",
-    "control": "control_events",
-}
+EVENT_VIEWS = {topic: events_view(topic) for topic in TOPICS}
 _VIEW_FILES = (
     *("terms", "state", "identity", "topology", "faults", "jobs"),
     *("record", "overcommit", "findings"),

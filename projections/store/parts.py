@@ -3,6 +3,7 @@
 import errno
 import uuid
 import zlib
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,17 @@ def read_part(folder: Path, part: Part, columns: list[str] | None = None) -> pa.
     """Checked first, or a merge would give damage a sound checksum."""
     with pq.ParquetFile(pa.BufferReader(_checked_content(folder, part))) as file:
         return file.read(columns)
+
+
+@lru_cache(maxsize=1 << 16)
+def written_schema(folder: Path, part: Part) -> pa.Schema:
+    """The columns that a file was written with, from its footer. A file never changes."""
+    try:
+        with (folder / part.file).open("rb") as file:
+            return pq.read_schema(file)
+    except (OSError, ValueError, pa.ArrowException):
+        # Reading all of it says what is wrong.
+        return read_part(folder, part).schema
 
 
 def find_damage(folder: Path, part: Part) -> str | None:

@@ -18,8 +18,9 @@ import pyarrow as pa
 from fabriclog.log.protocol import Offsets
 from fabriclog.projections.store.database import quote
 from fabriclog.projections.store.manifest import Manifest, Part
-from fabriclog.projections.store.parts import numbered, read_part, write_part
-from fabriclog.projections.store.tables import TABLES, sql_type
+from fabriclog.projections.store.parts import numbered, read_part, write_part, written_schema
+from fabriclog.projections.store.tables import TABLES, select_declared
+from fabriclog.schemas.tables import conform
 
 RowIds = npt.NDArray[np.int64]
 
@@ -91,9 +92,8 @@ class Store:
         if before_row is not None:
             parts = [part for part in parts if part.first_row < before_row]
         if not parts:
-            nulls = (f'NULL::{sql_type(field.type)} AS "{field.name}"' for field in table.schema)
-            return f"(SELECT {', '.join(nulls)} WHERE false)"
-        query = f"SELECT * FROM {self._read_parquet(parts)}"
+            return f"(SELECT {select_declared(table.schema, pa.schema([]))} WHERE false)"
+        query = f"SELECT * FROM {self._read_as_declared(table.schema, parts)}"
         retractions = self._manifest.retractions.get(name)
         if retractions and not retracted and retractions.last_row >= parts[0].first_row:
             query += f" ANTI JOIN {self._read_parquet([retractions])} AS retracted USING (row_id)"
@@ -111,7 +111,7 @@ class Store:
     def read_parts(self, name: str, parts: list[Part] | None = None) -> Iterator[pa.Table]:
         retracted = self._retracted(name)
         for part in self.parts(name) if parts is None else parts:
-            table = read_part(self.folder, part).cast(TABLES[name].schema)
+            table = conform(read_part(self.folder, part), TABLES[name].schema)
             gone = _within(retracted, part)
             yield table.filter(~np.isin(table["row_id"], gone)) if len(gone) else table
 
@@ -185,6 +185,14 @@ class Store:
         if len(row_ids):
             table = pa.table({"row_id": row_ids})
             self._manifest.retractions[name] = self._write(f"{name}_retracted", table)
+
+    def _read_as_declared(self, schema: pa.Schema, parts: list[Part]) -> str:
+        """One scan for each run of files that were written with the same columns."""
+        selects = (
+            f"SELECT {select_declared(schema, written)} FROM {self._read_parquet(list(alike))}"
+            for written, alike in groupby(parts, lambda part: written_schema(self.folder, part))
+        )
+        return f"({' UNION ALL '.join(selects)})"
 
     def _read_parquet(self, parts: list[Part]) -> str:
         # A folder may be named like a glob, or like a hive partition.

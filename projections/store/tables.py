@@ -22,6 +22,11 @@ def events_table(topic: str) -> str:
     return f"{topic}_events"
 
 
+def events_view(topic: str) -> str:
+    """The public view of a topic's events, such as `fault_events`."""
+    return f"{topic.removesuffix('s')}_events"
+
+
 def _table(columns: Columns, clock_column: str | None = None) -> Table:
     return Table(pa.schema({"row_id": _INT, **columns}), clock_column)
 
@@ -110,13 +115,35 @@ TABLES: dict[str, Table] = {
 }
 
 
+def select_declared(declared: pa.Schema, written: pa.Schema) -> str:
+    """A select list that gives a file the declared columns, with nulls for those that it lacks."""
+    if written == declared:
+        return "*"
+    return ", ".join(f'{_declared(field, written)} AS "{field.name}"' for field in declared)
+
+
+def _declared(field: pa.Field, written: pa.Schema | pa.StructType, owner: str = "") -> str:
+    if field.name not in written.names:
+        return f"NULL::{sql_type(field.type)}"
+    column, found = f'{owner}"{field.name}"', written.field(field.name).type
+    if found == field.type or not pa.types.is_list(found):
+        return column
+    # A list of records, such as claims. DuckDB 1.0 cannot cast between structs of different sizes.
+    members = (
+        f'"{inner.name}": {_declared(inner, found.value_type, "item.")}'
+        for inner in field.type.value_type
+    )
+    return f"[{{{', '.join(members)}}} FOR item IN {column}]"
+
+
 def sql_type(kind: pa.DataType) -> str:
     if pa.types.is_map(kind):
         return f"MAP({sql_type(kind.key_type)}, {sql_type(kind.item_type)})"
     if pa.types.is_list(kind):
         return f"{sql_type(kind.value_type)}[]"
     if pa.types.is_struct(kind):
-        return f"STRUCT({', '.join(f'{field.name} {sql_type(field.type)}' for field in kind)})"
+        members = (f'"{field.name}" {sql_type(field.type)}' for field in kind)
+        return f"STRUCT({', '.join(members)})"
     return _SQL_TYPES[kind]
 
 

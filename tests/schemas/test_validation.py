@@ -9,7 +9,7 @@ import pytest
 from fabriclog import InvalidEvent
 from fabriclog.schemas.batches import check_batch
 from fabriclog.schemas.codec import Codec
-from fabriclog.schemas.model import ENVELOPE_FIELDS, EVENT_TYPES, TOPICS, schema_text, topic_fields
+from fabriclog.schemas.model import EVENT_TYPES, schema_text
 from fabriclog.schemas.tables import to_json_events, to_tables
 from fabriclog.schemas.times import to_micros
 from fabriclog.schemas.validation import check_event
@@ -62,12 +62,6 @@ def test_every_type_survives_avro_and_reads_the_same_in_fastavro():
             time = reference["time"] and reference["time"].replace(tzinfo=None)
             assert reference | {"time": time} == row
     assert sorted(found, key=lambda each: each["seq"]) == EVERY_TYPE
-
-
-@pytest.mark.parametrize("topic", TOPICS)
-def test_a_schema_has_exactly_the_fields_of_its_types(topic):
-    fields = {name for spec in EVENT_TYPES.values() if spec.topic == topic for name in spec.fields}
-    assert set(topic_fields(topic)) == fields | set(ENVELOPE_FIELDS)
 
 
 MALFORMED = [

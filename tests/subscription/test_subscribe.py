@@ -23,7 +23,6 @@ from fabriclog.events import (
     UnknownEvent,
 )
 from fabriclog.log.protocol import to_batches
-from fabriclog.schemas.events import EVENT_CLASSES, Event
 from fabriclog.schemas.model import EVENT_TYPES
 from fabriclog.schemas.tables import to_table
 from support import logs
@@ -56,15 +55,6 @@ def shuffled_with_repeats(seed, events):
     arriving = events + rng.sample(events, len(events) // 5)
     rng.shuffle(arriving)
     return arriving
-
-
-def test_each_type_has_a_class_with_its_fields():
-    envelope = {field.name for field in dataclasses.fields(Event)}
-    for name, spec in EVENT_TYPES.items():
-        kind = EVENT_CLASSES[name]
-        own = [field.name for field in dataclasses.fields(kind) if field.name not in envelope]
-        assert [field.removesuffix("_resource") for field in own] == list(spec.fields)
-        assert getattr(fabriclog.events, kind.__name__) is kind
 
 
 def test_events_are_typed_and_frozen(embedded):
