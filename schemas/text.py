@@ -1,18 +1,22 @@
-"""Reads text files as people save them: any Unicode encoding or line ending, packed or not."""
+"""Reads a text file line by line, in any of Unicode's forms and line endings, packed or not.
 
-import bz2
+`xopen` unpacks. The standard library's `json.detect_encoding` tells UTF-8, UTF-16 and UTF-32 apart
+by a text's first four bytes, JSON or not, and never names a code page. What is left for this
+module is the limits on hostile input, and errors that name the file and the line.
+"""
+
 import codecs
-import gzip
 import io
-import lzma
 import os
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from json import detect_encoding
 from pathlib import Path
 from typing import IO, Any
+
+from xopen import xopen
 
 from fabriclog.schemas.errors import InvalidInput
 
@@ -28,25 +32,7 @@ UNPACKED_RATIO_MAX = 200
 ToText = Callable[[str, IO[bytes]], Iterable[str]]
 
 _CHUNK_BYTES = 1 << 16
-_MAGIC_BYTES = 4
-_PACKINGS: dict[bytes, Callable[[Any], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9]": bz2.open,
-    rb"\xfd7zX": lzma.open,
-}
-_ARCHIVES = {
-    rb"PK\x03\x04": "a zip archive or a workbook: unpack it, or save it as CSV",
-    rb"\x28\xb5\x2f\xfd": "packed with zstd: unpack it with `zstd -d`",
-    rb"(?s).{257}ustar(\x0000|  \x00)": "a tar archive: unpack it, and name the folder",
-}
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-_WIDE_ENCODINGS = {
-    rb"\xff\xfe\x00\x00|[^\x00]\x00\x00\x00": "utf-32-le",
-    rb"\x00\x00\xfe\xff|\x00\x00\x00[^\x00]": "utf-32-be",
-    rb"\xff\xfe|[^\x00]\x00[^\x00]\x00": "utf-16-le",
-    rb"\xfe\xff|\x00[^\x00]\x00[^\x00]": "utf-16-be",
-    rb"\xef\xbb\xbf": "utf-8",
-}
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x06]")
 UNDECODED = "\udcff"
 _MARK_UNDECODED = "fabriclog.mark"
 codecs.register_error(_MARK_UNDECODED, lambda error: (UNDECODED, getattr(error, "end", 0)))
@@ -103,53 +89,30 @@ def check_unpacked(name: str, packed_bytes: int, unpacked_bytes: int) -> None:
         )
 
 
-class _Peekable(io.RawIOBase):
-    """A stream whose first bytes can be looked at. It never waits for more than it needs."""
+class _ByteCounter(io.RawIOBase):
+    """A stream that tells `on_bytes` how many of its bytes have been read."""
 
-    def __init__(self, file: Any, on_bytes: Callable[[int], None] | None = None) -> None:
+    def __init__(self, file: Any, on_bytes: Callable[[int], None] | None) -> None:
         self._file = file
         self._on_bytes = on_bytes
-        self._pending = b""
-        self.bytes_read = 0
-
-    def head(self) -> bytes:
-        while len(self._pending) < _MAGIC_BYTES and (piece := self._next_piece()):
-            self._pending += piece
-        return self._pending
+        self.count = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._pending or self._next_piece()
-        size = min(len(buffer), len(data))
-        buffer[:size], self._pending = data[:size], data[size:]
+        size: int = self._file.readinto1(buffer)
+        self.count += size
+        if self._on_bytes:
+            self._on_bytes(self.count)
         return size
 
-    def _next_piece(self) -> bytes:
-        piece: bytes = self._file.read1(_CHUNK_BYTES)
-        self.bytes_read += len(piece)
-        if self._on_bytes:
-            self._on_bytes(self.bytes_read)
-        return piece
 
-
-def _unpacked(name: str, file: Any, on_bytes: Callable[[int], None] | None) -> _Peekable:
-    start = file.tell() if file.seekable() else None
-    packed = _Peekable(file, on_bytes)
-    unpack = next((how for magic, how in _PACKINGS.items() if re.match(magic, packed.head())), None)
-    if unpack is None:
-        return packed
-    if start is None:
-        inner = unpack(io.BufferedReader(packed))
-        return _Peekable(inner, lambda count: check_unpacked(name, packed.bytes_read, count))
-    # Unpacking alone is many times faster than parsing, so a bomb is refused before it is parsed.
-    file.seek(start)
-    with unpack(file) as trial:
-        while trial.read(1 << 20):
-            check_unpacked(name, file.tell() - start, trial.tell())
-    file.seek(start)
-    return _Peekable(unpack(io.BufferedReader(_Peekable(file, on_bytes))))
+def _unpacked(name: str, file: Any, on_bytes: Callable[[int], None] | None) -> io.BufferedReader:
+    packed = _ByteCounter(file, on_bytes)
+    stream = xopen(io.BufferedReader(packed, _CHUNK_BYTES), "rb", threads=0)
+    limited = _ByteCounter(stream, lambda count: check_unpacked(name, packed.count, count))
+    return io.BufferedReader(limited, _CHUNK_BYTES)
 
 
 def _lines(
@@ -162,31 +125,32 @@ def _lines(
     line_max: int,
 ) -> Iterator[str]:
     with _naming_errors(name):
+        if file.seekable():
+            # Reading is many times faster than parsing, so a bomb is refused before it is parsed.
+            start, trial = file.tell(), _unpacked(name, file, None)
+            while trial.read1():
+                pass
+            file.seek(start)
         stream = _unpacked(name, file, on_bytes)
-        head = stream.head()
-        for magic, what in _ARCHIVES.items():
-            if re.match(magic, head):
-                raise NotText(f"{name} is {what}")
+        head = stream.peek()
         for magic, to_text in binary.items():
             if re.match(magic, head):
-                yield from to_text(name, io.BufferedReader(stream))
+                yield from to_text(name, stream)
                 return
-        marked = (wide for magic, wide in _WIDE_ENCODINGS.items() if re.match(magic, head))
-        encoding = next(marked, encoding or "utf-8")
-        text = io.TextIOWrapper(io.BufferedReader(stream), encoding, _MARK_UNDECODED)
+        if (form := detect_encoding(head)) != "utf-8" or encoding is None:
+            encoding = form
+        text = io.TextIOWrapper(stream, encoding, _MARK_UNDECODED)
         for number, line in enumerate(iter(lambda: text.readline(line_max + 1), ""), 1):
             if len(line) > line_max:
                 raise NotText(f"{name}, line {number}: longer than {line_max:,} characters")
-            if number == 1 and "\0" in line:
-                raise NotText(f"{name} is not a text file")
-            if not line.isascii():
-                if UNDECODED in line and not lenient:
-                    raise undecodable(name, number, line, encoding)
-                # Files that were joined with `cat` have a byte order mark at each seam.
-                line = line.lstrip("\ufeff")
-            # DOS tools end a file with Ctrl-Z.
-            if line := line.removesuffix("\x1a"):
-                yield line
+            if number == 1 and _CONTROL_CHARACTER.search(line):
+                raise NotText(
+                    f"{name} is not a text file: unpack a zip or tar archive, "
+                    "and save a workbook as CSV"
+                )
+            if not lenient and UNDECODED in line:
+                raise undecodable(name, number, line, encoding.removesuffix("-sig"))
+            yield line
 
 
 def undecodable(name: str, number: int, line: str, encoding: str) -> NotText:
@@ -207,6 +171,8 @@ def _naming_errors(name: str) -> Iterator[None]:
         raise InvalidInput(f"{name} is a folder, not a file") from None
     except EOFError:
         raise InvalidInput(f"{name}: the packed file is cut off") from None
-    except (OSError, zlib.error, lzma.LZMAError) as error:
+    except (InvalidInput, MemoryError):
+        raise
+    except Exception as error:  # each unpacker has an error class of its own
         cause = getattr(error, "strerror", None) or error
         raise InvalidInput(f"{name} cannot be read: {cause}") from None

@@ -11,7 +11,7 @@ from fabriclog.schemas.validation import check_event
 # JSON spends at most six characters on a byte.
 LINE_LENGTH_MAX = 8 * EVENT_BYTES_MAX
 
-_BLANK = " \t\r\n\f\v\ufeff\xa0"
+_BLANK = " \t\r\n\f\v\xa0"
 _ONE_A_LINE = "events are read as one JSON object a line"
 
 

@@ -126,10 +126,10 @@ def test_a_bad_line_is_named_and_the_log_is_not_even_opened(tmp_path, line, mess
     assert not (tmp_path / "home").exists()
 
 
-def test_blank_lines_and_the_marks_of_joined_files_are_skipped(log, tmp_path):
+def test_blank_lines_are_skipped(log, tmp_path):
     assert append_lines(lambda: new_log(tmp_path / "home"), ["\n", " \r\n"], name="f").events == 0
     assert not (tmp_path / "home").exists()
-    lines = ["\n", json.dumps(NOTE) + "\r\n", "\ufeff" + json.dumps(NOTE)]
+    lines = ["\n", json.dumps(NOTE) + "\r\n", " " + json.dumps(NOTE)]
     assert append_lines(lambda: log, lines, name="f").events == 2
 
 

@@ -8,6 +8,7 @@ import sys
 import tarfile
 
 import pytest
+from xopen import xopen
 
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.text import open_text
@@ -26,13 +27,35 @@ def read(tmp_path, data, **options):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_every_way_of_saving_reads_alike(tmp_path, pack, ending, mark, encoding):
     assert read(tmp_path, pack((mark + TEXT.replace("\n", ending)).encode(encoding))) == LINES
 
 
-def test_joined_files_lose_each_byte_order_mark(tmp_path):
-    assert read(tmp_path, (codecs.BOM_UTF8 + b"a\n") * 2 + b"\x1a") == ["a\n", "a\n"]
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_an_encoding_is_only_for_text_that_is_not_marked_as_unicode(tmp_path, encoding):
+    assert read(tmp_path, TEXT.encode(encoding), encoding="cp1252") == LINES
+
+
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_unpacking_is_limited(tmp_path, monkeypatch, is_piped):
+    monkeypatch.setattr("fabriclog.schemas.text.UNPACKED_BYTES_FLOOR", 1 << 20)
+    data = bz2.compress((b"a" * 999 + b"\n") * 2000)
+    (tmp_path / "input").write_bytes(data)
+    reading, writing = os.pipe()
+    os.write(writing, data)
+    os.close(writing)
+    with os.fdopen(reading) as pipe:
+        monkeypatch.setattr(sys, "stdin", pipe)
+        path = "-" if is_piped else tmp_path / "input"
+        with pytest.raises(InvalidInput, match="unpacks to more"), open_text(path) as lines:
+            list(lines)
+
+
+def test_zstd_is_read(tmp_path):
+    with xopen(tmp_path / "input.zst", "wt", threads=0) as file:
+        file.write(TEXT)
+    assert read(tmp_path, (tmp_path / "input.zst").read_bytes()) == LINES
 
 
 @pytest.mark.parametrize(("data", "lines"), [(b"", []), (codecs.BOM_UTF8, []), (b"a", ["a"])])
@@ -54,11 +77,12 @@ def test_legacy_text_names_its_line_or_reads_with_its_encoding(tmp_path):
     [
         (gzip.compress(b"a\n" * 1000)[:-12], "cut off"),
         (b"\x1f\x8bnot gzip at all", "cannot be read"),
-        (b"PK\x03\x04rest", "zip archive"),
+        (b"\x28\xb5\x2f\xfd not zstd at all", "cannot be read"),
+        (b"PK\x03\x04rest", "zip or tar archive"),
         (b"\x7fELF\x02\x01\x01\x00", "not a text file"),
         (gzip.compress(tarfile.TarInfo("a").tobuf()), "tar archive"),
     ],
-    ids=["cut", "damaged", "zip", "binary", "tar"],
+    ids=["cut", "damaged", "damaged zstd", "zip", "binary", "tar"],
 )
 def test_what_is_not_text_says_what_it_is(tmp_path, data, message):
     with pytest.raises(InvalidInput, match=message):

@@ -60,7 +60,7 @@ def read_scrapes(file: Input) -> Iterator[Scrape]:
     untimed: dict[tuple[str, ...], Series] = {}
     timed: dict[int, list[Series]] = {}
     for number, raw in enumerate(file.lines, 1):
-        line = raw.strip().rstrip("\0\x1a")
+        line = raw.strip().rstrip("\0")
         if not line or line.startswith("#"):
             continue
         match = _SERIES.fullmatch(line)
