@@ -1,6 +1,5 @@
 """What a kafka:// URL, the FABRICLOG_KAFKA_ variables and a properties file say."""
 
-import codecs
 import os
 import re
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from urllib.parse import quote, unquote
 
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.registry import Registry
+from fabriclog.schemas.text import NotText, open_text
 
 EXPIRING_TOPICS = ("kv", "metrics")
 
@@ -149,15 +149,15 @@ def _milliseconds(options: dict[str, str], name: str) -> int | None:
 
 def _read_properties(path: Path) -> dict[str, str]:
     try:
-        content = path.expanduser().read_bytes()
-        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except OSError as error:
-        raise InvalidInput(f"cannot read the Kafka properties {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
+        with open_text(path.expanduser().absolute()) as file:
+            lines = list(file)
+    except NotText:
+        # Its own message quotes the line, which may hold a password.
         raise InvalidInput(f"the Kafka properties {path} are not UTF-8 text") from None
+    except InvalidInput as error:
+        raise InvalidInput(f"cannot read the Kafka properties: {error}") from None
     properties = {}
-    for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1):
+    for number, line in enumerate(map(str.strip, lines), 1):
         if not line or line.startswith(("#", "!")):
             continue
         if (setting := _PROPERTY.fullmatch(line)) is None:

@@ -6,16 +6,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from prometheus_client import CollectorRegistry, Counter, Gauge
-from prometheus_client.exposition import choose_encoder
+from prometheus_client import CollectorRegistry, Counter, Gauge, MetricsHandler
 
 from fabriclog.schemas.errors import InvalidInput
 
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[^]]+)\]|(?P<host>[^:]*)):)?(?P<port>[0-9]{1,5})")
-_TEXT = "text/plain; charset=utf-8"
 
 
 class Metrics:
@@ -39,7 +37,7 @@ class Metrics:
         self.last_pass = gauge("last_pass_timestamp_seconds", "When the last good pass ended.")
         self.checkpoints = counter("checkpoints", "Checkpoints that this process made.")
         self.published = counter("published_records", "Values and tombstones that it published.")
-        healthy = gauge("healthy", "0 while the log is out of reach or the store cannot grow.")
+        healthy = gauge("healthy", "0 while the log is unreachable or the store cannot be written.")
         healthy.set_function(lambda: self.problem is None)
 
 
@@ -60,21 +58,28 @@ def serve(metrics: Metrics, address: str) -> Iterator[str]:
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
         def handle_error(self, *_: object) -> None:
-            """A scraper that hangs up is no news."""
+            """Print no traceback when a scraper hangs up."""
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(MetricsHandler):
+        registry = metrics.registry
         timeout = 10
 
         def do_GET(self) -> None:
-            status, kind, body = _answer(metrics, self.path, self.headers.get("Accept", ""))
-            self.send_response(status)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+            match urlsplit(self.path).path, metrics.problem:
+                case "/metrics", _:
+                    super().do_GET()
+                case "/healthz", None:
+                    self._send_text(HTTPStatus.OK, "ok")
+                case "/healthz", problem:
+                    self._send_text(HTTPStatus.SERVICE_UNAVAILABLE, str(problem))
+                case _:
+                    self._send_text(HTTPStatus.NOT_FOUND, "the paths are /metrics and /healthz")
 
-        def log_message(self, format: str, *_: object) -> None:
-            """Nor is each scrape."""
+        def _send_text(self, status: HTTPStatus, line: str) -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; charset=utf-8")
+            self.end_headers()
+            self.wfile.write(f"{line}\n".encode())
 
     try:
         server = Server((host, port), Handler)
@@ -86,15 +91,3 @@ def serve(metrics: Metrics, address: str) -> Iterator[str]:
             yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}"
         finally:
             server.shutdown()
-
-
-def _answer(metrics: Metrics, path: str, accepted: str) -> tuple[HTTPStatus, str, bytes]:
-    match urlsplit(path).path, metrics.problem:
-        case "/metrics", _:
-            encode, kind = choose_encoder(accepted)
-            return HTTPStatus.OK, kind, encode(metrics.registry)
-        case "/healthz", None:
-            return HTTPStatus.OK, _TEXT, b"ok\n"
-        case "/healthz", problem:
-            return HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, f"{problem}\n".encode()
-    return HTTPStatus.NOT_FOUND, _TEXT, b"there are /metrics and /healthz\n"

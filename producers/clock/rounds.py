@@ -68,12 +68,8 @@ class Rounds:
         jitter = _JITTER_SECONDS * math.log(1 - _random.random())
         return self._stretch * max(0.0, _ROUND_SECONDS + jitter)
 
-    def clock_max(self) -> int:
-        """The highest clock that a cause may lift ours to."""
-        return last_clock(self._round_max())
-
     def highest_credible(self, clocks: Iterable[int]) -> int:
-        limit = self.clock_max()
+        limit = last_clock(self._round_max())
         return max((clock for clock in clocks if clock <= limit), default=0)
 
     def _round_max(self) -> int:

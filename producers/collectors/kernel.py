@@ -61,11 +61,10 @@ class Kernel:
         stream = KernelStream(file, position.get("open"))
 
         def settle(*, recounts: bool, is_caught_up: bool) -> None:
-            for one in stream.recount() if recounts else ():
-                recording.add_draft(one)
+            if recounts:
+                recording.add_draft(*stream.recount())
             # While older lines are still coming, the wall clock says nothing of their silences.
-            for one in stream.expire(now_micros() if is_caught_up else None):
-                recording.add_draft(one)
+            recording.add_draft(*stream.expire(now_micros() if is_caught_up else None))
             position["open"] = stream.saved()
             recording.take_in(file)
             recording.commit()
@@ -127,8 +126,7 @@ class Kernel:
         )
         if not is_same:
             position.update(boot=[self._boot_id, booted], seq=-1)
-            for one in stream.boot(Boot(self._host, booted, self._boot_id)):
-                recording.add_draft(one)
+            recording.add_draft(*stream.boot(Boot(self._host, booted, self._boot_id)))
         for line in _device_lines(path, follows=not recording.once):
             if found := _KMSG_SEQ.match(line):
                 seq, last = int(found[1]), position["seq"]

@@ -2,12 +2,11 @@
 
 import json
 import time
-from collections.abc import Iterable
 from contextlib import closing, suppress
 
 from fabriclog.producers.collectors.programs import Interrupted, Program, answer_of
 from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
-from fabriclog.producers.importers.format import Draft, Input, Options
+from fabriclog.producers.importers.format import Input, Options
 from fabriclog.producers.importers.kubernetes.dumps import read_document
 from fabriclog.producers.importers.kubernetes.objects import KINDS
 from fabriclog.producers.importers.kubernetes.tracker import Sighting, Tracker
@@ -109,7 +108,7 @@ class _Watch:
         if sightings is None:
             raise Unreachable("kubectl printed no list")
         present, self.has_listed = self._take(sightings), True
-        self._add(self._tracker.missing(self.kind, present, now_micros()))
+        self._recording.add_draft(*self._tracker.missing(self.kind, present, now_micros()))
         memory, prefix = self._tracker.standing.memory, f"told:{self.kind}/"
         for key in [key for key in memory if key.startswith(prefix)]:
             if key.removeprefix(prefix) not in present:
@@ -140,13 +139,9 @@ class _Watch:
             told = memory.get(key := f"told:{self.kind}/{sighting.identity}", [])
             fresh = [one for one in drafts if one.fact not in told]
             recording.counts.already_had += not fresh
-            self._add(fresh)
+            recording.add_draft(*fresh)
             if sighting.is_deleted:
                 memory.pop(key, None)
             elif fresh:
                 memory[key] = [*told, *(one.fact for one in fresh)][-16:]
         return present
-
-    def _add(self, drafts: Iterable[Draft]) -> None:
-        for one in drafts:
-            self._recording.add_draft(one)

@@ -7,7 +7,8 @@ sent again with the same ids, which count once, and reading resumes right behind
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections import UserDict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,30 +31,24 @@ CREATE TABLE IF NOT EXISTS unsent (
 """
 
 
-class StreamPosition(MutableMapping[str, Any]):
-    """One stream's JSON values by key. Only what is assigned or deleted is written again."""
+class StreamPosition(UserDict[str, Any]):
+    """Where a collector is in one stream, as JSON values by key.
+
+    Only what is assigned or deleted is written again, so assign a new value to change a list.
+    """
 
     def __init__(self, values: dict[str, Any]) -> None:
-        self._values = values
+        self.data = values
         self.changed: set[str] = set()
 
-    def __getitem__(self, key: str) -> Any:
-        return self._values[key]
-
     def __setitem__(self, key: str, value: Any) -> None:
-        if key not in self._values or self._values[key] != value:
-            self._values[key] = value
+        if key not in self.data or self.data[key] != value:
+            self.data[key] = value
             self.changed.add(key)
 
     def __delitem__(self, key: str) -> None:
-        del self._values[key]
+        del self.data[key]
         self.changed.add(key)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
 
 
 class PositionStore:

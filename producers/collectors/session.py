@@ -129,11 +129,12 @@ class Recording:
         self._writes.append(NewEvent(copy.deepcopy(event)))
         self.counts.added += 1
 
-    def add_draft(self, draft: Draft) -> None:
-        """Record an importer's draft. It cites those of its causes that this run has recorded."""
-        fields = draft.event | {"time": to_datetime(draft.time)}
-        self._writes.append(NewEvent(fields, draft.follows))
-        self.counts.added += 1
+    def add_draft(self, *drafts: Draft) -> None:
+        """Record an importer's drafts. Each cites those of its causes that this run has recorded."""
+        for draft in drafts:
+            fields = draft.event | {"time": to_datetime(draft.time)}
+            self._writes.append(NewEvent(fields, draft.follows))
+        self.counts.added += len(drafts)
 
     def take_in(self, file: Input) -> None:
         """Move a parser's counts and warnings here."""

@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
-from fabriclog.producers.importers.parsers.fields import read_time
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.validation import check_field
 
@@ -16,14 +14,6 @@ def checked_flag(flag: str, like: str, given: object) -> Any:
         return None if given is None else check_field(like, given)
     except InvalidEvent as error:
         raise InvalidInput(f"{flag} {error.cause}") from None
-
-
-def checked_time(flag: str, given: str | float | datetime) -> int:
-    """A time in microseconds since 1970. One that names no zone is in UTC."""
-    try:
-        return read_time(given, UTC)
-    except InvalidInput as error:
-        raise InvalidInput(f"{flag}: {error}") from None
 
 
 def positive_seconds(flag: str, seconds: float) -> float:

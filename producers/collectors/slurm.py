@@ -8,8 +8,16 @@ from fabriclog.producers.collectors.poll_loop import keep_trying
 from fabriclog.producers.collectors.positions import StreamPosition
 from fabriclog.producers.collectors.programs import answer_of
 from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
-from fabriclog.producers.collectors.settings import checked_time, positive_seconds
-from fabriclog.producers.importers.format import Context, Draft, File, Format, Input, NoHistory
+from fabriclog.producers.collectors.settings import positive_seconds
+from fabriclog.producers.importers.format import (
+    Context,
+    Draft,
+    File,
+    Format,
+    ImportOption,
+    Input,
+    NoHistory,
+)
 from fabriclog.producers.importers.options import Time, read_options
 from fabriclog.producers.importers.slurm import sacct, sacctmgr
 from fabriclog.producers.importers.stamps import in_order
@@ -18,6 +26,7 @@ from fabriclog.schemas.times import to_datetime
 
 # slurmdbd hears of things late, and its clock may not be ours.
 _OVERLAP_MICROS = 3600 * 10**6
+_SINCE = ImportOption("since", "Where the first run begins.", is_time=True)
 _ENVIRONMENT = {"TZ": "UTC", "SLURM_TIME_FORMAT": "standard", "SLURM_BITSTR_LEN": "0"}
 _JOB_COLUMNS = (
     "Cluster,JobID,User,Account,Partition,State,ExitCode,Submit,Eligible,Start,End,NodeList,"
@@ -37,7 +46,7 @@ class Slurm:
         self, *, cluster: str | None = None, since: Time | None = None, interval: float = 60
     ) -> None:
         self._options = read_options(tz=UTC, cluster=cluster)
-        self._since = None if since is None else checked_time("--since", since)
+        self._since = read_options([_SINCE], since=since).since
         self._interval = positive_seconds("--interval", interval)
 
     def follow(self, recording: Recording) -> None:

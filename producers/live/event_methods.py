@@ -1,4 +1,4 @@
-"""The producer's typed face: a method for each event type."""
+"""A typed method of the producer for each event type."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -32,10 +32,19 @@ class Envelope(TypedDict, total=False):
 
 
 class EventMethods(ABC):
-    """Each method returns the event's id, or raises `InvalidEvent` and records nothing."""
+    """The methods that record one event each.
+
+    Each returns the event's id, or raises `InvalidEvent` and records nothing.
+    """
 
     @abstractmethod
     def _record(self, fields: dict[str, Any], envelope: Mapping[str, Any]) -> EventId: ...
+
+    def _record_call(self, type_name: str, arguments: dict[str, Any]) -> EventId:
+        """Record a method's `locals()`, for a method whose parameters are named as its fields."""
+        fields = {"type": type_name, **arguments}
+        del fields["self"]
+        return self._record(fields, fields.pop("envelope"))
 
     def resource_declared(
         self,
@@ -52,19 +61,7 @@ class EventMethods(ABC):
         **envelope: Unpack[Envelope],
     ) -> EventId:
         """Add a resource, or replace the fields given. Quantities are its own capacity."""
-        fields = {
-            "type": "resource.declared",
-            "resource": resource,
-            "kind": kind,
-            "parent": parent,
-            "domains": domains,
-            "aliases": aliases,
-            "gpu_milli": gpu_milli,
-            "cpu_milli": cpu_milli,
-            "bytes": bytes,
-            "bandwidth_mbps": bandwidth_mbps,
-        }
-        return self._record(fields, envelope)
+        return self._record_call("resource.declared", locals())
 
     def link_declared(
         self,
@@ -91,8 +88,7 @@ class EventMethods(ABC):
 
     def resource_retired(self, resource: str, **envelope: Unpack[Envelope]) -> EventId:
         """Remove a resource, and nothing else."""
-        fields = {"type": "resource.retired", "resource": resource}
-        return self._record(fields, envelope)
+        return self._record_call("resource.retired", locals())
 
     def allocation_requested(
         self,
@@ -104,14 +100,7 @@ class EventMethods(ABC):
         **envelope: Unpack[Envelope],
     ) -> EventId:
         """Queue an allocation. It holds nothing yet."""
-        fields = {
-            "type": "allocation.requested",
-            "allocation": allocation,
-            "claims": claims,
-            "job": job,
-            "tenant": tenant,
-        }
-        return self._record(fields, envelope)
+        return self._record_call("allocation.requested", locals())
 
     def allocation_granted(
         self,
@@ -124,22 +113,13 @@ class EventMethods(ABC):
         **envelope: Unpack[Envelope],
     ) -> EventId:
         """Grant claims. A second grant replaces them."""
-        fields = {
-            "type": "allocation.granted",
-            "allocation": allocation,
-            "claims": claims,
-            "job": job,
-            "tenant": tenant,
-            "term": term,
-        }
-        return self._record(fields, envelope)
+        return self._record_call("allocation.granted", locals())
 
     def allocation_released(
         self, allocation: str, *, reason: str | None = None, **envelope: Unpack[Envelope]
     ) -> EventId:
         """End an allocation, granted or still queued."""
-        fields = {"type": "allocation.released", "allocation": allocation, "reason": reason}
-        return self._record(fields, envelope)
+        return self._record_call("allocation.released", locals())
 
     def fault_raised(
         self,
@@ -154,22 +134,11 @@ class EventMethods(ABC):
         **envelope: Unpack[Envelope],
     ) -> EventId:
         """Open a fault. `since` is the id of an earlier event, for a fault that is found late."""
-        fields = {
-            "type": "fault.raised",
-            "fault": fault,
-            "resource": resource,
-            "kind": kind,
-            "severity": severity,
-            "code": code,
-            "message": message,
-            "since": since,
-        }
-        return self._record(fields, envelope)
+        return self._record_call("fault.raised", locals())
 
     def fault_cleared(self, fault: str, **envelope: Unpack[Envelope]) -> EventId:
         """Close that one fault."""
-        fields = {"type": "fault.cleared", "fault": fault}
-        return self._record(fields, envelope)
+        return self._record_call("fault.cleared", locals())
 
     def kv_written(
         self,
@@ -187,20 +156,7 @@ class EventMethods(ABC):
         **envelope: Unpack[Envelope],
     ) -> EventId:
         """Add a copy of each block, or with `version` leave exactly one. `bytes` is per block."""
-        fields = {
-            "type": "kv.written",
-            "holder": holder,
-            "blocks": blocks,
-            "tier": tier,
-            "group": group,
-            "version": version,
-            "bytes": bytes,
-            "parent_block": parent_block,
-            "hash_space": hash_space,
-            "model": model,
-            "request": request,
-        }
-        return self._record(fields, envelope)
+        return self._record_call("kv.written", locals())
 
     def kv_evicted(
         self,
@@ -212,19 +168,11 @@ class EventMethods(ABC):
         **envelope: Unpack[Envelope],
     ) -> EventId:
         """Remove one copy of each block."""
-        fields = {
-            "type": "kv.evicted",
-            "holder": holder,
-            "blocks": blocks,
-            "tier": tier,
-            "group": group,
-        }
-        return self._record(fields, envelope)
+        return self._record_call("kv.evicted", locals())
 
     def kv_cleared(self, holder: str, **envelope: Unpack[Envelope]) -> EventId:
         """Remove all that the holder has."""
-        fields = {"type": "kv.cleared", "holder": holder}
-        return self._record(fields, envelope)
+        return self._record_call("kv.cleared", locals())
 
     def kv_read(
         self,
@@ -241,33 +189,13 @@ class EventMethods(ABC):
         **envelope: Unpack[Envelope],
     ) -> EventId:
         """Record a look-up. It changes no state."""
-        fields = {
-            "type": "kv.read",
-            "holder": holder,
-            "blocks": blocks,
-            "tier": tier,
-            "group": group,
-            "version": version,
-            "reader": reader,
-            "request": request,
-            "tokens": tokens,
-            "hit_tokens": hit_tokens,
-        }
-        return self._record(fields, envelope)
+        return self._record_call("kv.read", locals())
 
     def job_saved(
         self, job: str, save: str, rank: int, ranks: int, step: int, **envelope: Unpack[Envelope]
     ) -> EventId:
         """One rank wrote its shard of the training checkpoint named `save`."""
-        fields = {
-            "type": "job.saved",
-            "job": job,
-            "save": save,
-            "rank": rank,
-            "ranks": ranks,
-            "step": step,
-        }
-        return self._record(fields, envelope)
+        return self._record_call("job.saved", locals())
 
     def job_progressed(
         self,
@@ -278,15 +206,13 @@ class EventMethods(ABC):
         **envelope: Unpack[Envelope],
     ) -> EventId:
         """Record a job's progress."""
-        fields = {"type": "job.progressed", "job": job, "rank": rank, "step": step}
-        return self._record(fields, envelope)
+        return self._record_call("job.progressed", locals())
 
     def metric_sampled(
         self, resource: str, name: str, value: float, **envelope: Unpack[Envelope]
     ) -> EventId:
         """Record a gauge."""
-        fields = {"type": "metric.sampled", "resource": resource, "name": name, "value": value}
-        return self._record(fields, envelope)
+        return self._record_call("metric.sampled", locals())
 
     def operator_acted(
         self,
@@ -298,19 +224,11 @@ class EventMethods(ABC):
         **envelope: Unpack[Envelope],
     ) -> EventId:
         """Record a cordon, drain, reboot, swap or software change."""
-        fields = {
-            "type": "operator.acted",
-            "action": action,
-            "resource": resource,
-            "actor": actor,
-            "message": message,
-        }
-        return self._record(fields, envelope)
+        return self._record_call("operator.acted", locals())
 
     def note(self, message: str, **envelope: Unpack[Envelope]) -> EventId:
         """Record a line of text. It changes no state."""
-        fields = {"type": "note", "message": message}
-        return self._record(fields, envelope)
+        return self._record_call("note", locals())
 
     def source_voided(
         self,
@@ -321,10 +239,4 @@ class EventMethods(ABC):
         **envelope: Unpack[Envelope],
     ) -> EventId:
         """Take back a whole epoch. Its events stay in the log and lose their effect."""
-        fields = {
-            "type": "source.voided",
-            "voided_source": voided_source,
-            "voided_epoch": voided_epoch,
-            "message": message,
-        }
-        return self._record(fields, envelope)
+        return self._record_call("source.voided", locals())

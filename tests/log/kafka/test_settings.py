@@ -55,7 +55,7 @@ def test_the_url_overrides_the_variables(monkeypatch):
         ("kafka://b?partitions=0", "partitions"),
         ("kafka://b?kv_retention=7", "kv_retention must be a duration"),
         ("kafka://b?timeout=1ms", "timeout"),
-        ("kafka://b?config=missing.properties", "missing.properties: No such file"),
+        ("kafka://b?config=missing.properties", "missing.properties: no such file"),
         (f"kafka://b?registry=ftp://me:{SECRET}@r", "registry's URL"),
         (f"kafka://b?registry=http://me:12/{SECRET}@r", "registry's URL"),
     ],
@@ -75,6 +75,16 @@ def test_a_properties_file_reads_however_it_was_saved(tmp_path, encoding, newlin
     assert settings.properties == {"sasl.password": "a=b#c"}
     assert settings.registry.location == "https://r/x"
     assert "a=b#c" not in repr(settings)
+
+
+def test_a_properties_file_that_cannot_be_read_is_refused_without_its_secret(tmp_path):
+    url = f"kafka://b?config={tmp_path}/file"
+    with pytest.raises(InvalidInput, match="cannot read the Kafka properties"):
+        parse_settings(url)
+    (tmp_path / "file").write_bytes(f"sasl.password={SECRET}\xe9\n".encode("cp1252"))
+    with pytest.raises(InvalidInput, match="not UTF-8") as refusal:
+        parse_settings(url)
+    assert SECRET[-6:] not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
