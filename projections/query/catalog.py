@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
-from fabriclog.projections.query.views import STORE_VIEWS, public_views, store_view, view_comments
+from fabriclog.projections.query.views import STORE_VIEWS, public_views, store_query, view_comments
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database, quote
 from fabriclog.projections.store.home import Home
@@ -68,7 +68,10 @@ def _empty_catalog() -> bytes:
 
 def _store_statements(folder: Path, manifest: Manifest) -> list[str]:
     with closing(Store(folder, manifest)) as store:
-        return [store_view(name, store, Cut()) for name in STORE_VIEWS]
+        return [
+            f"CREATE OR REPLACE VIEW {name} AS {store_query(name, store, Cut())}"
+            for name in STORE_VIEWS
+        ]
 
 
 def _run_in(db: Database, path: Path, statements: list[str]) -> None:
@@ -81,7 +84,7 @@ def _run_in(db: Database, path: Path, statements: list[str]) -> None:
 
 
 def _public_statements() -> list[str]:
-    return [*(each.statement.rstrip(";") for each in public_views().values()), *view_comments()]
+    return [*(each.sql for each in public_views().values()), *view_comments()]
 
 
 @cache

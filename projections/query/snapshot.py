@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import duckdb
@@ -13,12 +14,13 @@ from fabriclog.projections.folds.folds import FOLDS, Refolder
 from fabriclog.projections.intake.intake import all_events
 from fabriclog.projections.intake.voids import set_voids
 from fabriclog.projections.query.sql_guard import require_reading_only
+from fabriclog.projections.query.statements import Statement, names_used
 from fabriclog.projections.query.views import (
     STORE_VIEWS,
     fold_behind,
     names_in,
     public_views,
-    store_view,
+    store_query,
     view_comments,
 )
 from fabriclog.projections.store.cut import Cut
@@ -94,6 +96,10 @@ class Snapshot:
             if is_empty:
                 yield pa.RecordBatch.from_pylist([], reader.schema)
 
+    def names_used(self, query: str) -> set[str]:
+        """What a query reads or calls, by DuckDB's parser. It is not run."""
+        return names_used(self._db, query)
+
     def check_query(self, query: str) -> None:
         """Refuse anything but one statement that only reads."""
         with self._answering(""):
@@ -150,14 +156,13 @@ class Snapshot:
                     self._refolder = self._refolder or self._start_refolding()
                     if fold:
                         self._refolder.refold(fold)
-                statement = store_view(name, self._store, self._bounded_cut)
+                query = store_query(name, self._store, self._bounded_cut)
+                statement = Statement("", f"CREATE VIEW {name} ", f" {query}")
             else:
-                definition = public_views()[name]
-                self._make(definition.needs)
-                statement = definition.statement
-            if name in _KEPT_AS_TABLES:
-                statement = statement.replace("VIEW", "TABLE", 1)
-            self._db.run(statement)
+                statement = public_views()[name]
+                self._make(sorted(self.names_used(statement.query) & _defined_before(name)))
+            is_kept = name in _KEPT_AS_TABLES
+            self._db.run(f"CREATE TABLE {name} AS {statement.body}" if is_kept else statement.sql)
             self._made.add(name)
 
     def _start_refolding(self) -> Refolder:
@@ -185,3 +190,8 @@ class Snapshot:
             for topic, scan in scans.items():
                 changed[topic].append(f"(FROM {scan} SEMI JOIN void_changes USING (source, epoch))")
         return Refolder(db, store, cut, changed)
+
+
+def _defined_before(view: str) -> set[str]:
+    """What a view can be built on. A `WITH` clause of its own may be named like a later one."""
+    return {*STORE_VIEWS, *takewhile(lambda name: name != view, public_views())}

@@ -5,11 +5,11 @@ Those in the `store` schema are made here, as they name files and apply the cut.
 """
 
 import re
-from dataclasses import dataclass
 from functools import cache
 
 from fabriclog.projections.folds.folds import FOLDS
 from fabriclog.projections.query.comments import comment_statements
+from fabriclog.projections.query.statements import Statement, split_statements
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import sql_file
 from fabriclog.projections.store.store import Store
@@ -22,7 +22,6 @@ _VIEW_FILES = (
     *("record", "overcommit", "findings"),
 )
 _ENVELOPE = "source, epoch, seq, clock, type, causes, time, inferred, fact, prev, attrs"
-_STATEMENT = re.compile(r"^CREATE (?:VIEW|MACRO) ([\w.]+).*?;$", re.MULTILINE | re.DOTALL)
 _NAME = re.compile(r"(?:store\.)?\w+")
 
 _AT_HEAD = {"store.runs": "runs", "store.voided": "voided", "store.shadowed": "shadowed"} | {
@@ -45,40 +44,22 @@ STORE_VIEWS = (
 )
 
 
-@dataclass(frozen=True)
-class Definition:
-    statement: str
-    needs: tuple[str, ...]
-
-
 def fold_behind(view: str) -> str | None:
     """The fold whose rows a `store` view shows."""
     return "overcommit" if view == "store.overcommit" else _FOLD_VIEWS.get(view, (None,))[0]
 
 
-def store_view(name: str, store: Store, cut: Cut) -> str:
-    """The statement that makes one of `STORE_VIEWS`."""
-    return f"CREATE OR REPLACE VIEW {name} AS {_store_query(name, store, cut)}"
-
-
 @cache
-def public_views() -> dict[str, Definition]:
+def public_views() -> dict[str, Statement]:
     """Views and macros by name, each after those that it needs."""
-    texts = [*map(_event_view, TOPICS), _all_events_view()]
-    texts += [sql_file(f"views_{part}", __package__) for part in _VIEW_FILES]
-    definitions: dict[str, Definition] = {}
-    for match in _STATEMENT.finditer("\n".join(texts)):
-        body = re.sub(r"--.*", "", match[0])
-        mentioned = set(re.findall(r"(?:FROM|JOIN) (?:main\.)?([\w.]+)", body))
-        mentioned.update(re.findall(r"(store\.\w+)\(", body))
-        needs = tuple(name for name in (*STORE_VIEWS, *definitions) if name in mentioned)
-        definitions[match[1]] = Definition(match[0], needs)
-    return definitions
+    terms, *others = (sql_file(f"views_{part}", __package__) for part in _VIEW_FILES)
+    texts = [terms, *map(_event_view, TOPICS), _all_events_view(), *others]
+    return split_statements("\n".join(texts))
 
 
 def view_comments() -> list[str]:
     """The statements that describe the public views, to be run once all are made."""
-    return [each.rstrip(";") for name in public_views() for each in comment_statements(name)]
+    return [each for name in public_views() for each in comment_statements(name)]
 
 
 def names_in(query: str) -> set[str]:
@@ -90,7 +71,7 @@ def names_in(query: str) -> set[str]:
 def _event_view(topic: str) -> str:
     return f"""CREATE VIEW {EVENT_VIEWS[topic]} AS
 SELECT
-    e.source || '/' || e.epoch || '#' || e.seq AS id, e.* EXCLUDE (row_id), '{topic}' AS topic,
+    store.event_id(e.source, e.epoch, e.seq) AS id, e.* EXCLUDE (row_id), '{topic}' AS topic,
     v.source IS NOT NULL AS voided, v.source IS NULL AND s.event_row IS NULL AS effective
 FROM store.{events_table(topic)} AS e
 LEFT JOIN store.voided AS v ON v.source = e.source AND v.epoch = e.epoch
@@ -105,7 +86,8 @@ def _all_events_view() -> str:
     return f"CREATE VIEW events AS {' UNION ALL '.join(selects)};"
 
 
-def _store_query(name: str, store: Store, cut: Cut) -> str:
+def store_query(name: str, store: Store, cut: Cut) -> str:
+    """The query behind one of `STORE_VIEWS`."""
     table = name.removeprefix("store.")
     if name in _AT_HEAD:
         return f"SELECT * FROM {store.scan(_AT_HEAD[name])}"

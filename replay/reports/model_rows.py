@@ -31,9 +31,9 @@ _COLUMNS = {
 
 def model_rows(
     context: Context, window: Window, topics: Set[str], config: Config, save_seconds: int
-) -> dict[str, str]:
-    """A subquery for each set of rows that the topics need, and the thresholds that they share."""
-    flap, cluster = read_thresholds(config)["link_flap"], context.cluster
+) -> str:
+    """A step for each set of rows. Those that the topics do not need are empty."""
+    cluster = context.cluster
     rows: dict[str, Iterable[Row]] = {}
     if topics & {"capacity", "reliability"}:
         rows |= {"isolations": _isolations(cluster, window), "mended": _mended(context)}
@@ -47,10 +47,14 @@ def model_rows(
             for fault in faults
             if fault.clock > window.start
         )
-    return {name: _subquery(columns, rows.get(name, ())) for name, columns in _COLUMNS.items()} | {
-        "flap_downs": str(int(flap["downs"])),
-        "flap_micros": str(min(round(flap["hours"] * HOUR), 2**60)),
-    }
+    return "\n".join(_step(name, columns, rows.get(name, ())) for name, columns in _COLUMNS.items())
+
+
+def flap_literals(config: Config) -> dict[str, str]:
+    """The thresholds of the finding `link_flap`, which the report shares."""
+    flap = read_thresholds(config)["link_flap"]
+    micros = min(round(flap["hours"] * HOUR), 2**60)
+    return {"flap_downs": str(int(flap["downs"])), "flap_micros": str(micros)}
 
 
 def _isolations(cluster: Cluster, window: Window) -> Iterator[Row]:
@@ -73,6 +77,7 @@ def _mended(context: Context) -> Iterator[Row]:
 
 
 def _hardware_failures(outages: Outages, window: Window) -> Iterator[Row]:
+    """Each incident in which hardware failed, if it began in the window."""
     for root in outages.hardware_failures:
         if root.clock > window.start:
             kind, code = (root.fault.kind, root.fault.code) if root.fault else (root.label, None)
@@ -80,6 +85,7 @@ def _hardware_failures(outages: Outages, window: Window) -> Iterator[Row]:
 
 
 def _losses(outages: Outages, window: Window) -> Iterator[Row]:
+    """Each failed attempt or replica. `wasted` is how long it held its GPUs for nothing."""
     for failure in outages.failures:
         ending, loss = failure.ending, failure.loss
         if ending.clock > window.start:
@@ -89,8 +95,9 @@ def _losses(outages: Outages, window: Window) -> Iterator[Row]:
             yield *whose, failure.verdict, failure.label, wasted, loss.gpu_hours
 
 
-def _subquery(columns: str, rows: Iterable[Row]) -> str:
+def _step(table: str, columns: str, rows: Iterable[Row]) -> str:
     typed = (column.split() for column in columns.split(", "))
     values = (f'row[{place}]::{kind} AS "{name}"' for place, (name, kind) in enumerate(typed, 1))
     text = quote(json.dumps(list(rows), separators=(",", ":")))
-    return f"""(SELECT {", ".join(values)} FROM unnest(from_json({text}, '[["VARCHAR"]]')) AS t(row))"""
+    source = f"""unnest(from_json({text}, '[["VARCHAR"]]')) AS t(row)"""
+    return f"CREATE TEMP TABLE {table} AS SELECT {', '.join(values)} FROM {source};"

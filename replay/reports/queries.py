@@ -1,6 +1,10 @@
-"""The steps in sql/, filled in for one window: run one by one, or joined into a single query."""
+"""Runs the SQL behind a report, or joins it into the one query that `report --sql` prints.
 
-import re
+The files in `sql/` are one script. Each statement, a *step*, makes a temporary table from the
+public views and from earlier steps, and `$name` is a parameter such as the window's first clock.
+Only the steps that a figure needs are run. In the printed query they are a `WITH` clause.
+"""
+
 from collections.abc import Mapping
 from functools import cache
 from string import Template
@@ -8,55 +12,44 @@ from string import Template
 import pyarrow as pa
 
 from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.query.statements import split_statements
 from fabriclog.projections.store.database import sql_file
 
-_FILES = ("fragments", "spans", "gpu_states", "capacity", "reliability", "kv", "cache_sizes")
-_STEP = re.compile(r"(?ms)^((?:--[^\n]*\n)*)CREATE (TABLE|VIEW|FRAGMENT) (\w+) AS\n(.*?);$")
-
-
-@cache
-def _definitions() -> tuple[dict[str, str], dict[str, str]]:
-    """The fragments, and the steps, each after those that it needs."""
-    fragments, steps = {}, {}
-    for file in _FILES:
-        for comment, kind, name, body in _STEP.findall(sql_file(file, __package__)):
-            if kind == "FRAGMENT":
-                fragments[name] = body
-            else:
-                steps[name] = comment + body
-    return fragments, steps
+_FILES = ("spans", "gpu_states", "capacity", "reliability", "kv", "cache_sizes")
 
 
 class Steps:
-    """`values` are SQL literals."""
+    """The script for one window. `prelude` has steps that come first, and `values` are literals."""
 
-    def __init__(self, snapshot: Snapshot, values: Mapping[str, str]) -> None:
-        fragments, self._steps = _definitions()
-        filled = {name: Template(text).safe_substitute(values) for name, text in fragments.items()}
-        self._values = {**values, **filled}
+    def __init__(self, snapshot: Snapshot, prelude: str, values: Mapping[str, str]) -> None:
+        script = Template("\n".join(sql_file(file, __package__) for file in _FILES))
+        self._steps = split_statements(f"{prelude}\n\n{script.safe_substitute(values)}")
         self._snapshot = snapshot
         self._done: set[str] = set()
+        self._names_used = cache(lambda step: snapshot.names_used(self._steps[step].body))
 
     def rows(self, name: str) -> pa.Table:
-        for step in self._needs(name):
+        """Run a step, after those that it needs, and give its table."""
+        for step in (*self._needs(name), name):
             if step not in self._done:
-                self._snapshot.keep(step, self._text(step))
+                self._snapshot.rows(self._steps[step].sql)
                 self._done.add(step)
-        return self._snapshot.arrow(self._text(name))
+        return self._snapshot.arrow(f"FROM {name}")
 
     def query(self, name: str) -> str:
-        """One statement over the public views that gives the same rows."""
+        """One statement for `state.duckdb` that gives the same rows."""
         needs = (f"{step} AS MATERIALIZED (\n{self._text(step)}\n)" for step in self._needs(name))
         prelude = ",\n".join(needs)
         return f"WITH {prelude}\nFROM (\n{self._text(name)}\n)" if prelude else self._text(name)
 
     def _text(self, name: str) -> str:
-        return Template(self._steps[name]).safe_substitute(self._values)
+        return self._steps[name].comment + self._steps[name].body.lstrip()
 
     def _needs(self, name: str) -> list[str]:
-        needed = {name}
-        for step in reversed(self._steps):
-            if step in needed:
-                needed.update(re.findall(r"(?:FROM|JOIN|,) (\w+)\b(?![.(])", self._steps[step]))
+        """The earlier steps that it reads, directly or not, in their order."""
+        needed = set(self._names_used(name))
         before = list(self._steps)[: list(self._steps).index(name)]
+        for step in reversed(before):
+            if step in needed:
+                needed |= self._names_used(step)
         return [step for step in before if step in needed]

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.period import period_of
-from fabriclog.replay.reports.model_rows import model_rows
+from fabriclog.replay.reports.model_rows import flap_literals, model_rows
 from fabriclog.replay.reports.queries import Steps
 from fabriclog.replay.reports.topics import TOPICS, Part
 from fabriclog.replay.window import Window, window_of
@@ -71,11 +71,11 @@ def report(
     chosen = _choose(topics)
     window = window_of(context, start)
     starts, ends, doubts = period_of(context, start, window)
-    literals = _literals(window, starts, ends, assumptions)
-    literals |= model_rows(context, window, set(chosen), config, assumptions.save_seconds)
+    literals = _literals(window, starts, ends, assumptions) | flap_literals(config)
+    prelude = model_rows(context, window, set(chosen), config, assumptions.save_seconds)
     # The steps leave tables behind, so they get a context of their own.
     with context.at(context.position.text) as own:
-        steps = Steps(own.snapshot, literals)
+        steps = Steps(own.snapshot, prelude, literals)
         figures = {
             topic: {part.name: _figures(steps, topic, part, assumptions) for part in parts}
             for topic, parts in chosen.items()

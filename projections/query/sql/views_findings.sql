@@ -6,7 +6,7 @@ SELECT DISTINCT source, epoch FROM store.runs WHERE inferred;
 
 CREATE VIEW store.overcommit_findings AS
 WITH onsets AS MATERIALIZED (
-    SELECT *, source || '/' || epoch || '#' || seq AS id FROM store.proven_overcommit
+    SELECT *, store.event_id(source, epoch, seq) AS id FROM store.proven_overcommit
 ),
 witnesses AS (
     SELECT row_id, source, epoch, seq, claimants, claimant_epochs, unnest(witnesses) AS witness
@@ -34,7 +34,7 @@ judged AS (
     FROM witnesses AS w
     JOIN (
         SELECT
-            allocation, from_source || '/' || from_epoch || '#' || from_seq AS id,
+            allocation, store.event_id(from_source, from_epoch, from_seq) AS id,
             from_source AS source, from_epoch AS epoch, from_seq AS seq, from_clock AS clock,
             to_source, to_epoch
         FROM store.allocations_spans
@@ -97,16 +97,16 @@ shared AS (
 SELECT
     e.kind, e.subject, message,
     CASE WHEN shared.kind IS NULL THEN 'causal' ELSE 'inferred' END AS evidence,
-    [source || '/' || epoch || '#' || seq] AS events, clock
+    [store.event_id(source, epoch, seq)] AS events, clock
 FROM endings AS e
 LEFT JOIN shared ON shared.kind = e.kind AND shared.subject = e.subject;
 
 CREATE VIEW store.record_findings AS
 SELECT
-    'conflicting_duplicate' AS kind, source || '/' || epoch || '#' || seq AS subject,
+    'conflicting_duplicate' AS kind, store.event_id(source, epoch, seq) AS subject,
     'this id came with different contents; the one kept is '
         || left(first(canonical ORDER BY clock, canonical), 200) AS message,
-    'causal' AS evidence, [source || '/' || epoch || '#' || seq] AS events, min(clock) AS clock
+    'causal' AS evidence, [store.event_id(source, epoch, seq)] AS events, min(clock) AS clock
 FROM store.conflicts
 ANTI JOIN store.voided USING (source, epoch)
 GROUP BY source, epoch, seq
@@ -118,8 +118,8 @@ SELECT
     'causal', [first(earlier ORDER BY earlier_clock DESC, earlier), id], clock
 FROM (
     SELECT
-        source || '/' || epoch || '#' || seq AS id, clock, earlier_clock,
-        earlier_source || '/' || earlier_epoch || '#' || earlier_seq AS earlier
+        store.event_id(source, epoch, seq) AS id, clock, earlier_clock,
+        store.event_id(earlier_source, earlier_epoch, earlier_seq) AS earlier
     FROM store.violations
     ANTI JOIN store.voided USING (source, epoch)
 )

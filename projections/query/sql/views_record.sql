@@ -113,7 +113,7 @@ SELECT "partition", "offset", reason, record FROM store.rejects;
 -- A checkpoint counts once all its parts are there. Of two with one name, the first stands.
 CREATE VIEW checkpoints AS
 SELECT
-    name, source || '/' || epoch || '#' || min(seq) AS id, min(clock) AS clock, min(time) AS time,
+    name, store.event_id(source, epoch, min(seq)) AS id, min(clock) AS clock, min(time) AS time,
     events, digest, events_hash, folds_version,
     flatten(list(coalesce(vector, []) ORDER BY part)) AS vector,
     flatten(list(coalesce(left_out, []) ORDER BY part)) AS left_out,

@@ -6,7 +6,7 @@ SELECT
     resource, kind, parent, coalesce(domains, []) AS domains, gpu_milli, cpu_milli, bytes,
     bandwidth_mbps, coalesce(aliases, []) AS aliases, attrs,
     from_clock, from_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event
+    store.event_id(from_source, from_epoch, from_seq) AS from_event
 FROM store.topology_live;
 
 CREATE VIEW resource_history AS
@@ -14,8 +14,8 @@ SELECT
     resource, kind, parent, coalesce(domains, []) AS domains, gpu_milli, cpu_milli, bytes,
     bandwidth_mbps, coalesce(aliases, []) AS aliases, attrs,
     from_clock, to_clock, from_time, to_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event,
-    to_source || '/' || to_epoch || '#' || to_seq AS to_event
+    store.event_id(from_source, from_epoch, from_seq) AS from_event,
+    store.event_id(to_source, to_epoch, to_seq) AS to_event
 FROM store.topology_spans;
 
 CREATE MACRO resources_at(at_clock) AS TABLE
@@ -28,7 +28,7 @@ SELECT
     resource, from_resource, to_resource, medium, coalesce(one_way, false) AS one_way,
     bandwidth_mbps,
     from_clock, from_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event
+    store.event_id(from_source, from_epoch, from_seq) AS from_event
 FROM store.topology_live
 WHERE kind = 'link' AND from_resource IS NOT NULL;
 
@@ -37,8 +37,8 @@ SELECT
     resource, from_resource, to_resource, medium, coalesce(one_way, false) AS one_way,
     bandwidth_mbps,
     from_clock, to_clock, from_time, to_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event,
-    to_source || '/' || to_epoch || '#' || to_seq AS to_event
+    store.event_id(from_source, from_epoch, from_seq) AS from_event,
+    store.event_id(to_source, to_epoch, to_seq) AS to_event
 FROM store.topology_spans
 WHERE kind = 'link' AND from_resource IS NOT NULL;
 
@@ -54,7 +54,7 @@ SELECT
     coalesce(claim.bytes, 0) AS bytes, coalesce(claim.bandwidth_mbps, 0) AS bandwidth_mbps,
     term, attrs,
     from_clock, from_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event
+    store.event_id(from_source, from_epoch, from_seq) AS from_event
 FROM (SELECT *, unnest(claims) AS claim FROM store.allocations_live WHERE held);
 
 CREATE VIEW allocation_history AS
@@ -64,8 +64,8 @@ SELECT
     coalesce(claim.bytes, 0) AS bytes, coalesce(claim.bandwidth_mbps, 0) AS bandwidth_mbps,
     term, attrs,
     from_clock, to_clock, from_time, to_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event,
-    to_source || '/' || to_epoch || '#' || to_seq AS to_event, to_reason
+    store.event_id(from_source, from_epoch, from_seq) AS from_event,
+    store.event_id(to_source, to_epoch, to_seq) AS to_event, to_reason
 FROM (SELECT *, unnest(claims) AS claim FROM store.allocations_spans WHERE held);
 
 CREATE MACRO allocations_at(at_clock) AS TABLE
@@ -77,7 +77,7 @@ CREATE VIEW queue AS
 SELECT
     allocation, job, tenant, claims, attrs,
     from_clock, from_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event
+    store.event_id(from_source, from_epoch, from_seq) AS from_event
 FROM store.allocations_live
 WHERE NOT held;
 
@@ -85,8 +85,8 @@ CREATE VIEW queue_history AS
 SELECT
     allocation, job, tenant, claims, attrs,
     from_clock, to_clock, from_time, to_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event,
-    to_source || '/' || to_epoch || '#' || to_seq AS to_event, to_reason
+    store.event_id(from_source, from_epoch, from_seq) AS from_event,
+    store.event_id(to_source, to_epoch, to_seq) AS to_event, to_reason
 FROM store.allocations_spans
 WHERE NOT held;
 
@@ -99,15 +99,15 @@ CREATE VIEW faults AS
 SELECT
     fault, resource, kind, severity, code, message, since, attrs,
     from_clock, from_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event
+    store.event_id(from_source, from_epoch, from_seq) AS from_event
 FROM store.faults_live;
 
 CREATE VIEW fault_history AS
 SELECT
     fault, resource, kind, severity, code, message, since, attrs,
     from_clock, to_clock, from_time, to_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event,
-    to_source || '/' || to_epoch || '#' || to_seq AS to_event
+    store.event_id(from_source, from_epoch, from_seq) AS from_event,
+    store.event_id(to_source, to_epoch, to_seq) AS to_event
 FROM store.faults_spans;
 
 CREATE MACRO faults_at(at_clock) AS TABLE
@@ -119,15 +119,15 @@ CREATE VIEW kv_blocks AS
 SELECT
     holder, tier, kv_group, block, copies, version, bytes, hash_space, model,
     from_clock, from_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event
+    store.event_id(from_source, from_epoch, from_seq) AS from_event
 FROM store.kv_live;
 
 CREATE VIEW kv_history AS
 SELECT
     holder, tier, kv_group, block, copies, version, bytes, hash_space, model,
     from_clock, to_clock, from_time, to_time,
-    from_source || '/' || from_epoch || '#' || from_seq AS from_event,
-    to_source || '/' || to_epoch || '#' || to_seq AS to_event
+    store.event_id(from_source, from_epoch, from_seq) AS from_event,
+    store.event_id(to_source, to_epoch, to_seq) AS to_event
 FROM store.kv_spans;
 
 CREATE MACRO kv_blocks_at(at_clock) AS TABLE

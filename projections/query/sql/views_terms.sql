@@ -9,3 +9,13 @@ CREATE MACRO store.event_id(source, epoch, seq) AS source || '/' || epoch || '#'
 CREATE MACRO store.hit_blocks(blocks, tokens, hit_tokens) AS
 CASE WHEN hit_tokens < tokens
     THEN blocks[:(len(blocks)::HUGEINT * hit_tokens // tokens)::BIGINT] ELSE blocks END;
+
+-- Where a span begins and ends within a window, in microseconds. Each takes the span's clock and
+-- time, and then the window's. Null stands for a time that was not recorded.
+CREATE MACRO store.clipped_start(from_clock, from_time, window_clock, window_micros) AS
+CASE WHEN from_time IS NOT NULL OR from_clock <= window_clock
+    THEN greatest(epoch_us(from_time), window_micros) END;
+
+CREATE MACRO store.clipped_end(to_clock, to_time, window_clock, window_micros) AS
+CASE WHEN coalesce(to_clock > window_clock, true) THEN window_micros
+    WHEN to_time IS NOT NULL THEN least(epoch_us(to_time), window_micros) END;

@@ -1,16 +1,16 @@
 -- What LRU caches of every size would have hit, from one pass (Mattson et al., IBM Systems Journal
 -- 1970): a block is still there if fewer other blocks than the size came since its last use.
 
-CREATE VIEW kv_references AS
+CREATE TEMP TABLE kv_references AS
 SELECT coalesce(sum(len(blocks)), 0)::BIGINT AS blocks FROM kv_reads WHERE clock <= $to_clock;
 
 -- Reads before the window warm the caches. Places count blocks, one cache after another.
-CREATE TABLE lookups_in_order AS
+CREATE TEMP TABLE lookups_in_order AS
 SELECT
     dense_rank() OVER (ORDER BY holder, tier, kv_group)::INTEGER AS cache,
     row_number() OVER in_order::INTEGER AS lookup,
     (sum(len(blocks)) OVER in_order - len(blocks))::INTEGER AS first_place,
-    holder, blocks, len(blocks) AS length, tokens, hit_tokens, clock > $from_clock AS counts
+    blocks, len(blocks) AS length, tokens, hit_tokens, clock > $from_clock AS counts
 FROM (
     SELECT
         coalesce(a.resource, e.holder) AS holder, coalesce(tier, '') AS tier,
@@ -23,7 +23,7 @@ WINDOW in_order AS (
     ORDER BY holder, tier, kv_group, clock, source, epoch, seq ROWS UNBOUNDED PRECEDING
 );
 
-CREATE TABLE reuses AS
+CREATE TEMP TABLE reuses AS
 SELECT lookup, place, lag(place) OVER (PARTITION BY cache, block ORDER BY place) AS previous
 FROM (
     SELECT
@@ -36,7 +36,7 @@ QUALIFY previous IS NOT NULL;
 -- How many different blocks came between two uses of one: all that came between, less the reuses
 -- that lie wholly inside. Those came earlier with a higher `previous`, and are counted at the
 -- highest bit in which it differs.
-CREATE TABLE distances AS
+CREATE TEMP TABLE distances AS
 SELECT place, (place - any_value(previous) - 1 - coalesce(sum(inside), 0))::INTEGER AS distance
 FROM (
     SELECT
@@ -52,7 +52,7 @@ FROM (
 GROUP BY place;
 
 -- A cache's block size is the one that best fits its reads' tokens, if it fits half of them.
-CREATE TABLE block_sizes AS
+CREATE TEMP TABLE block_sizes AS
 WITH samples AS (
     SELECT
         cache, tokens, length,
@@ -82,7 +82,7 @@ FROM scored
 GROUP BY cache;
 
 -- Only an unbroken prefix is a hit, so a block needs the largest cache that any before it needs.
-CREATE TABLE needs AS
+CREATE TEMP TABLE needs AS
 SELECT
     l.cache, l.counts, d.distance,
     CASE WHEN r.place - l.first_place = row_number() OVER so_far
@@ -96,17 +96,17 @@ JOIN (SELECT * EXCLUDE (blocks) FROM lookups_in_order) AS l ON l.lookup = r.look
 LEFT JOIN block_sizes AS b ON b.cache = l.cache
 WINDOW so_far AS (PARTITION BY r.lookup ORDER BY r.place ROWS UNBOUNDED PRECEDING);
 
-CREATE TABLE caches AS
+CREATE TEMP TABLE caches AS
 SELECT
-    cache, holder, block_tokens, asked, tokens,
+    cache, block_tokens, asked, tokens,
     before - coalesce(reused_before, 0) AS distinct_before,
     before + asked - coalesce(reused, 0) AS distinct_blocks
 FROM (
     SELECT
-        cache, holder, coalesce(sum(length) FILTER (NOT counts), 0) AS before,
+        cache, coalesce(sum(length) FILTER (NOT counts), 0) AS before,
         sum(length) FILTER (counts) AS asked, sum(tokens) FILTER (counts) AS tokens
     FROM lookups_in_order
-    GROUP BY cache, holder
+    GROUP BY cache
 )
 LEFT JOIN (
     SELECT cache, count(*) AS reused, count(*) FILTER (NOT counts) AS reused_before
@@ -117,7 +117,8 @@ LEFT JOIN block_sizes USING (cache)
 WHERE asked > 0;
 
 -- Unless sizes are named: the six largest of 1, 5, 10, 50 ... that some cache would outgrow.
-CREATE TABLE sizes AS
+-- The last one stands for a cache with no limit.
+CREATE TEMP TABLE sizes AS
 SELECT unnest($cache_blocks) AS size
 UNION (
     SELECT (factor * 10 ** exponent)::BIGINT AS size
@@ -126,9 +127,9 @@ UNION (
     ORDER BY size DESC
     LIMIT 6
 )
-UNION SELECT 9223372036854775807;
+UNION SELECT store.never();
 
-CREATE TABLE outcomes AS
+CREATE TEMP TABLE outcomes AS
 WITH hits AS (
     SELECT
         cache, size, count(*) AS found, count(*) FILTER (prefix_distance < size) AS hit_blocks,
@@ -138,7 +139,7 @@ WITH hits AS (
     GROUP BY cache, size
 )
 SELECT
-    c.holder, nullif(s.size, 9223372036854775807) AS cache_blocks, c.block_tokens, c.asked,
+    nullif(s.size, store.never()) AS cache_blocks, c.block_tokens, c.asked,
     coalesce(h.hit_blocks, 0) AS hit_blocks,
     CASE WHEN c.block_tokens IS NOT NULL THEN c.tokens END AS tokens,
     CASE WHEN c.block_tokens IS NOT NULL THEN coalesce(h.hit_tokens, 0) END AS hit_tokens,
@@ -148,14 +149,12 @@ FROM caches AS c
 CROSS JOIN sizes AS s
 LEFT JOIN hits AS h ON h.cache = c.cache AND h.size = s.size;
 
-CREATE VIEW kv_cache_sizes AS
-SELECT cache_blocks, $size_figures
+CREATE TEMP TABLE kv_cache_sizes AS
+SELECT
+    cache_blocks, sum(hit_tokens) / nullif(sum(tokens), 0) AS hit_ratio,
+    sum(hit_tokens)::BIGINT AS hit_tokens, sum(hit_blocks) / sum(asked) AS block_hit_ratio,
+    sum(hit_blocks)::BIGINT AS hit_blocks, sum(evictions)::BIGINT AS evictions,
+    CASE WHEN min(block_tokens) = max(block_tokens) THEN min(block_tokens) END AS block_tokens
 FROM outcomes
 GROUP BY cache_blocks
 ORDER BY cache_blocks NULLS LAST;
-
-CREATE VIEW kv_cache_sizes_by_holder AS
-SELECT holder, cache_blocks, $size_figures
-FROM outcomes
-GROUP BY holder, cache_blocks
-ORDER BY holder, cache_blocks NULLS LAST;

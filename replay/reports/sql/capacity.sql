@@ -1,7 +1,7 @@
 -- One GPU-hour is 3.6e12 milli-GPU-microseconds. Sums stay whole numbers until the last division.
 
 -- Stranded GPUs cannot be told from free ones once over 5% of what is held has no placement.
-CREATE VIEW capacity_gpu_hours AS
+CREATE TEMP TABLE capacity_gpu_hours AS
 WITH held AS (
     SELECT
         coalesce(sum(gpu_milli::HUGEINT * (ends - starts)), 0) AS total,
@@ -35,7 +35,7 @@ SELECT
     taken_down / 3.6e12 AS allocated_while_out_of_service
 FROM judged;
 
-CREATE VIEW capacity_tenants AS
+CREATE TEMP TABLE capacity_tenants AS
 WITH used AS (
     SELECT
         tenant, count(DISTINCT allocation) AS allocations,
@@ -52,7 +52,7 @@ FROM used
 ORDER BY total DESC NULLS LAST, tenant NULLS LAST;
 
 -- A wait counts, in full, in the window in which it ended.
-CREATE VIEW waits_ended AS
+CREATE TEMP TABLE waits_ended AS
 SELECT
     tenant, CASE WHEN is_open THEN 'waiting' ELSE outcome END AS outcome,
     CASE WHEN NOT is_open AND outcome = 'granted' AND to_time >= from_time
@@ -60,17 +60,25 @@ SELECT
     CASE WHEN starts + ends IS NOT NULL THEN greatest(ends - starts, 0) END AS micros_in_window
 FROM wait_spans;
 
-CREATE VIEW capacity_queue AS
-SELECT $wait_figures
-FROM waits_ended;
-
-CREATE VIEW capacity_queue_by_tenant AS
-SELECT tenant, $wait_figures
+CREATE TEMP TABLE wait_totals AS
+SELECT
+    grouping(tenant) = 1 AS is_total, tenant, count(*) FILTER (outcome = 'granted') AS granted,
+    count(*) FILTER (outcome = 'withdrawn') AS withdrawn,
+    count(*) FILTER (outcome = 'waiting') AS waiting,
+    sum(micros) / count(micros) / 1e6 AS mean_seconds, median(micros) / 1e6 AS median_seconds,
+    quantile_cont(micros, 0.95) / 1e6 AS p95_seconds, max(micros) / 1e6 AS max_seconds,
+    sum(micros_in_window) / 3.6e9 AS queued_hours
 FROM waits_ended
-GROUP BY tenant
+GROUP BY ROLLUP (tenant);
+
+CREATE TEMP TABLE capacity_queue AS
+SELECT * EXCLUDE (is_total, tenant) FROM wait_totals WHERE is_total;
+
+CREATE TEMP TABLE capacity_queue_by_tenant AS
+SELECT * EXCLUDE (is_total) FROM wait_totals WHERE NOT is_total
 ORDER BY queued_hours DESC NULLS LAST, tenant NULLS LAST;
 
-CREATE VIEW capacity_pools AS
+CREATE TEMP TABLE capacity_pools AS
 WITH pools AS (
     SELECT resource, first(bytes ORDER BY bytes IS NULL, from_clock DESC) AS size
     FROM declarations
@@ -110,7 +118,7 @@ WITH pools AS (
     SELECT coalesce(a.resource, m.resource) AS resource, max(m.value) AS used
     FROM metric_events AS m
     LEFT JOIN aliases_at($to_clock) AS a ON a.alias = m.resource
-    WHERE m.name = 'used_bytes' AND m.effective AND $during
+    WHERE m.name = 'used_bytes' AND m.effective AND clock > $from_clock AND clock <= $to_clock
     GROUP BY 1
 )
 SELECT
@@ -124,7 +132,7 @@ LEFT JOIN sampled USING (resource)
 ORDER BY greatest(peak_fill, peak_used, end_fill) DESC NULLS LAST, pool;
 
 -- Demand is the GPUs held, weighted by how long each level lasted.
-CREATE VIEW capacity_demand AS
+CREATE TEMP TABLE capacity_demand AS
 WITH changes AS (
     SELECT moment, sum(sign * gpu_milli) AS change
     FROM (
@@ -159,7 +167,7 @@ SELECT
     round(sqrt(greatest(mean_square - mean * mean, 0)) / nullif(mean, 0), 6) AS variation
 FROM moments;
 
-CREATE TABLE kv_presence AS
+CREATE TEMP TABLE kv_presence AS
 SELECT
     tier, count(*) AS spans, count(*) FILTER (starts + ends IS NULL) AS untimed,
     count(*) FILTER (is_backward) AS backward,
@@ -171,14 +179,16 @@ SELECT
 FROM (
     SELECT
         tier, bytes, copies, to_clock <= $to_clock AND to_time < from_time AS is_backward,
-        $clipped
+        coalesce(to_clock > $to_clock, true) AS is_open,
+        store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
+        store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
     FROM kv_history
-    WHERE $in_window
+    WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true)
 )
 GROUP BY tier;
 
 -- Means over the window. The bytes that allocations claim on GPUs and pools stand for the models.
-CREATE VIEW capacity_memory AS
+CREATE TEMP TABLE capacity_memory AS
 WITH gpus AS (
     -- One thing that is declared under two names counts under the name that has the most time.
     SELECT resource, max(byte_micros) AS byte_micros, max(micros) AS micros
@@ -216,16 +226,25 @@ SELECT
     (SELECT coalesce(sum(unsized), 0)::BIGINT FROM kv_presence) AS kv_spans_without_bytes
 FROM totals, (SELECT nullif(micros, 0) AS micros FROM fleet) AS fleet;
 
-CREATE VIEW capacity_timing AS
-SELECT 'allocations' AS what, $timing_figures
-FROM (SELECT DISTINCT from_event, starts + ends IS NULL AS is_untimed, is_backward, is_shared FROM claim_spans)
-UNION ALL
-SELECT 'waits', $timing_figures
-FROM (SELECT *, starts + ends IS NULL AS is_untimed FROM wait_spans)
-UNION ALL
-SELECT 'failures', $timing_figures
-FROM (SELECT *, starts + ends IS NULL AS is_untimed FROM failure_spans)
-UNION ALL
-SELECT 'cordons', $timing_figures
-FROM (SELECT *, starts + ends IS NULL AS is_untimed FROM cordon_spans)
+-- How many spans of each kind have times that cannot be trusted. An allocation counts once, however
+-- many claims it has.
+CREATE TEMP TABLE capacity_timing AS
+WITH spans AS (
+    SELECT 'allocations' AS what, * FROM claim_spans
+    UNION ALL BY NAME SELECT 'waits' AS what, * FROM wait_spans
+    UNION ALL BY NAME SELECT 'failures' AS what, * FROM failure_spans
+    UNION ALL BY NAME SELECT 'cordons' AS what, * FROM cordon_spans
+), judged AS (
+    SELECT DISTINCT
+        what, from_event, CASE WHEN what <> 'allocations' THEN row_number() OVER () END AS span,
+        starts + ends IS NULL AS is_untimed, NOT is_open AND to_time < from_time AS is_backward,
+        NOT is_open AND regexp_replace(from_event, '/[0-9]+#[0-9]+$', '')
+            <> regexp_replace(to_event, '/[0-9]+#[0-9]+$', '') AS is_shared
+    FROM spans
+)
+SELECT
+    what, count(*) AS spans, count(*) FILTER (is_untimed) AS untimed,
+    count(*) FILTER (is_backward) AS backward, count(*) FILTER (is_shared) AS across_sources
+FROM judged
+GROUP BY what
 ORDER BY what;

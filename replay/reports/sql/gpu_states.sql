@@ -2,7 +2,7 @@
 -- host, then for the cluster. At each step, claims that name no finer place take what is idle.
 
 -- A GPU with no declared capacity counts only as one of those that its node declares.
-CREATE TABLE declared_capacity AS
+CREATE TEMP TABLE declared_capacity AS
 SELECT d.resource, h.host, coalesce(d.gpu_milli, 1000) AS gpu_milli, d.starts, d.ends
 FROM declarations AS d
 JOIN hosts AS h ON h.resource = d.resource
@@ -14,10 +14,11 @@ WHERE d.starts < d.ends
 
 -- Under --assume-gpus, the hosts that were ever out of service are taken out of the assumed total,
 -- each with the most GPUs that it is known to have.
-CREATE TABLE assumed_capacity AS
+CREATE TEMP TABLE assumed_capacity AS
 WITH hit AS (
     SELECT DISTINCT h.resource, h.kind, h.host
-    FROM outage_spans AS o JOIN bearers AS b ON b.above = o.resource JOIN hosts AS h ON h.resource = b.resource
+    FROM outage_spans AS o JOIN failure_domains AS b ON b.above = o.resource
+    JOIN hosts AS h ON h.resource = b.resource
     WHERE h.is_machine AND $assumed_gpus > 0 AND NOT EXISTS (SELECT 1 FROM declared_capacity)
 ), sized AS (
     SELECT host, gpu_milli FROM host_sizes WHERE gpu_milli > 0 AND host IN (SELECT host FROM hit)
@@ -27,21 +28,21 @@ UNION ALL
 SELECT resource, host, 1000, $starts, $ends FROM hit SEMI JOIN sized USING (host)
 WHERE kind = 'gpu' AND resource <> host;
 
-CREATE TABLE gpu_capacity AS
+CREATE TEMP TABLE gpu_capacity AS
 SELECT * FROM declared_capacity UNION ALL SELECT * FROM assumed_capacity;
 
-CREATE TABLE units AS
+CREATE TEMP TABLE units AS
 SELECT resource, host FROM gpu_capacity UNION SELECT host, host FROM gpu_capacity;
 
 -- A claim on a rack, like one with no resource, does not say which GPUs it has.
-CREATE TABLE placed_claims AS
+CREATE TEMP TABLE placed_claims AS
 SELECT
     c.allocation, c.from_event, c.gpu_milli, c.cpu_milli, c.starts, c.ends,
     coalesce(u.resource, h.host) AS resource, coalesce(u.host, h.host) AS host,
     CASE
         WHEN u.resource IS NOT NULL OR h.host IS NOT NULL THEN 'placed'
         WHEN c.resource IS NULL OR $assumed_gpus > 0 AND NOT EXISTS (SELECT 1 FROM declared_capacity)
-            OR c.resource IN (SELECT above FROM bearers SEMI JOIN units USING (resource))
+            OR c.resource IN (SELECT above FROM failure_domains SEMI JOIN units USING (resource))
             THEN 'unplaced'
         ELSE 'undeclared'
     END AS placement
@@ -54,7 +55,7 @@ WHERE c.gpu_milli > 0 OR c.cpu_milli > 0;
 
 -- A host's agent is a source that has its name, or that declared parts of this host alone. It is
 -- silent from a heartbeat to its next sign of life, if that is five usual pauses and a minute later.
-CREATE TABLE silences AS
+CREATE TEMP TABLE silences AS
 WITH beats AS (
     SELECT source, epoch, seq, type, epoch_us(time) AS moment
     FROM control_events
@@ -90,7 +91,7 @@ JOIN agents AS a ON a.source = p.source
 WHERE p.type = 'source.heartbeat'
     AND coalesce(p.next_beat, $ends) - p.starts > greatest(5 * u.pause, 60000000);
 
-CREATE TABLE unit_levels AS
+CREATE TEMP TABLE unit_levels AS
 WITH terms AS (
     SELECT resource, host, starts, ends, gpu_milli AS capacity FROM gpu_capacity
     UNION ALL BY NAME
@@ -107,7 +108,7 @@ WITH terms AS (
         u.resource, u.host, greatest(b.starts, o.starts) AS starts, least(b.ends, o.ends) AS ends,
         1 AS outages
     FROM outage_spans AS o
-    JOIN bearers AS b ON b.above = o.resource
+    JOIN failure_domains AS b ON b.above = o.resource
     JOIN units AS u ON u.resource = b.resource
     UNION ALL BY NAME
     SELECT u.resource, u.host, s.starts, s.ends, 1 AS silent
@@ -135,7 +136,7 @@ SELECT
 FROM changes
 WINDOW so_far AS (PARTITION BY resource, host ORDER BY moment ROWS UNBOUNDED PRECEDING);
 
-CREATE TABLE host_levels AS
+CREATE TEMP TABLE host_levels AS
 WITH terms AS (
     SELECT
         host, moment AS starts, next_moment AS ends, cpu_held,
@@ -193,7 +194,7 @@ SELECT
 FROM left_over;
 
 -- The workload's mix: what one allocation holds on one host, or waits for.
-CREATE TABLE shapes AS
+CREATE TEMP TABLE shapes AS
 WITH wanted AS (
     SELECT allocation, sum(gpu_milli) AS gpu_milli, sum(cpu_milli) AS cpu_milli
     FROM placed_claims
@@ -204,7 +205,8 @@ WITH wanted AS (
     FROM (
         SELECT allocation, from_event, unnest(claims) AS claim
         FROM queue_history
-        WHERE $in_window AND allocation NOT IN (SELECT allocation FROM placed_claims)
+        WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true)
+            AND allocation NOT IN (SELECT allocation FROM placed_claims)
     ) AS q
     LEFT JOIN hosts AS h ON h.resource = q.claim.resource
     GROUP BY allocation, from_event, h.host
@@ -223,7 +225,7 @@ ORDER BY weight DESC, milli, cpu
 LIMIT 200;
 
 -- The idle GPU that each shape cannot use, times the shape's weight (Weng et al., ATC 2023).
-CREATE TABLE host_fragments AS
+CREATE TEMP TABLE host_fragments AS
 WITH partly_idle AS (
     SELECT host, moment, next_moment, (capacity - held) % 1000 AS sliver
     FROM unit_levels
@@ -261,7 +263,7 @@ WITH partly_idle AS (
 SELECT place.host AS host, place.moment AS moment, weighted
 FROM (SELECT unnest(places) AS place, weighted FROM numbered JOIN judged USING (layout));
 
-CREATE TABLE cluster_levels AS
+CREATE TEMP TABLE cluster_levels AS
 WITH terms AS (
     SELECT
         moment AS starts, next_moment AS ends, capacity, idle, unknown, out_of_service, held_out,

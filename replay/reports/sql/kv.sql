@@ -1,4 +1,4 @@
-CREATE TABLE holder_models AS
+CREATE TEMP TABLE holder_models AS
 SELECT holder, min(model) AS model, min(model) < max(model) AS is_mixed
 FROM kv_events
 WHERE type = 'kv.written' AND effective AND model IS NOT NULL AND clock <= $to_clock
@@ -6,7 +6,7 @@ GROUP BY holder;
 
 -- A read names no model. It has its holder's, if there is one only. If not, it has that of the
 -- holder's write of its first block, or of the writes of its request.
-CREATE TABLE read_totals AS
+CREATE TEMP TABLE read_totals AS
 WITH writes AS NOT MATERIALIZED (
     SELECT holder, blocks, request, model
     FROM kv_events
@@ -19,7 +19,7 @@ WITH writes AS NOT MATERIALIZED (
         CASE WHEN known IS NULL THEN r.blocks[1] END AS first_block
     FROM kv_events AS r
     LEFT JOIN holder_models AS h ON h.holder = r.holder
-    WHERE r.type = 'kv.read' AND r.effective AND $during
+    WHERE r.type = 'kv.read' AND r.effective AND clock > $from_clock AND clock <= $to_clock
 ), by_block AS (
     SELECT holder, block, min(model) AS model
     FROM (
@@ -47,23 +47,27 @@ LEFT JOIN by_request AS q ON q.request = r.asked_by
 LEFT JOIN aliases_at($to_clock) AS a ON a.alias = r.holder
 GROUP BY 1, 2;
 
-CREATE VIEW kv_hits AS
-SELECT $hit_figures
-FROM read_totals;
-
-CREATE VIEW kv_holders AS
-SELECT holder, $hit_figures
+CREATE TEMP TABLE hit_totals AS
+SELECT
+    CASE WHEN grouping(holder) = 0 THEN 'holder' WHEN grouping(model) = 0 THEN 'model' END AS split_by,
+    holder, model, coalesce(sum(reads), 0)::BIGINT AS reads, sum(tokens)::BIGINT AS tokens,
+    sum(hit_tokens)::BIGINT AS hit_tokens, sum(hit_tokens) / nullif(sum(tokens), 0) AS hit_ratio,
+    coalesce(sum(uncounted), 0)::BIGINT AS reads_without_counts
 FROM read_totals
-GROUP BY holder
-ORDER BY 3 DESC NULLS LAST, holder;
+GROUP BY GROUPING SETS ((), (holder), (model));
 
-CREATE VIEW kv_models AS
-SELECT model, $hit_figures
-FROM read_totals
-GROUP BY model
-ORDER BY 3 DESC NULLS LAST, model NULLS LAST;
+CREATE TEMP TABLE kv_hits AS
+SELECT * EXCLUDE (split_by, holder, model) FROM hit_totals WHERE split_by IS NULL;
 
-CREATE VIEW kv_residency AS
+CREATE TEMP TABLE kv_holders AS
+SELECT * EXCLUDE (split_by, model) FROM hit_totals WHERE split_by = 'holder'
+ORDER BY tokens DESC NULLS LAST, holder;
+
+CREATE TEMP TABLE kv_models AS
+SELECT * EXCLUDE (split_by, holder) FROM hit_totals WHERE split_by = 'model'
+ORDER BY tokens DESC NULLS LAST, model NULLS LAST;
+
+CREATE TEMP TABLE kv_residency AS
 SELECT
     tier, end_blocks AS blocks,
     CASE WHEN unsized < spans THEN coalesce(end_bytes, CASE WHEN end_blocks = 0 THEN 0 END)::DOUBLE
@@ -75,17 +79,18 @@ SELECT
 FROM kv_presence
 ORDER BY block_micros DESC NULLS LAST, tier;
 
-CREATE VIEW kv_churn AS
+CREATE TEMP TABLE kv_churn AS
 WITH moved AS (
     SELECT
         coalesce(tier, '') AS tier,
         coalesce(sum(len(blocks)) FILTER (type = 'kv.written'), 0)::BIGINT AS written,
         coalesce(sum(len(blocks)) FILTER (type = 'kv.evicted'), 0)::BIGINT AS evicted
     FROM kv_events
-    WHERE type IN ('kv.written', 'kv.evicted') AND effective AND $during
+    WHERE type IN ('kv.written', 'kv.evicted') AND effective AND clock > $from_clock AND clock <= $to_clock
     GROUP BY 1
 ), clears AS (
-    SELECT holder, clock, id FROM kv_events WHERE type = 'kv.cleared' AND effective AND $during
+    SELECT holder, clock, id FROM kv_events
+    WHERE type = 'kv.cleared' AND effective AND clock > $from_clock AND clock <= $to_clock
 ), dropped AS (
     SELECT h.tier, sum(h.copies)::BIGINT AS cleared
     FROM kv_history AS h
@@ -107,7 +112,7 @@ ORDER BY written DESC, tier;
 
 -- A block that a cache wrote is written back by a pool's first write of that version or a later
 -- one. If the pool had it first, the cache was only filling itself.
-CREATE TABLE write_backs AS
+CREATE TEMP TABLE write_backs AS
 WITH pools AS (
     SELECT resource AS holder FROM hosts WHERE kind IN ('pool', 'storage')
     UNION
@@ -139,7 +144,7 @@ ASOF LEFT JOIN pooled AS p ON p.block = c.block AND p.hash_space = c.hash_space
     AND p.kv_group = c.kv_group AND c.version <= p.version
 WHERE coalesce(p.earliest.clock >= c.clock, true);
 
-CREATE VIEW kv_write_back AS
+CREATE TEMP TABLE kv_write_back AS
 SELECT
     CASE WHEN count(*) > 0 THEN count(*) FILTER (NOT is_pending) END AS blocks,
     CASE WHEN count(*) > 0 THEN count(*) FILTER (is_pending) END AS pending,
@@ -147,14 +152,16 @@ SELECT
     quantile_cont(delay, 0.95) / 1e6 AS p95_seconds, max(delay) / 1e6 AS max_seconds
 FROM (SELECT *, CASE WHEN micros >= 0 THEN micros END AS delay FROM write_backs);
 
-CREATE VIEW kv_timing AS
+CREATE TEMP TABLE kv_timing AS
 SELECT
-    'residencies' AS what, coalesce(sum(spans), 0)::BIGINT AS spans,
+    'stays of a block in a cache' AS what, coalesce(sum(spans), 0)::BIGINT AS spans,
     coalesce(sum(untimed), 0)::BIGINT AS untimed, coalesce(sum(backward), 0)::BIGINT AS backward,
     NULL::BIGINT AS across_sources
 FROM kv_presence
 UNION ALL
-SELECT 'write-backs', $timing_figures
-FROM (SELECT *, micros IS NULL AS is_untimed, micros < 0 AS is_backward FROM write_backs)
+SELECT
+    'write-backs', count(*), count(*) FILTER (micros IS NULL), count(*) FILTER (micros < 0),
+    count(*) FILTER (is_shared)
+FROM write_backs
 WHERE NOT is_pending
 ORDER BY what;

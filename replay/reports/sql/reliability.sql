@@ -1,15 +1,12 @@
--- A failure is an incident in which hardware failed, however many faults it raised. It counts in the
--- window in which it began.
-CREATE TABLE begun AS
-SELECT * FROM $hardware_failures;
+-- `hardware_failures`, `link_downs` and `losses` come from the incidents: see model_rows.py.
 
 -- Where no node is declared, only those that failed are known, and the rate comes out too high.
-CREATE TABLE exposure AS
+CREATE TEMP TABLE exposure AS
 WITH declared AS (
     SELECT count(DISTINCT resource) AS nodes, sum(greatest(ends - starts, 0)) AS micros
     FROM declarations WHERE kind = 'node'
 ), counted AS (
-    SELECT *, coalesce($assumed_nodes, CASE WHEN nodes = 0 THEN (SELECT count(DISTINCT host) FROM begun) END)
+    SELECT *, coalesce($assumed_nodes, CASE WHEN nodes = 0 THEN (SELECT count(DISTINCT host) FROM hardware_failures) END)
         AS assumed
     FROM declared
 )
@@ -22,7 +19,7 @@ FROM counted;
 
 -- The interval is Byar's approximation to the exact one of a Poisson count. Its lower end is poor
 -- for up to four, so those come from the chi-squared table.
-CREATE VIEW reliability_mttf AS
+CREATE TEMP TABLE reliability_mttf AS
 WITH counts AS (
     SELECT
         count(*) AS failures,
@@ -30,7 +27,7 @@ WITH counts AS (
             ELSE failures * pow(1 - 1 / (9 * failures) - 1.96 / (3 * sqrt(failures)), 3) END AS low,
         (failures + 1) * pow(1 - 1 / (9 * (failures + 1)) + 1.96 / (3 * sqrt(failures + 1)), 3) AS high,
         nullif($ends - $starts, 0) / 3.6e9 AS hours
-    FROM begun
+    FROM hardware_failures
 )
 SELECT
     failures, nodes, nodes_from, node_days, 1000 * failures / node_days AS per_1000_node_days,
@@ -39,7 +36,7 @@ SELECT
     hours / high AS mttf_low_hours, hours / low AS mttf_high_hours
 FROM counts, exposure;
 
-CREATE VIEW reliability_repair AS
+CREATE TEMP TABLE reliability_repair AS
 SELECT
     count(repair_micros) AS repaired, count(*) FILTER (is_open) AS still_open,
     avg(repair_micros) / 8.64e10 AS mean_days, avg(repair_micros) / 3.6e9 AS mean_hours,
@@ -52,16 +49,16 @@ FROM (
     FROM failure_spans WHERE from_clock > $from_clock
 );
 
-CREATE VIEW reliability_causes AS
+CREATE TEMP TABLE reliability_causes AS
 SELECT
     kind, code, count(*) AS failures, failures / sum(failures) OVER () AS share,
     avg(repair_micros) / 3.6e9 AS mean_repair_hours
-FROM begun GROUP BY kind, code ORDER BY failures DESC, kind, code;
+FROM hardware_failures GROUP BY kind, code ORDER BY failures DESC, kind, code;
 
 -- `chance` is that of so many failures at one node, were all nodes alike.
-CREATE VIEW reliability_lemons AS
+CREATE TEMP TABLE reliability_lemons AS
 WITH by_node AS (
-    SELECT host AS node, count(*) AS failures FROM begun WHERE host IS NOT NULL GROUP BY host
+    SELECT host AS node, count(*) AS failures FROM hardware_failures WHERE host IS NOT NULL GROUP BY host
 ), judged AS (
     SELECT *, sum(failures) OVER () / greatest(nodes, count(*) OVER ()) AS expected FROM by_node, exposure
 )
@@ -73,26 +70,24 @@ SELECT
 FROM judged WHERE failures >= 3 AND failures > expected
 ORDER BY failures DESC, node;
 
-CREATE VIEW reliability_flapping_links AS
+CREATE TEMP TABLE reliability_flapping_links AS
 SELECT
     link, count(*) AS downs, max(lately) AS most_in_12_hours,
     sum(to_time - from_time) FILTER (to_time >= from_time) / 1e6 AS seconds_down
 FROM (
     SELECT *, count(*) OVER (PARTITION BY link ORDER BY from_time RANGE $flap_micros PRECEDING) AS lately
-    FROM $link_downs
+    FROM link_downs
 )
 GROUP BY link HAVING most_in_12_hours >= $flap_downs
 ORDER BY downs DESC, link;
 
--- Each failed attempt or replica, as `incidents` counts it. `wasted` is the time in which it held
--- its GPUs for nothing.
-CREATE TABLE lost AS
-SELECT * FROM $losses;
-
-CREATE TABLE attempts AS
+CREATE TEMP TABLE attempts AS
 WITH clipped AS (
-    SELECT job, attempt, from_clock, to_clock, $clipped
-    FROM job_attempts WHERE $in_window
+    SELECT
+        job, attempt, from_clock, to_clock,
+        store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
+        store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
+    FROM job_attempts WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true)
 ), sized AS (
     SELECT a.job, a.attempt, sum(c.gpu_milli * (c.ends - c.starts)::HUGEINT) / 1000 AS gpu_micros
     FROM clipped AS a JOIN timed_claims AS c ON c.job = a.job AND c.from_clock >= a.from_clock
@@ -105,12 +100,12 @@ SELECT
         micros, coalesce(l.wasted, 0) + CASE WHEN a.attempt > 1 THEN $assumed_restart_seconds * 1000000 ELSE 0 END
     ) AS unproductive
 FROM clipped AS a
-LEFT JOIN (SELECT job, attempt, sum(wasted) AS wasted FROM lost GROUP BY ALL) AS l
+LEFT JOIN (SELECT job, attempt, sum(wasted) AS wasted FROM losses GROUP BY ALL) AS l
     ON l.job = a.job AND l.attempt = a.attempt
 LEFT JOIN sized ON sized.job = a.job AND sized.attempt = a.attempt
 WHERE a.starts < a.ends;
 
-CREATE TABLE runs AS
+CREATE TEMP TABLE runs AS
 SELECT
     job, count(*) AS attempts, coalesce(any_value(failures), 0) AS failed,
     sum(micros - unproductive) / 3.6e9 AS productive_hours,
@@ -123,28 +118,40 @@ SELECT
     ) THEN 'recorded' ELSE 'assumed' END AS saves
 FROM attempts
 LEFT JOIN (SELECT job, sum(ends - starts) AS queued FROM wait_spans WHERE starts < ends GROUP BY job) USING (job)
-LEFT JOIN (SELECT job, count(*) AS failures, sum(gpu_hours) AS cost FROM lost GROUP BY job) USING (job)
+LEFT JOIN (SELECT job, count(*) AS failures, sum(gpu_hours) AS cost FROM losses GROUP BY job) USING (job)
 GROUP BY job;
 
-CREATE VIEW reliability_work_lost AS
+CREATE TEMP TABLE reliability_work_lost AS
 SELECT
-    count(*) AS jobs, (SELECT count(*) FROM lost) AS failed_attempts,
-    CASE WHEN count(*) > 0 THEN (SELECT coalesce(sum(gpu_hours), 0) FROM lost) END AS gpu_hours_lost,
-    (SELECT coalesce(sum(gpu_hours), 0) FROM lost) / nullif(sum(gpu_hours), 0) AS share,
+    count(*) AS jobs, (SELECT count(*) FROM losses) AS failed_attempts,
+    CASE WHEN count(*) > 0 THEN (SELECT coalesce(sum(gpu_hours), 0) FROM losses) END AS gpu_hours_lost,
+    (SELECT coalesce(sum(gpu_hours), 0) FROM losses) / nullif(sum(gpu_hours), 0) AS share,
     sum(ettr * gpu_hours) / nullif(sum(gpu_hours), 0) AS ettr
 FROM runs;
 
-CREATE VIEW reliability_lost_by_verdict AS
-SELECT verdict, $loss_figures FROM lost GROUP BY verdict ORDER BY gpu_hours_lost DESC, verdict;
+CREATE TEMP TABLE loss_totals AS
+SELECT
+    CASE WHEN grouping(verdict) = 0 THEN 'verdict' WHEN grouping(cause) = 0 THEN 'cause' ELSE 'tenant' END
+        AS split_by,
+    verdict, cause, tenant, count(*) AS failed_attempts, sum(gpu_hours) AS gpu_hours_lost,
+    gpu_hours_lost / (SELECT nullif(sum(gpu_hours), 0) FROM losses) AS share
+FROM losses
+GROUP BY GROUPING SETS ((verdict), (cause), (tenant));
 
-CREATE VIEW reliability_lost_by_cause AS
-SELECT cause, $loss_figures FROM lost GROUP BY cause ORDER BY gpu_hours_lost DESC, cause;
+CREATE TEMP TABLE reliability_lost_by_verdict AS
+SELECT verdict, failed_attempts, gpu_hours_lost, share FROM loss_totals WHERE split_by = 'verdict'
+ORDER BY gpu_hours_lost DESC, verdict;
 
-CREATE VIEW reliability_lost_by_tenant AS
-SELECT tenant, $loss_figures FROM lost GROUP BY tenant ORDER BY gpu_hours_lost DESC, tenant;
+CREATE TEMP TABLE reliability_lost_by_cause AS
+SELECT cause, failed_attempts, gpu_hours_lost, share FROM loss_totals WHERE split_by = 'cause'
+ORDER BY gpu_hours_lost DESC, cause;
 
-CREATE VIEW reliability_ettr AS
+CREATE TEMP TABLE reliability_lost_by_tenant AS
+SELECT tenant, failed_attempts, gpu_hours_lost, share FROM loss_totals WHERE split_by = 'tenant'
+ORDER BY gpu_hours_lost DESC, tenant;
+
+CREATE TEMP TABLE reliability_ettr AS
 SELECT * FROM runs ORDER BY gpu_hours_lost DESC NULLS LAST, gpu_hours DESC NULLS LAST, job;
 
-CREATE VIEW reliability_timing AS
+CREATE TEMP TABLE reliability_timing AS
 SELECT * FROM capacity_timing WHERE what <> 'cordons' ORDER BY what;

@@ -1,20 +1,21 @@
 -- The spans that touch the window, and the shape of the cluster. Times are microseconds.
 
 -- Claims, clipped to the window. A null start or end is a time that was not recorded.
-CREATE TABLE claim_spans AS
+CREATE TEMP TABLE claim_spans AS
 SELECT
     allocation, coalesce(job, allocation) AS job, tenant, resource, gpu_milli, cpu_milli, bytes,
-    from_clock, to_clock, from_event,
-    $clipped,
-    $doubts
+    from_clock, to_clock, from_time, to_time, from_event, to_event,
+    coalesce(to_clock > $to_clock, true) AS is_open,
+    store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
+    store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
 FROM resolved_allocation_history
-WHERE $in_window;
+WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true);
 
-CREATE VIEW timed_claims AS
+CREATE TEMP TABLE timed_claims AS
 SELECT * FROM claim_spans WHERE starts < ends;
 
 -- An inventory often has no time. It then holds from the resource's last change that had one.
-CREATE TABLE declarations AS
+CREATE TEMP TABLE declarations AS
 SELECT
     resource, kind, gpu_milli, cpu_milli, bytes, from_event, from_clock, to_clock,
     coalesce(to_clock > $to_clock, true) AS is_open,
@@ -27,12 +28,12 @@ WHERE kind <> 'link' AND from_clock <= $to_clock
 WINDOW so_far AS (PARTITION BY resource ORDER BY from_clock);
 
 -- Whatever is no part of a machine stands for itself.
-CREATE TABLE hosts AS
+CREATE TEMP TABLE hosts AS
 SELECT resource, kind, coalesce(host, resource) AS host, host IS NOT NULL AS is_machine
 FROM resource_hosts;
 
 -- Each resource with itself and all that it fails with, while it does.
-CREATE TABLE bearers AS
+CREATE TEMP TABLE failure_domains AS
 SELECT resource, resource AS above, $starts AS starts, $ends AS ends FROM hosts
 UNION ALL
 SELECT
@@ -42,43 +43,46 @@ SELECT
 FROM fails_with
 WHERE from_clock <= $to_clock;
 
-CREATE TABLE failure_spans AS
+CREATE TEMP TABLE failure_spans AS
 SELECT
-    fault, resource, kind, code, from_clock, to_clock, from_time, to_time,
-    $clipped,
-    $doubts
+    fault, resource, kind, code, from_clock, to_clock, from_time, to_time, from_event, to_event,
+    coalesce(to_clock > $to_clock, true) AS is_open,
+    store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
+    store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
 FROM (
     SELECT f.* REPLACE (
         coalesce(m.from_clock, f.from_clock) AS from_clock, coalesce(m.to_clock, f.to_clock) AS to_clock,
         coalesce(make_timestamp(m.from_time), f.from_time) AS from_time,
         coalesce(make_timestamp(m.to_time), f.to_time) AS to_time
     )
-    FROM failures AS f LEFT JOIN $mended AS m USING (from_event)
+    FROM failures AS f LEFT JOIN mended AS m USING (from_event)
 )
-WHERE $in_window;
+WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true);
 
-CREATE TABLE cordon_spans AS
+CREATE TEMP TABLE cordon_spans AS
 SELECT
-    resource,
-    $clipped,
-    $doubts
+    resource, from_time, to_time, from_event, to_event,
+    coalesce(to_clock > $to_clock, true) AS is_open,
+    store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
+    store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
 FROM cordons
-WHERE $in_window;
+WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true);
 
 -- A resource is out of service under a fatal fault or a cordon, and while the fabric has lost it.
-CREATE TABLE outage_spans AS
+CREATE TEMP TABLE outage_spans AS
 SELECT resource, starts, ends FROM failure_spans WHERE starts < ends
 UNION ALL
 SELECT resource, starts, ends FROM cordon_spans WHERE starts < ends
 UNION ALL
 SELECT resource, greatest(from_time, $starts), CASE WHEN is_open THEN $ends ELSE least(to_time, $ends) END
-FROM $isolations
+FROM isolations
 WHERE from_time IS NOT NULL AND (is_open OR to_time IS NOT NULL);
 
-CREATE TABLE wait_spans AS
+CREATE TEMP TABLE wait_spans AS
 SELECT
-    allocation, coalesce(job, allocation) AS job, tenant, outcome, from_time, to_time,
-    $clipped,
-    $doubts
+    allocation, coalesce(job, allocation) AS job, tenant, outcome, from_time, to_time, from_event, to_event,
+    coalesce(to_clock > $to_clock, true) AS is_open,
+    store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
+    store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
 FROM queue_waits
-WHERE $in_window;
+WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true);

@@ -1,0 +1,67 @@
+"""Files of SQL are split, and their dependencies found, by DuckDB itself."""
+
+from contextlib import closing
+
+import duckdb
+import pytest
+
+import fabriclog
+from fabriclog.projections.query.statements import names_used, split_statements
+from fabriclog.projections.query.views import public_views
+from fabriclog.projections.store.database import Database
+from support.cli import Cli
+from support.events import gpu
+
+SCRIPT = """-- Größen, für alle;
+
+-- Not FROM ghosts;
+CREATE VIEW store.one AS
+SELECT ';
+CREATE VIEW no AS' AS text -- JOIN phantoms;
+from first, store.second /* ; */ join third(1) ON true;
+CREATE MACRO two(x) as store.plus(x, 1);
+CREATE MACRO three(x) AS TABLE FROM main.fourth;
+"""
+
+
+def test_comments_and_strings_may_hold_anything():
+    statements = split_statements(SCRIPT)
+    assert list(statements) == ["store.one", "two", "three"]
+    assert statements["store.one"].comment == "-- Not FROM ghosts;\n"
+    with closing(Database()) as db:
+        used = [names_used(db, each.query) for each in statements.values()]
+    assert used == [{"first", "store.second", "third"}, {"store.plus"}, {"fourth"}]
+
+
+def test_a_query_that_does_not_parse_is_an_error():
+    with closing(Database()) as db, pytest.raises(duckdb.ParserException):
+        names_used(db, "SELECT FROM WHERE")
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    cli = Cli(tmp_path_factory.mktemp("statements"))
+    cli.append(gpu("s#1@1", "g"))
+    cli.ok("project")
+    return cli.home
+
+
+def test_each_view_can_be_the_first_that_a_cut_makes(home):
+    names = [name for name in public_views() if "." not in name]
+    with fabriclog.open(home) as recorder:
+        for name in names:
+            with recorder.at() as state:
+                state.sql(f"DESCRIBE FROM {name}{'(1)' if name.endswith('_at') else ''}")
+
+
+def test_only_the_views_that_a_query_needs_are_made(home):
+    with fabriclog.open(home) as recorder, recorder.at() as state:
+        before = set(state.snapshot._made)
+        state.sql("FROM links")
+        assert state.snapshot._made - before <= {"links", "store.topology_live", "store.event_id"}
+
+
+def test_the_views_find_their_macros_in_an_attached_catalog(home):
+    with duckdb.connect() as client:
+        client.execute(f"ATTACH '{home / 'state.duckdb'}' AS other (READ_ONLY)")
+        assert client.sql("SELECT from_event FROM other.resources").fetchall() == [("s/1#1",)]
