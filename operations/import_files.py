@@ -1,28 +1,23 @@
 """Imports other tools' files into a log."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
 from fabriclog.log.protocol import to_batches
-from fabriclog.producers.clock.placement import Placement
-from fabriclog.producers.clock.rounds import FIRST_HEARD_ROUND_MAX
+from fabriclog.operations.import_history import LogHistory
 from fabriclog.producers.importers import builtin
 from fabriclog.producers.importers.files import FileReport, Reading, find_files, read_files
-from fabriclog.producers.importers.format import Context, Held, History, NoHistory, Options
+from fabriclog.producers.importers.format import Context, History, Options
 from fabriclog.producers.importers.options import read_options
 from fabriclog.producers.importers.registry import format_named, installed_formats, options_of
 from fabriclog.producers.importers.stamps import Stamped, stamp
-from fabriclog.projections.query.views import EVENT_VIEWS
 from fabriclog.replay.state import State
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import Epoch
-from fabriclog.schemas.model import EVENT_TYPES, FIRST_ROUND, ROUND_BITS, Event
 from fabriclog.schemas.tables import to_tables
 
 if TYPE_CHECKING:
@@ -84,7 +79,7 @@ def import_files(
     )
 
     with _open_head(recorder) as state:
-        history: History = NoHistory() if state is None else _LogHistory(state)
+        history = History() if state is None else LogHistory(state)
         notify(0, None)
         context = Context(values, history, reading.warnings)
         drafts = [
@@ -153,73 +148,3 @@ def _open_head(recorder: "Recorder") -> AbstractContextManager[State | None]:
     # A question would make do with stale projections, which lack facts.
     recorder.project()
     return recorder.at("head")
-
-
-class _LogHistory:
-    """Answers importers' questions from one cut of the log."""
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-
-    def holders(self, facts: Collection[str]) -> dict[str, Held]:
-        rows = self._rows(
-            "SELECT fact, id, clock, epoch_us(time) AS time, inferred FROM events"
-            " WHERE effective AND fact IN (SELECT fact FROM wanted)",
-            wanted=pa.table({"fact": pa.array(list(facts), pa.string())}),
-        )
-        return {row.pop("fact"): Held(**row) for row in rows}
-
-    def clocks(self, ids: Collection[str]) -> dict[str, int]:
-        rows = self._rows(
-            "SELECT id, clock FROM events WHERE id IN (SELECT id FROM wanted)",
-            wanted=pa.table({"id": pa.array(list(ids), pa.string())}),
-        )
-        return {row["id"]: row["clock"] for row in rows}
-
-    def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
-        columns = "".join(f', "{field}"' for field in fields)
-        return self._rows(
-            f"SELECT source, epoch, fact, epoch_us(time) AS time{columns}"
-            f" FROM {EVENT_VIEWS[EVENT_TYPES[type_name].topic]}"
-            " WHERE effective AND type = ? AND starts_with(fact, ?) AND time IS NOT NULL"
-            " ORDER BY clock, source, epoch, seq",
-            [type_name, fact_prefix],
-        )
-
-    def epochs(self, sources: Collection[str]) -> dict[Epoch, bool]:
-        rows = self._rows(
-            "SELECT source, epoch, bool_or(voided) AS voided FROM events"
-            " WHERE source IN (SELECT source FROM wanted) GROUP BY ALL",
-            wanted=pa.table({"source": pa.array(list(sources), pa.string())}),
-        )
-        return {Epoch(row["source"], row["epoch"]): row["voided"] for row in rows}
-
-    def notes(self, epochs: Collection[Epoch]) -> list[Event]:
-        if not epochs:
-            return []
-        return self._rows(
-            "SELECT source, epoch, seq, events.clock, events.attrs, notes.message"
-            " FROM events SEMI JOIN wanted USING (source, epoch)"
-            " LEFT JOIN control_events AS notes USING (source, epoch, seq)",
-            wanted=pa.Table.from_pylist([epoch._asdict() for epoch in epochs]),
-        )
-
-    def placement(self) -> Placement:
-        credible = f"BETWEEN {FIRST_ROUND} AND {FIRST_HEARD_ROUND_MAX}"
-        # Only these types are sure to carry their producer's own clock, not a time it was told.
-        readings = self._state.sql(
-            f'SELECT source, coalesce("round", clock >> {ROUND_BITS}) AS in_round,'
-            " min(epoch_us(time)) AS earliest FROM control_events"
-            " WHERE type IN ('round.announced', 'source.heartbeat', 'source.closed')"
-            f" AND NOT inferred AND time IS NOT NULL AND in_round {credible} GROUP BY ALL"
-        )
-        (highest,) = self._rows(
-            f'SELECT coalesce(max("round"), 0) AS top FROM control_events WHERE "round" {credible}'
-        )
-        return Placement(readings.rename_columns(["source", "round", "time"]), highest["top"])
-
-    def _rows(
-        self, query: str, parameters: list[str] | None = None, **tables: pa.Table
-    ) -> list[dict[str, Any]]:
-        rows: list[dict[str, Any]] = self._state.sql(query, parameters, **tables).to_pylist()
-        return rows

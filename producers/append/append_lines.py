@@ -17,16 +17,21 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fabriclog.log.protocol import Log, to_batches
-from fabriclog.producers.append.json_lines import check_stamped, is_stamped, parse_line
+from fabriclog.producers.append.json_lines import (
+    check_stamped,
+    check_unstamped,
+    is_stamped,
+    parse_line,
+)
 from fabriclog.producers.clock.rounds import Rounds, poll_announcements
-from fabriclog.producers.clock.stamper import Stamper, own_type_error, with_columns
+from fabriclog.producers.clock.stamper import Stamper, with_columns
 from fabriclog.producers.clock.tokens import ClockOf, read_causes
 from fabriclog.producers.table_files import TopicTable, read_tables, write_tables
 from fabriclog.schemas.errors import InvalidEvent, LogUnavailable
 from fabriclog.schemas.ids import EventId
-from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES, ROUND_BITS, Event
+from fabriclog.schemas.model import EVENT_TYPES, ROUND_BITS, Event
 from fabriclog.schemas.tables import to_tables
-from fabriclog.schemas.validation import check_event, check_field
+from fabriclog.schemas.validation import check_field
 
 _STAGE_LINES = 16_384
 _STAGE_CHARACTERS = 8 << 20
@@ -143,13 +148,10 @@ class _Run:
         self._first_clock = 0
 
     def stamp(self, given: dict[str, Any]) -> Event:
+        event = check_unstamped(given)
         if given.get("causes") is not None:
-            causes = read_causes(given["causes"])
-            given["causes"] = causes.ids
-            self.token_rounds.update(clock >> ROUND_BITS for clock in causes.clocks)
-        event = check_event(given)
-        if event["type"] in BOOKKEEPING_TYPES:
-            raise own_type_error(event["type"])
+            clocks = read_causes(given["causes"]).clocks
+            self.token_rounds.update(clock >> ROUND_BITS for clock in clocks)
         source = event.get("source", self._default_source)
         if (stamper := self._stampers.get(source)) is None:
             stamper = self._stampers[source] = Stamper(source, clock=-1)

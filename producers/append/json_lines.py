@@ -1,11 +1,13 @@
 """Reads an event's line of JSON strictly, and says what is wrong with a bad one."""
 
 import json
+from collections import Counter
 from typing import Any, NoReturn
 
+from fabriclog.producers.clock.stamper import own_type_error
 from fabriclog.producers.clock.tokens import read_causes
 from fabriclog.schemas.errors import InvalidEvent
-from fabriclog.schemas.model import EVENT_BYTES_MAX, Event
+from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_BYTES_MAX, Event
 from fabriclog.schemas.validation import check_event
 
 # JSON spends at most six characters on a byte.
@@ -58,11 +60,21 @@ def is_stamped(given: dict[str, Any]) -> bool:
 
 def check_stamped(given: dict[str, Any]) -> Event:
     """The event of a line that brings its own stamp."""
-    if given.get("causes") is not None:
-        given["causes"] = read_causes(given["causes"]).ids
-    event = check_event(given)
-    event.setdefault("epoch", 1)
+    return {"epoch": 1} | _checked(given)
+
+
+def check_unstamped(given: dict[str, Any]) -> Event:
+    """The event of a line that is yet to get its stamp."""
+    event = _checked(given)
+    if event["type"] in BOOKKEEPING_TYPES:
+        raise own_type_error(event["type"])
     return event
+
+
+def _checked(given: dict[str, Any]) -> Event:
+    if given.get("causes") is not None:
+        given = given | {"causes": read_causes(given["causes"]).ids}
+    return check_event(given)
 
 
 def _explain(error: json.JSONDecodeError, indent: int) -> str:
@@ -80,11 +92,8 @@ def _explain(error: json.JSONDecodeError, indent: int) -> str:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     entries = dict(pairs)
     if len(entries) < len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise InvalidEvent(key, "is given twice")
-            seen.add(key)
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise InvalidEvent(key, "is given twice")
     return entries
 
 

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fabriclog.producers.importers.format import File, Format, Input, Options
+from fabriclog.producers.importers.format import HEAD_LINES, File, Format, Input, Options
 from fabriclog.producers.importers.registry import installed_formats
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.text import (
@@ -20,7 +20,6 @@ from fabriclog.schemas.text import (
     undecodable,
 )
 
-_HEAD_LINES = 200
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _FENCE = re.compile(r"```[\w-]*\s*")
 
@@ -56,7 +55,7 @@ def find_files(paths: Iterable[str]) -> list[Found]:
     for path in dict.fromkeys(paths):
         if not path:
             raise InvalidInput("a path is empty")
-        if path != STANDARD_INPUT and _is_folder(path):
+        if path != STANDARD_INPUT and os.path.isdir(path):  # noqa: PTH112 (Path's can raise)
             found += (Found(inner, _size(inner), False) for inner in _walk(path))
         else:
             found.append(Found(path, _size(path), True))
@@ -133,7 +132,7 @@ def _without_decoration(line: str) -> str:
 def _head(lines: Iterator[str]) -> tuple[list[str], NotText | None]:
     head: list[str] = []
     try:
-        while len(head) < _HEAD_LINES and (line := next(lines, None)) is not None:
+        while len(head) < HEAD_LINES and (line := next(lines, None)) is not None:
             head.append(line)
     except NotText as error:
         return head, error
@@ -163,13 +162,6 @@ def _walk(folder: str) -> Iterator[str]:
         for name in sorted(names):
             if not name.startswith(".") and (path := Path(parent, name)).is_file():
                 yield str(path) if str(path) != STANDARD_INPUT else f"./{path}"
-
-
-def _is_folder(path: str) -> bool:
-    try:
-        return Path(path).is_dir()
-    except OSError:
-        return False
 
 
 def _size(path: str) -> int:

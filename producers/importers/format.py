@@ -4,8 +4,9 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from itertools import chain, islice
 from types import SimpleNamespace
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from fabriclog.producers.clock.placement import Placement
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
@@ -16,6 +17,9 @@ from fabriclog.schemas.validation import check_event
 
 Parsed = TypeVar("Parsed")
 
+CUT_OFF = "the last line is cut off, and was left out"
+# How much of a file tells its format.
+HEAD_LINES = 200
 FILE_HOSTS_MAX = 2_000_000
 HOSTS_PER_RECORD_MAX = 1000
 
@@ -70,6 +74,12 @@ class Input:
                 f"than {HOSTS_PER_RECORD_MAX:,} for each record: split the file"
             )
 
+    def head(self) -> list[str]:
+        """The first lines, which `lines` will still give."""
+        head = list(islice(self.lines, HEAD_LINES))
+        self.lines = chain(head, self.lines)
+        return head
+
     def where(self, line: int) -> str:
         return f"{self.name}, line {line}"
 
@@ -78,9 +88,10 @@ class Input:
         if message not in self.warnings:
             self.warnings[message] = f"{self.where(line) if line else self.name}: {message}"
 
-    def pass_over(self, line: int, why: str) -> None:
+    def pass_over(self, line: int, why: str, text: str = "\n") -> None:
+        """Count a line as not understood. If its `text` has no line break, the file is cut off."""
         self.not_understood += 1
-        self.warn(why, line)
+        self.warn(why if text.endswith("\n") else CUT_OFF, line)
 
 
 class Draft(NamedTuple):
@@ -138,47 +149,38 @@ class Held(NamedTuple):
     inferred: bool
 
 
-class History(Protocol):
-    """What importers need to know of the log. Times are microseconds since 1970."""
+class History:
+    """What importers can ask about the log's events. This base answers for an empty log.
+
+    Times are microseconds since 1970.
+    """
 
     def holders(self, facts: Collection[str]) -> dict[str, Held]:
         """The effective event of each of these facts that the log has."""
+        return {}
 
     def clocks(self, ids: Collection[str]) -> dict[str, int]:
         """The clock of each of these events that the log has."""
+        return {}
 
     def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
         """Effective events in replay order, with source, epoch, fact, time and these fields."""
+        return []
 
     def epochs(self, sources: Collection[str]) -> dict[Epoch, bool]:
         """Every epoch of these sources, and whether it is void."""
+        return {}
 
     def notes(self, epochs: Collection[Epoch]) -> list[Event]:
         """All events of these epochs, with stamp and attrs, and the message of each note."""
-
-    def placement(self) -> Placement: ...
-
-
-class NoHistory:
-    """An empty log."""
-
-    def holders(self, facts: Collection[str]) -> dict[str, Held]:
-        return {}
-
-    def clocks(self, ids: Collection[str]) -> dict[str, int]:
-        return {}
-
-    def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
-        return []
-
-    def epochs(self, sources: Collection[str]) -> dict[Epoch, bool]:
-        return {}
-
-    def notes(self, epochs: Collection[Epoch]) -> list[Event]:
         return []
 
     def placement(self) -> Placement:
+        """The map from times to clocks that the log's live rounds give."""
         return Placement()
+
+
+NoHistory = History
 
 
 @dataclass
@@ -186,7 +188,7 @@ class Context:
     """The whole import, for a format whose records depend on each other or on the log."""
 
     options: Options
-    history: History
+    history: History = field(default_factory=History)
     warnings: list[str] = field(default_factory=list)
     # Events that the format itself left out, as they have no fact to be known by.
     already_had: int = 0

@@ -1,15 +1,14 @@
 """Gives drafts their ids and clocks, and leaves out those whose facts the log already has."""
 
-import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fabriclog.producers.clock.stamper import Stamper
 from fabriclog.producers.importers.format import Draft, Format, Held, History
-from fabriclog.schemas.ids import Epoch, split_id
+from fabriclog.schemas.ids import split_id
 from fabriclog.schemas.model import EVENT_TYPES, Event
 
-_EPOCH_LIMIT = 2**53
 _ENDS = frozenset(("allocation.released", "fault.cleared", "resource.retired"))
 _DECLARATIONS = frozenset(("resource.declared", "link.declared"))
 _FAULTS = frozenset(("fault.raised", "fault.cleared"))
@@ -29,27 +28,6 @@ class Stamped:
 class _Pending(NamedTuple):
     draft: Draft
     format: Format[Any]
-
-
-class _Writer:
-    """One import's epoch of the source that is named for a format."""
-
-    def __init__(self, source: str) -> None:
-        self.epoch = Epoch(source, 1 + secrets.randbelow(_EPOCH_LIMIT - 1))
-        self.seq = self.clock = self.time = 0
-        self.last_on_topic: dict[str, int] = {}
-
-    def stamp(self, event: Event, clock: int) -> Event:
-        topic = EVENT_TYPES[event["type"]].topic
-        self.seq, self.clock, self.time = self.seq + 1, clock, event.get("time", self.time)
-        prev, self.last_on_topic[topic] = self.last_on_topic.get(topic, 0), self.seq
-        stamp = {"seq": self.seq, "clock": clock, "prev": prev, "inferred": True}
-        return event | self.epoch._asdict() | stamp
-
-    def close(self) -> Event:
-        last = dict(self.last_on_topic)
-        closed = {"type": "source.closed", "time": self.time, "last_on_topic": last}
-        return self.stamp(closed, self.clock + 1)
 
 
 def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> Stamped:
@@ -73,7 +51,8 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> St
     held = _still_held(pending, history)
     cited_clocks = _cited_clocks(pending, result.events, history)
     placement = history.placement()
-    writers: dict[str, _Writer] = {}
+    stampers: dict[str, Stamper] = {}
+    last_times: dict[str, int] = {}
     clock = 0
     for draft, format in _in_order(pending):
         if (known := held.get(draft.fact)) and not _is_earlier(draft, known.time):
@@ -86,21 +65,26 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> St
         cited = draft.event.get("causes", ())
         floor = max([clock, *(one.clock for one in causes), *(cited_clocks[id] for id in cited)])
         clock = max(placement.clock_at(draft.time), floor + 1)
-        if format.name not in writers:
-            writers[format.name] = _Writer(format.name)
-        writer = writers[format.name]
+        if (stamper := stampers.get(format.name)) is None:
+            stamper = stampers[format.name] = Stamper(format.name)
+        # A stamp takes the clock after the stamper's own.
+        stamper.clock, last_times[format.name] = clock - 1, draft.time
         ids = sorted({*cited, *(one.id for one in causes)})
-        event = writer.stamp(draft.event | {"causes": ids}, clock)
-        held[draft.fact] = Held(f"{writer.epoch}#{writer.seq}", clock, draft.time, True)
+        event = draft.event | {"causes": ids, "inferred": True}
+        stamper.stamp(event, EVENT_TYPES[event["type"]].topic)
+        id = f"{format.name}/{stamper.epoch}#{stamper.seq}"
+        held[draft.fact] = Held(id, clock, draft.time, True)
         result.events.append(event)
         result.added += 1
         result.too_late += placement.is_too_late(draft.time, clock)
 
-    if last := max(writers.values(), key=lambda writer: writer.clock, default=None):
-        for reserved in placement.rounds_to_announce(last.time, last.clock):
-            announcement = {"type": "round.announced", "round": reserved}
-            result.events.append(last.stamp(announcement, last.clock + 1))
-        result.events += (writer.close() for writer in writers.values())
+    if last := max(stampers.values(), key=lambda stamper: stamper.clock, default=None):
+        for reserved in placement.rounds_to_announce(last_times[last.source], last.clock):
+            announcement = {"type": "round.announced", "round": reserved, "inferred": True}
+            result.events.append(last.stamp(announcement, "control"))
+    for source, stamper in stampers.items():
+        closed = stamper.report(closing=True)
+        result.events.append(closed | {"time": last_times[source], "inferred": True})
     return result
 
 

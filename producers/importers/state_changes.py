@@ -78,6 +78,15 @@ class Standing:
                 where, f"{noun}.{end}", time, f"{key}/{end}", follows, **{noun: name}, **fields
             )
 
+    def set_fault(
+        self, where: str, time: int, resource: str, label: str, is_open: bool, **fields: Any
+    ) -> Iterator[Draft]:
+        """Raise or clear the fault `RESOURCE/LABEL`, unless it already is as `is_open` says."""
+        fault = f"{resource}/{label}"
+        if is_open:
+            return self.begin(where, time, "fault", fault, resource=resource, **fields)
+        return self.end(where, time, "fault", fault)
+
     def began(self, noun: str, name: str) -> int:
         """When an open fault was raised, or an open allocation granted."""
         return int(self.memory[f"{noun}:{name}"][1])

@@ -19,7 +19,7 @@ from fabriclog.producers.importers.format import (
 )
 from fabriclog.producers.importers.options import OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.fields import Row
-from fabriclog.producers.importers.parsers.rows import CUT_OFF, first_lines
+from fabriclog.producers.importers.parsers.rows import first_lines
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.hardware_names import host_name, slot_names
 
@@ -73,7 +73,7 @@ def recognises(head: list[str]) -> bool:
 
 
 def parse(file: Input) -> Iterator[Sighting]:
-    time, node = file.options.observed_at, None
+    time, node = file.options.observed_at or 0, None
     for number, raw in enumerate(file.lines, 1):
         line, where = raw.translate(_AS_TYPED).strip(), file.where(number)
         if (stamp := _GENERATED.match(line)) and file.options.observed_at is None:
@@ -82,31 +82,19 @@ def parse(file: Input) -> Iterator[Sighting]:
             continue
         if found := _NODE.match(line):
             node = End(_name(found[1], found[2]), (found[3] or "").strip())
-            sighting = Sighting(where, time or 0, node)
+            sighting = Sighting(where, time, node)
         elif (found := _PORT.match(line)) and node:
-            description, rate = (
-                re.search('"(.*)"', found[5]),
-                re.search(rf"\b{_RATE}(?!.*\")", found[5], re.I),
-            )
-            far = End(
-                _name(found[2], found[3]),
-                description[1].strip() if description else "",
-                int(found[4]),
-            )
+            description = re.search('"(.*)"', found[5])
+            rate = re.search(rf"\b{_RATE}(?!.*\")", found[5], re.I)
+            far_text = description[1].strip() if description else ""
+            far = End(_name(found[2], found[3]), far_text, int(found[4]))
             near = node._replace(port=int(found[1]))
-            sighting = Sighting(
-                where, time or 0, near, far, _mbps(*rate.groups()) if rate else None
-            )
+            sighting = Sighting(where, time, near, far, _mbps(*rate.groups()) if rate else None)
         elif found := _PORT_ROW.fullmatch(line):
-            sighting = _of_row(where, time or 0, found)
+            sighting = _of_row(where, time, found)
         else:
             if file.read:
-                file.pass_over(
-                    number,
-                    "a line that is no node or port was left out"
-                    if raw.endswith("\n")
-                    else CUT_OFF,
-                )
+                file.pass_over(number, "a line that is no node or port was left out", raw)
             continue
         file.read += 1
         yield sighting

@@ -6,9 +6,9 @@ from itertools import combinations, takewhile
 
 from fabriclog.producers.importers.declarations import declare_host, declare_slot
 from fabriclog.producers.importers.fabric.link_dumps import declare_link, missing_links
-from fabriclog.producers.importers.format import Context, Draft, File, Format, Input
+from fabriclog.producers.importers.format import CUT_OFF, Context, Draft, File, Format, Input
 from fabriclog.producers.importers.options import HOST, OBSERVED_AT, TZ
-from fabriclog.producers.importers.parsers.rows import CUT_OFF, first_lines
+from fabriclog.producers.importers.parsers.rows import first_lines
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.hardware_names import host_name, slot
 

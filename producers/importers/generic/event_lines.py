@@ -11,17 +11,14 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from fabriclog.producers.append.json_lines import check_stamped, is_stamped
-from fabriclog.producers.clock.stamper import own_type_error
-from fabriclog.producers.clock.tokens import read_causes
+from fabriclog.producers.append.json_lines import check_stamped, check_unstamped, is_stamped
 from fabriclog.producers.importers.format import Draft, Format, Input, fingerprint, natural_key
 from fabriclog.producers.importers.generic.kept_stamps import without_known_stamps
 from fabriclog.producers.importers.options import OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.parsers.rows import is_json, json_objects
 from fabriclog.schemas.errors import InvalidEvent
-from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES
-from fabriclog.schemas.validation import check_event
+from fabriclog.schemas.model import EVENT_TYPES
 
 NAME = "events"
 _KNOWN_TYPE = re.compile(rf'"type"\s*:\s*"(?:{"|".join(map(re.escape, EVENT_TYPES))})"')
@@ -58,11 +55,7 @@ def unstamped_draft(format: str, fields: dict[str, Any], row: Row, seen: Counter
     """The event of these fields, at the row's time. `seen` counts the file's events so far."""
     if is_stamped(fields):
         raise InvalidEvent(None, "the import gives the event its seq and clock: leave them out")
-    if fields.get("causes") is not None:
-        fields["causes"] = read_causes(fields["causes"]).ids
-    event = check_event(fields)
-    if event["type"] in BOOKKEEPING_TYPES:
-        raise own_type_error(event["type"])
+    event = check_unstamped(fields)
     # An import is an epoch of its own source, so that one void takes it back.
     if source := event.pop("source", None):
         event["attrs"] = {"source": source} | event.get("attrs", {})

@@ -1,10 +1,8 @@
 """Any table of allocations or of faults, whose columns `--map` names."""
 
-import csv
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.allocations import GPU_MILLI, events_near, spread, utc_text
@@ -24,16 +22,15 @@ from fabriclog.producers.importers.parsers.fields import Row, plain_name
 from fabriclog.producers.importers.parsers.hostlists import expand_hostlist
 from fabriclog.producers.importers.parsers.rows import (
     find_header,
-    first_lines,
     is_json,
     json_rows,
+    possible_headers,
     table_rows,
 )
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.hardware_names import gpu_uuid, pci_address, slot
 from fabriclog.schemas.model import SEVERITIES
 
-_HEAD_LINES = 200
 _FOREVER = 1 << 63
 # Other tools' columns of these names hold other words, or text that is better not kept.
 _ONLY_IF_MAPPED = ("severity", "code", "message")
@@ -118,8 +115,7 @@ class _Kind(NamedTuple):
     def _rows(self, file: Input, columns: Mapping[str, str]) -> Iterator[Row]:
         fields = dict.fromkeys((*self.required, *(file.options.map or {})))
         needed = {field: columns[field] for field in fields}
-        head = list(islice(file.lines, _HEAD_LINES))
-        file.lines = chain(head, file.lines)
+        head = file.head()
         if is_json(head):
             return json_rows(file)
         found = _likely_header(head, needed)
@@ -228,14 +224,7 @@ class _Names:
 
 def _likely_header(head: list[str], needed: Mapping[str, str]) -> list[str]:
     wanted = {plain_name(column) for column in needed.values()}
-    splits = (
-        [cell.strip() for cell in cells if cell.strip()]
-        for _, line in first_lines(head)
-        for delimiter in ",;\t|"
-        for cells in csv.reader(
-            [line[:100_000].replace("\0", "")], delimiter=delimiter, skipinitialspace=True
-        )
-    )
+    splits = ([name for name in one.names if name] for one in possible_headers(head))
     return max(
         splits,
         key=lambda names: (len(wanted.intersection(map(plain_name, names))), len(names)),
@@ -287,10 +276,9 @@ def _resource(text: str) -> str:
 
 def _allocation(cells: _Cells, start: int) -> tuple[str, str, dict[str, Any]]:
     row, place = cells.row, cells.text("resource") or ""
-    try:
-        places = expand_hostlist(place) if _SEVERAL_HOSTS.fullmatch(place) else [place]
-    except InvalidInput as error:
-        raise row.error(cells.columns["resource"], str(error)) from None
+    places = [place]
+    if _SEVERAL_HOSTS.fullmatch(place):
+        places = row.read(cells.columns["resource"], expand_hostlist, place)
     row.file.count_hosts(len(places))
     gpu_milli = row.amount(cells.columns["gpus"], GPU_MILLI)
     claims = spread({"gpu_milli": gpu_milli}, [_resource(one) for one in places if one])

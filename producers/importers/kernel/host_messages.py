@@ -1,6 +1,7 @@
 """What the kernel says of the machine itself: crashes, memory, lock-ups and killed programs."""
 
 import re
+from functools import partial
 
 from fabriclog.producers.importers.kernel.meanings import Symptom, host_symptom
 
@@ -112,18 +113,9 @@ def _hard_lockup(found: re.Match[str]) -> Symptom:
     return host_symptom("lockup", "hard", "fatal", found.string)
 
 
-def _soft_lockup(found: re.Match[str]) -> Symptom:
-    attrs: dict[str, str | None] = {"process": found[1]}
-    return host_symptom("lockup", "soft", "degraded", found.string, is_momentary=True, attrs=attrs)
-
-
-def _rcu_stall(found: re.Match[str]) -> Symptom:
-    return host_symptom("lockup", "rcu_stall", "degraded", found.string, is_momentary=True)
-
-
-def _hung_task(found: re.Match[str]) -> Symptom:
-    attrs: dict[str, str | None] = {"process": found[1]}
-    return host_symptom("hung_task", "blocked", "app", found.string, is_momentary=True, attrs=attrs)
+def _stall(kind: str, code: str, severity: str, found: re.Match[str]) -> Symptom:
+    attrs = {"process": found[1] if found.re.groups else None}
+    return host_symptom(kind, code, severity, found.string, is_momentary=True, attrs=attrs)
 
 
 def _trap(found: re.Match[str]) -> Symptom:
@@ -133,6 +125,10 @@ def _trap(found: re.Match[str]) -> Symptom:
         "segfault", code, "app", found.string, of=process, is_momentary=True, attrs=attrs
     )
 
+
+_soft_lockup = partial(_stall, "lockup", "soft", "degraded")
+_rcu_stall = partial(_stall, "lockup", "rcu_stall", "degraded")
+_hung_task = partial(_stall, "hung_task", "blocked", "app")
 
 _HARDWARE_ERROR = r"(?:mce: )?\[Hardware Error\]: "
 _STATUS = r"(?:0x)?(?P<status>[0-9a-f]{16})\b"

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.format import Input
+from fabriclog.producers.importers.parsers.dates import MONTHS
 from fabriclog.producers.importers.parsers.fields import DAY_US, SECOND_US, Row
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = f"(?P<month>{'|'.join(_MONTHS)})"
+_MONTH = f"(?P<month>{'|'.join(MONTHS)})"
 _CLOCK = r"(?P<clock>\d\d?:\d\d(?::\d\d)?)(?:[.,](?P<fraction>\d+))?"
 _SECONDS = r"\d{1,10}\.\d{1,9}"
 _UPTIME = rf"\[ *(?P<uptime>{_SECONDS})(?: *<[ \d.]+>)?\]"
@@ -131,7 +131,7 @@ class Envelopes:
         self, number: int, clock: str, date: str, zone: str, year: str, month: str, day: str
     ) -> int:
         if not date:
-            month_number = _MONTHS.index(month.lower()) + 1
+            month_number = MONTHS.index(month.upper()) + 1
             date = f"{year or self._year(month_number, int(day), number)}-{month_number}-{day}"
         return self._read(f"{date} {clock}{zone or ''}", number)
 

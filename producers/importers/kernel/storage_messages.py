@@ -1,6 +1,7 @@
 """What the kernel says of shared file systems and of local disks."""
 
 import re
+from functools import partial
 
 from fabriclog.producers.importers.kernel.meanings import (
     HOST,
@@ -18,109 +19,58 @@ def _label(system: str, server: str | None) -> str:
     return f"{system}/{label_part(server)}" if server else system
 
 
-def _lost(system: str, how: str, server: str | None, message: str) -> Symptom:
+def _lost(system: str, how: str, found: re.Match[str], server: str | None = None) -> Symptom:
     """The client lost a server. It is momentary, since the line of recovery is often left out."""
-    attrs = {"server": server}
+    server = found[1] if found.re.groups else server
+    code, attrs = f"{system}_{how}", {"server": server}
     symptom = host_symptom(
-        "filesystem", f"{system}_{how}", "degraded", message, is_momentary=True, attrs=attrs
+        "filesystem", code, "degraded", found.string, is_momentary=True, attrs=attrs
     )
     return symptom._replace(label=f"{_label(system, server)}/{how}")
 
 
-def _lustre_evicted(found: re.Match[str]) -> Symptom:
-    return _lost("lustre", "evicted", found[1], found.string)
-
-
-def _lustre_lost(found: re.Match[str]) -> Symptom:
-    return _lost("lustre", "not_responding", found[1], found.string)
-
-
-def _lustre_restored(found: re.Match[str]) -> Recovery:
-    # The device's name has the target. After "restored to", some versions give an address.
-    return Recovery(HOST, _label("lustre", found[1]), found.string)
+def _back(system: str, found: re.Match[str]) -> Recovery:
+    """The server that the line names is back, or else all of that file system's."""
+    return Recovery(HOST, _label(system, found[1] if found.re.groups else None), found.string)
 
 
 def _nfs_silent(found: re.Match[str]) -> Symptom:
     """A hard mount waits, and says "OK" when it is answered. A soft one gives up."""
     if "timed out" in found.string:
-        return _lost("nfs", "timed_out", found[1], found.string)
-    return _lost("nfs", "not_responding", found[1], found.string)._replace(is_momentary=False)
-
-
-def _nfs_ok(found: re.Match[str]) -> Recovery:
-    return Recovery(HOST, _label("nfs", found[1]), found.string)
-
-
-def _ceph_evicted(found: re.Match[str]) -> Symptom:
-    return _lost("ceph", "evicted", found[1], found.string)
-
-
-def _ceph_hung(found: re.Match[str]) -> Symptom:
-    return _lost("ceph", "not_responding", found[1], found.string)
-
-
-def _ceph_back(found: re.Match[str]) -> Recovery:
-    return Recovery(HOST, _label("ceph", found[1]), found.string)
+        return _lost("nfs", "timed_out", found)
+    return _lost("nfs", "not_responding", found)._replace(is_momentary=False)
 
 
 def _gpfs_expelled(found: re.Match[str]) -> Symptom:
     cluster = re.search(r"(?:from|in) cluster (\S+?)\.?(?: |$)", found.string)
-    symptom = _lost("gpfs", "expelled", cluster[1] if cluster else None, found.string)
+    symptom = _lost("gpfs", "expelled", found, cluster[1] if cluster else None)
     # Only some lines of one expel name the cluster.
     return symptom._replace(label="gpfs/expelled", is_echo="membership" not in found[0])
 
 
-def _gpfs_unmounted(found: re.Match[str]) -> Symptom:
-    return _lost("gpfs", "unmounted", found[1], found.string)
-
-
-def _gpfs_remounted(found: re.Match[str]) -> Recovery:
-    return Recovery(HOST, "gpfs", found.string)
-
-
-def _disk(
-    device: str, code: str, severity: str, message: str, *, is_momentary: bool = False
-) -> Symptom | None:
+def _disk(code: str, severity: str, found: re.Match[str], prefix: str = "") -> Symptom | None:
+    device = prefix + found[1]
     if device.startswith(_IMAGES):
         return None
+    # If a reset fails, another line says that the device is offline.
+    is_momentary = code in ("io_error", "reset")
     symptom = host_symptom(
-        "disk", code, severity, message, is_momentary=is_momentary, attrs={"device": device}
+        "disk", code, severity, found.string, is_momentary=is_momentary, attrs={"device": device}
     )
     return symptom._replace(label=f"{_label('disk', device)}/{code}")
-
-
-def _io_error(found: re.Match[str]) -> Symptom | None:
-    return _disk(found[1], "io_error", "degraded", found.string, is_momentary=True)
-
-
-def _nvme_reset(found: re.Match[str]) -> Symptom | None:
-    """If the reset fails, another line says that the device is offline."""
-    return _disk(found[1], "reset", "degraded", found.string, is_momentary=True)
-
-
-def _offline(found: re.Match[str]) -> Symptom | None:
-    return _disk(found[1], "offline", "fatal", found.string)
-
-
-def _scsi_offline(found: re.Match[str]) -> Symptom | None:
-    return _disk(f"scsi-{found[1]}", "offline", "fatal", found.string)
-
-
-def _raid_member(found: re.Match[str]) -> Symptom | None:
-    return _disk(found[1], "raid_member_failed", "degraded", found.string)
-
-
-def _read_only(found: re.Match[str]) -> Symptom | None:
-    return _disk(found[1], "read_only", "fatal", found.string)
-
-
-def _shut_down(found: re.Match[str]) -> Symptom | None:
-    return _disk(found[1], "shut_down", "fatal", found.string)
 
 
 def _disk_works(found: re.Match[str]) -> Recovery:
     return Recovery(HOST, _label("disk", found[1]), found.string, is_routine=True)
 
+
+_lustre_evicted = partial(_lost, "lustre", "evicted")
+_ceph_back = partial(_back, "ceph")
+_nvme_reset = partial(_disk, "reset", "degraded")
+_offline = partial(_disk, "offline", "fatal")
+_raid_member = partial(_disk, "raid_member_failed", "degraded")
+_read_only = partial(_disk, "read_only", "fatal")
+_shut_down = partial(_disk, "shut_down", "fatal")
 
 _LUSTRE = r"Lustre(?:Error)?: (?:[0-9a-f]+-[0-9a-f]: )?"
 _TARGET = r"([\w-]{1,64}-(?:OST|MDT)[0-9a-f]{4})"
@@ -133,20 +83,21 @@ _DEVICE = r"([\w.-]{1,64})"
 
 PATTERNS = (
     (rf"{_LUSTRE}(?:\S+: )?This client was evicted by ([\w-]+)", _lustre_evicted),
-    (rf"{_LUSTRE}{_CLIENT}Connection to .* was lost", _lustre_lost),
-    (rf"{_LUSTRE}{_CLIENT}Connection restored", _lustre_restored),
+    (rf"{_LUSTRE}{_CLIENT}Connection to .* was lost", partial(_lost, "lustre", "not_responding")),
+    # The device's name has the target. After "restored to", some versions give an address.
+    (rf"{_LUSTRE}{_CLIENT}Connection restored", partial(_back, "lustre")),
     (r"nfs: server (\S+) not responding", _nfs_silent),
-    (r"nfs: server (\S+) OK", _nfs_ok),
+    (r"nfs: server (\S+) OK", partial(_back, "nfs")),
     (
         rf"{_CEPH}(mds\d+) (?:reconnect denied|rejected session|session bl[ao]cklisted)",
-        _ceph_evicted,
+        partial(_lost, "ceph", "evicted"),
     ),
-    (rf"{_CEPH}(mds\d+) hung", _ceph_hung),
+    (rf"{_CEPH}(mds\d+) hung", partial(_lost, "ceph", "not_responding")),
     (rf"{_CEPH}(?:(mds\d+) (?:came back|reconnect success)|auto reconnect after)", _ceph_back),
     (rf"{_GPFS}This node (?:is being|will be|was|has been) expelled from", _gpfs_expelled),
     (rf"{_GPFS}Lost membership in cluster", _gpfs_expelled),
-    (rf"{_GPFS}File System (\S+) unmounted by the system", _gpfs_unmounted),
-    (rf"{_GPFS}Remounted \S+$", _gpfs_remounted),
+    (rf"{_GPFS}File System (\S+) unmounted by the system", partial(_lost, "gpfs", "unmounted")),
+    (rf"{_GPFS}Remounted \S+$", partial(_back, "gpfs")),
     (rf"{_NVME}(?:controller is down; will reset|I/O .* timeout, reset controller)", _nvme_reset),
     (rf"{_NVME}(?:Disabling device after reset failure|Removing after probe failure)", _offline),
     (rf"{_NVME}\d+/\d+/\d+ default/read/poll queues", _disk_works),
@@ -154,11 +105,11 @@ PATTERNS = (
         r"(?:\w+: )?(?:critical medium|I/O) error, dev (nvme\w+|[sv]d[a-z]+), sector \d+"
         # A disk that lacks an optional command, such as DISCARD, refuses it in the same words.
         r"(?: op 0x[01]:| flags |$)",
-        _io_error,
+        partial(_disk, "io_error", "degraded"),
     ),
     (
         r"sd (\d+:\d+:\d+:\d+): (?:\[\w+\] )?(?:Device offlined|rejecting I/O to offline device)",
-        _scsi_offline,
+        partial(_offline, prefix="scsi-"),
     ),
     (rf"md/raid\d*:\w+: Disk failure on {_DEVICE}, disabling device", _raid_member),
     (rf"EXT[234]-fs \({_DEVICE}\): (?:error: )?Remounting filesystem read-only", _read_only),

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
@@ -15,7 +14,6 @@ from fabriclog.producers.importers.parsers.yaml_documents import yaml_documents,
 from fabriclog.schemas.errors import InvalidInput
 
 _KIND = re.compile(rf"""\bkind["']?\s*:\s*["']?({"|".join(KINDS)}|List)(List)?\b""")
-_HEAD_LINES = 200
 
 
 class Listing(NamedTuple):
@@ -33,8 +31,7 @@ def recognises(head: list[str]) -> bool:
 
 
 def parse(file: Input) -> Iterator[Listing]:
-    head = list(islice(file.lines, _HEAD_LINES))
-    file.lines = chain(head, file.lines)
+    head = file.head()
     start = yaml_start(file.lines) if yaml_start(iter(head)) else None
     if start is None and not is_json(head):
         raise InvalidInput(

@@ -63,19 +63,18 @@ class Tracker:
             nodes = {name for name in self.standing.names("node") if name not in present}
             return [one for name in sorted(nodes) for one in self._retire(NAME, now, name)]
         prefix = f"{self._scope}{kind.lower()}/"
-        return [
-            one
-            for name in self.standing.names("allocation", prefix + namespace)
-            if name.removeprefix(prefix) not in present
-            for one in self.standing.end(
-                NAME, now, "allocation", name, reason="deleted", attrs=_ESTIMATED
-            )
-        ] + [
-            one
-            for name in self.standing.names("queued", prefix + namespace)
-            if name.removeprefix(prefix) not in present
-            for one in self._withdraw(NAME, now, name, "deleted")
-        ]
+        drafts: list[Draft] = []
+        for noun, end in (("allocation", self._release_about), ("queued", self._withdraw)):
+            for name in self.standing.names(noun, prefix + namespace):
+                if name.removeprefix(prefix) not in present:
+                    drafts += end(NAME, now, name, "deleted")
+        return drafts
+
+    def _release_about(
+        self, where: str, time: int, name: str, reason: str | None
+    ) -> Iterator[Draft]:
+        """Ends an allocation whose end was not seen, with the time marked as an estimate."""
+        return self.standing.end(where, time, "allocation", name, reason=reason, attrs=_ESTIMATED)
 
     def _pod(self, sighting: Sighting, created: int, now: int) -> Iterator[Draft]:
         pod, standing = sighting.object, self.standing
@@ -147,12 +146,7 @@ class Tracker:
         )
 
         def fault(label: str, is_open: bool, time: int, **fields: str | None) -> Iterator[Draft]:
-            fault = f"{name}/{label}"
-            if is_open:
-                return standing.begin(
-                    where, time, "fault", fault, resource=name, kind=label, **fields
-                )
-            return standing.end(where, time, "fault", fault)
+            return standing.set_fault(where, time, name, label, is_open, kind=label, **fields)
 
         for each in status.each("conditions"):
             label, holds = each.name("type"), each.is_true("status")
@@ -204,7 +198,7 @@ class Tracker:
             time = allocation.time("allocationTimestamp") or (now if was_freed else created)
             yield from self.standing.begin(where, time, "allocation", name, claims=claims, **owner)
         if sighting.is_deleted or not claims:
-            ended = list(self.standing.end(where, now, "allocation", name, attrs=_ESTIMATED))
+            ended = list(self._release_about(where, now, name, None))
             if sighting.is_deleted:
                 self.standing.memory.pop(f"freed:{name}", None)
             elif ended:

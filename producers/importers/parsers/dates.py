@@ -8,8 +8,8 @@ from fabriclog.schemas.errors import InvalidInput
 
 _ADVICE = "write a number, or a date with the year first, as in 2026-03-12T03:14:00Z"
 _LENGTH_MAX = 80
-_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
-_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[A-Z]*\.?"
+MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_MONTH = rf"(?P<month>{'|'.join(MONTHS)})[A-Z]*\.?"
 _DAY = r"(?P<day>[0-9]{1,2})(?:ST|ND|RD|TH)?"
 _YEAR = r"(?P<year>[0-9]{4})"
 _WEEKDAY = re.compile(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? ")
@@ -54,11 +54,11 @@ def read_date(given: str) -> datetime:
     text = _WEEKDAY.sub("", " ".join(given[:_LENGTH_MAX].upper().split()))
     if either := _EITHER_ORDER.fullmatch(text):
         low, high = sorted((int(either[1]), int(either[2])))
-        if low < high <= len(_MONTHS):
+        if low < high <= len(MONTHS):
             raise InvalidInput(f"its day and month could be either way round; {_ADVICE}")
         text = f"{either[3]}-{low}-{high}{either[4]}"
     if match := next(filter(None, (date.fullmatch(text) for date in _DATES)), None):
-        month = _MONTHS.index(match["month"]) + 1 if match["month"].isalpha() else match["month"]
+        month = MONTHS.index(match["month"]) + 1 if match["month"].isalpha() else match["month"]
         text = f"{match['year']}-{month:0>2}-{match['day']:0>2}T{_clock(match['clock'] or '0:00')}"
     try:
         return datetime.fromisoformat(text)

@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
@@ -16,6 +16,8 @@ from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import INT64_LIMIT
 from fabriclog.schemas.times import to_micros
 from fabriclog.schemas.validation import check_field
+
+Value = TypeVar("Value")
 
 MILLISECOND_US = 1000
 SECOND_US = 1000 * MILLISECOND_US
@@ -56,6 +58,13 @@ class Row:
     def error(self, field: str, cause: str) -> InvalidEvent:
         return InvalidEvent(field, cause, self.where)
 
+    def read(self, field: str, reader: Callable[..., Value], *args: Any) -> Value:
+        """What `reader` makes of `args`. If it refuses them, the error names this field."""
+        try:
+            return reader(*args)
+        except InvalidInput as error:
+            raise self.error(field, str(error)) from None
+
     def has_field(self, field: str) -> bool:
         return plain_name(field) in self._values
 
@@ -92,10 +101,7 @@ class Row:
 
     def count(self, field: str) -> int:
         value = self.value(field)
-        try:
-            number = _number(value, self._decimal_comma)
-        except InvalidInput as error:
-            raise self.error(field, str(error)) from None
+        number = self.read(field, _number, value, self._decimal_comma)
         if number is None or not 0 <= number < INT64_LIMIT or number != int(number):
             raise self.error(
                 field, f"must be a whole number from 0 to below 2^63, not {_show(value)}"
@@ -105,10 +111,7 @@ class Row:
     def amount(self, field: str, scale: int) -> int:
         """A number that may have a fraction, in parts of which `scale` make one."""
         value = self.value(field)
-        try:
-            number = _number(value, self._decimal_comma)
-        except InvalidInput as error:
-            raise self.error(field, str(error)) from None
+        number = self.read(field, _number, value, self._decimal_comma)
         if number is None or not 0 <= number < INT64_LIMIT // scale:
             raise self.error(field, f"must be a number from 0 up, not {_show(value)}")
         return round(number * scale)
@@ -117,10 +120,7 @@ class Row:
         """Microseconds, from seconds, `[D-]HH:MM:SS` or a text such as `1h 30m`."""
         value = self.value(field)
         if isinstance(value, str) and re.search("[:a-df-z]", value, re.IGNORECASE):
-            try:
-                return read_duration(value)
-            except InvalidInput as error:
-                raise self.error(field, str(error)) from None
+            return self.read(field, read_duration, value)
         return self.amount(field, SECOND_US)
 
     def time_after(self, start: int, field: str) -> int:
@@ -143,17 +143,14 @@ class Row:
 
     def time(self, field: str, unit_us: int = SECOND_US) -> int:
         """Microseconds since 1970, from a date or from a number of `unit_us`."""
-        value = self.value(field)
-        try:
-            moment = iso_moment(value)
-            if moment is None and (number := _number(value, self._decimal_comma)) is not None:
-                return _placeable(number, unit_us, value)
-            moment = moment or _moment(value)
-            if moment.tzinfo is None:
-                moment = self._in_zone(moment)
-            return _placeable(to_micros(moment), 1, value)
-        except InvalidInput as error:
-            raise self.error(field, str(error)) from None
+        return self.read(field, self._time, self.value(field), unit_us)
+
+    def _time(self, value: object, unit_us: int) -> int:
+        moment = iso_moment(value)
+        if moment is None and (number := _number(value, self._decimal_comma)) is not None:
+            return _placeable(number, unit_us, value)
+        moment = moment or _moment(value)
+        return _placeable(to_micros(moment if moment.tzinfo else self._in_zone(moment)), 1, value)
 
     def _in_zone(self, moment: datetime) -> datetime:
         zone = self.file.options.tz

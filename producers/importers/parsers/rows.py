@@ -8,11 +8,9 @@ from decimal import Decimal
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
-from fabriclog.producers.importers.format import Input
+from fabriclog.producers.importers.format import CUT_OFF, Input
 from fabriclog.producers.importers.parsers.fields import Row, object_row, plain_name
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
-
-CUT_OFF = "the last line is cut off, and was left out"
 
 # Room for a title or a shell prompt, but too little for a README's example to pass as data.
 _PREAMBLE_LINES_MAX = 8
@@ -30,18 +28,24 @@ class Header(NamedTuple):
     names: list[str]
 
 
-def find_header(lines: Iterable[str], columns: Collection[str]) -> Header | None:
-    """The first line near the top that names more than half of the columns."""
-    wanted = {plain_name(column) for column in columns}
+def possible_headers(lines: Iterable[str]) -> Iterator[Header]:
+    """Each line near the top, cut at each delimiter, with its names as they are written."""
     for number, line in first_lines(lines):
         for delimiter in _DELIMITERS:
             try:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             except csv.Error:
                 continue
-            names = [plain_name(cell) for cell in cells]
-            if 2 * len(wanted.intersection(names)) > len(wanted):
-                return Header(number, delimiter, names)
+            yield Header(number, delimiter, [cell.strip() for cell in cells])
+
+
+def find_header(lines: Iterable[str], columns: Collection[str]) -> Header | None:
+    """The first line near the top that names more than half of the columns, with plain names."""
+    wanted = {plain_name(column) for column in columns}
+    for header in possible_headers(lines):
+        names = [plain_name(name) for name in header.names]
+        if 2 * len(wanted.intersection(names)) > len(wanted):
+            return header._replace(names=names)
     return None
 
 

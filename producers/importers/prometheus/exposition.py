@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
 from fabriclog.producers.importers.format import Input
-from fabriclog.producers.importers.parsers.rows import CUT_OFF
 
 DCGM, INFINIBAND = "DCGM_", "node_infiniband_"
 
@@ -47,8 +46,6 @@ def is_wanted(line: str) -> bool:
 def recognises(head: list[str]) -> bool:
     """node_exporter's InfiniBand series come late, so its first lines also count."""
     lines = [line.strip() for line in head]
-    if any(line.startswith("```") for line in lines):
-        return False
     samples = [line for line in lines if _SERIES.fullmatch(line)]
     others = sum(bool(line) and not line.startswith("#") for line in lines) - len(samples)
     is_exporter = any(is_wanted(line) or line.startswith(("go_", "node_")) for line in samples)
@@ -67,9 +64,8 @@ def read_scrapes(file: Input) -> Iterator[Scrape]:
         try:
             value, time = _numbers(match)
         except ValueError:
-            is_cut = not raw.endswith("\n")
             if file.read or is_wanted(line):
-                file.pass_over(number, CUT_OFF if is_cut else "this is no line of metrics")
+                file.pass_over(number, "a line that is no metric was left out", raw)
             continue
         file.read += 1
         if match is None or not is_wanted(line) or not math.isfinite(value):

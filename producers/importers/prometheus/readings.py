@@ -243,11 +243,7 @@ class Readings:
         self, device: _Device, label: str, is_open: bool, **fields: str | None
     ) -> Iterator[Draft]:
         where, name, time, _ = device
-        if is_open:
-            return self.standing.begin(
-                where, time, "fault", f"{name}/{label}", (), resource=name, **fields
-            )
-        return self.standing.end(where, time, "fault", f"{name}/{label}")
+        return self.standing.set_fault(where, time, name, label, is_open, **fields)
 
 
 def _sampled(device: _Device, name: str, value: float) -> Draft:

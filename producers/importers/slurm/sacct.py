@@ -22,7 +22,6 @@ from fabriclog.producers.importers.slurm.tables import (
     refuse_shortened,
     time_in,
 )
-from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.hardware_names import host_name
 
 _WAITING_TASKS_MAX = 1_000_000
@@ -238,10 +237,7 @@ def _elapsed(row: Row) -> int | None:
 
 
 def _nodes(row: Row, cells: Cells) -> tuple[str, ...]:
-    try:
-        nodes = _hosts(cells.values.get("nodelist", ""))
-    except InvalidInput as error:
-        raise row.error("NodeList", str(error)) from None
+    nodes = row.read("NodeList", _hosts, cells.values.get("nodelist", ""))
     if cells.unfinished == "nodelist":
         count = re.search(r"\bnode=([0-9]{1,9})$", cells.values.get("alloctres", ""))
         if not cells.values["nodelist"] or (count and int(count[1]) != len(nodes)):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from fabriclog.producers.importers.format import Input
+from fabriclog.producers.importers.format import CUT_OFF, Input
 from fabriclog.producers.importers.parsers.fields import Row, plain_name
-from fabriclog.producers.importers.parsers.rows import CUT_OFF, first_lines
+from fabriclog.producers.importers.parsers.rows import first_lines
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 
 Record = TypeVar("Record")
@@ -217,10 +217,7 @@ class _Reader:
             is_partial = (len(cells) > 1 or not line.endswith("\n")) and layout.is_marked(cells)
             if continues and layout.delimiter and not is_partial and len(cells) < layout.width:
                 continue
-            if line.endswith("\n"):
-                self._file.pass_over(number, "a line that does not fit the header was left out")
-            else:
-                self._file.pass_over(number, CUT_OFF)
+            self._file.pass_over(number, "a line that does not fit the header was left out", line)
         self._waiting.clear()
 
     def _cells(self, layout: _Layout, number: int, cells: list[str], text: str) -> Cells:

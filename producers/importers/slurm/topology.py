@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.format import (
+    CUT_OFF,
     Context,
     Draft,
     File,
@@ -17,7 +18,7 @@ from fabriclog.producers.importers.format import (
 )
 from fabriclog.producers.importers.options import OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.hostlists import expand_hostlist
-from fabriclog.producers.importers.parsers.rows import CUT_OFF, first_lines
+from fabriclog.producers.importers.parsers.rows import first_lines
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.hardware_names import host_aliases, host_name
 

@@ -1,9 +1,9 @@
 """The node and pod lists of Alibaba's GPU trace of 2023. Times are relative seconds."""
 
 from collections.abc import Iterator
-from itertools import chain, islice, pairwise
-from typing import Any
+from itertools import pairwise
 
+from fabriclog.producers.importers.allocations import Step, life_of
 from fabriclog.producers.importers.format import (
     Context,
     Draft,
@@ -22,7 +22,6 @@ from fabriclog.producers.importers.parsers.rows import find_header, table_rows
 _NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
 _POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 _POD_TIMES = ("creation_time", "scheduled_time", "deletion_time")
-_HEAD_LINES = 100
 _MIB = 1 << 20
 
 
@@ -31,8 +30,7 @@ def recognises(head: list[str]) -> bool:
 
 
 def parse(file: Input) -> Iterator[Draft]:
-    head = list(islice(file.lines, _HEAD_LINES))
-    file.lines = chain(head, file.lines)
+    head = file.head()
     header = find_header(head, _NODE_COLUMNS)
     if header and "gpumilli" not in header.names:
         for row in table_rows(file, _NODE_COLUMNS):
@@ -57,17 +55,13 @@ def _pod(row: Row, file: Input) -> Iterator[Draft]:
     created = min(times.values(), default=file.options.observed_at or 0)
     pod = natural_key("alibaba", "pod", name, created, fingerprint(*claims[0].values()))
     held = {"job": name, "claims": claims, "attrs": row.texts("qos", "gpu_spec")}
-    steps: list[tuple[str, int, dict[str, Any]]] = [("requested", created, held)]
+    steps: list[Step] = [("requested", created, held)]
     if "scheduled_time" in times:
         steps.append(("granted", times["scheduled_time"], held))
     if "deletion_time" in times:
         reason = row.texts("pod_phase").get("pod_phase")
         steps.append(("released", times["deletion_time"], {"reason": reason}))
-    follows: list[str] = []
-    for step, time, fields in steps:
-        fact = f"{pod}/{step}"
-        yield draft(row.where, f"allocation.{step}", time, fact, follows, allocation=name, **fields)
-        follows = [fact]
+    return life_of(row.where, pod, name, steps)
 
 
 def _pod_times(row: Row, file: Input) -> dict[str, int]:

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from fabriclog.producers.importers.format import Format, ImportOption, Input
+from fabriclog.producers.importers.format import CUT_OFF, Format, ImportOption, Input
 from fabriclog.producers.importers.options import whole_number
-from fabriclog.producers.importers.parsers.rows import CUT_OFF
 from fabriclog.producers.importers.traces.vector_clocks import GUESSED, Entry, Vector, relate
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.validation import check_field

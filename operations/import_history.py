@@ -1,0 +1,84 @@
+"""Answers in SQL what importers ask about the events that a log already has."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from fabriclog.producers.clock.placement import Placement
+from fabriclog.producers.clock.rounds import FIRST_HEARD_ROUND_MAX
+from fabriclog.producers.importers.format import Held, History
+from fabriclog.projections.query.views import EVENT_VIEWS
+from fabriclog.replay.state import State
+from fabriclog.schemas.ids import Epoch
+from fabriclog.schemas.model import EVENT_TYPES, FIRST_ROUND, ROUND_BITS, Event
+
+
+class LogHistory(History):
+    """Answers importers' questions from one cut of the log."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def holders(self, facts: Collection[str]) -> dict[str, Held]:
+        rows = self._rows(
+            "SELECT fact, id, clock, epoch_us(time) AS time, inferred FROM events"
+            " WHERE effective AND fact IN (SELECT fact FROM wanted)",
+            wanted=pa.table({"fact": pa.array(list(facts), pa.string())}),
+        )
+        return {row.pop("fact"): Held(**row) for row in rows}
+
+    def clocks(self, ids: Collection[str]) -> dict[str, int]:
+        rows = self._rows(
+            "SELECT id, clock FROM events WHERE id IN (SELECT id FROM wanted)",
+            wanted=pa.table({"id": pa.array(list(ids), pa.string())}),
+        )
+        return {row["id"]: row["clock"] for row in rows}
+
+    def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
+        columns = "".join(f', "{field}"' for field in fields)
+        return self._rows(
+            f"SELECT source, epoch, fact, epoch_us(time) AS time{columns}"
+            f" FROM {EVENT_VIEWS[EVENT_TYPES[type_name].topic]}"
+            " WHERE effective AND type = ? AND starts_with(fact, ?) AND time IS NOT NULL"
+            " ORDER BY clock, source, epoch, seq",
+            [type_name, fact_prefix],
+        )
+
+    def epochs(self, sources: Collection[str]) -> dict[Epoch, bool]:
+        rows = self._rows(
+            "SELECT source, epoch, bool_or(voided) AS voided FROM events"
+            " WHERE source IN (SELECT source FROM wanted) GROUP BY ALL",
+            wanted=pa.table({"source": pa.array(list(sources), pa.string())}),
+        )
+        return {Epoch(row["source"], row["epoch"]): row["voided"] for row in rows}
+
+    def notes(self, epochs: Collection[Epoch]) -> list[Event]:
+        if not epochs:
+            return []
+        return self._rows(
+            "SELECT source, epoch, seq, events.clock, events.attrs, notes.message"
+            " FROM events SEMI JOIN wanted USING (source, epoch)"
+            " LEFT JOIN control_events AS notes USING (source, epoch, seq)",
+            wanted=pa.Table.from_pylist([epoch._asdict() for epoch in epochs]),
+        )
+
+    def placement(self) -> Placement:
+        credible = f"BETWEEN {FIRST_ROUND} AND {FIRST_HEARD_ROUND_MAX}"
+        # Only these types are sure to carry their producer's own clock, not a time it was told.
+        readings = self._state.sql(
+            f'SELECT source, coalesce("round", clock >> {ROUND_BITS}) AS in_round,'
+            " min(epoch_us(time)) AS earliest FROM control_events"
+            " WHERE type IN ('round.announced', 'source.heartbeat', 'source.closed')"
+            f" AND NOT inferred AND time IS NOT NULL AND in_round {credible} GROUP BY ALL"
+        )
+        (highest,) = self._rows(
+            f'SELECT coalesce(max("round"), 0) AS top FROM control_events WHERE "round" {credible}'
+        )
+        return Placement(readings.rename_columns(["source", "round", "time"]), highest["top"])
+
+    def _rows(
+        self, query: str, parameters: list[str] | None = None, **tables: pa.Table
+    ) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = self._state.sql(query, parameters, **tables).to_pylist()
+        return rows
