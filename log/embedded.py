@@ -1,4 +1,17 @@
-"""The default log: one SQLite file in WAL mode, with a row for each batch of Avro records."""
+"""The default log: one SQLite file in WAL mode, with a row for each batch of Avro records.
+
+Each topic has one partition. An append is one transaction, which inserts its rows and moves the
+topics' end offsets in `head`. So it is all or nothing, and a topic's offsets have no holes.
+
+SQLite checks neither rows nor indexes, so the log checks itself:
+
+- A row's checksum covers its topic and first offset as well as its records.
+- `head` has a checksum too. A log that lost its last rows is damaged, and not merely shorter.
+- A read requires each row to begin where the last one ended. The index only says where to start.
+
+A read therefore gives exactly the records that were appended, or raises `LogDamaged`. `salvage`
+gets the intact rows out of a damaged file.
+"""
 
 import json
 import os
@@ -54,7 +67,7 @@ CREATE INDEX announcements ON batches (id) WHERE announces;
 
 
 class EmbeddedLog:
-    """Several processes may append at once, and readers block nobody."""
+    """The `Log` in a home's SQLite file. Processes may append at once, and readers block none."""
 
     def __init__(self, home: Path, *, create: bool = False) -> None:
         self.path = home.absolute() / LOG_FILE
@@ -124,9 +137,9 @@ class EmbeddedLog:
                 if (reader := unfinished.get(topic)) is None:
                     continue
                 if not is_intact(topic, first_offset, checksum, lengths, records):
-                    raise self._damage(topic, reader.next_offset, "fail their checksum")
+                    raise self._damaged_records(topic, reader.next_offset, "fail their checksum")
                 if first_offset > reader.next_offset:
-                    raise self._damage(topic, reader.next_offset, "are missing")
+                    raise self._damaged_records(topic, reader.next_offset, "are missing")
                 reader.add(first_offset, lengths, records)
                 if reader.next_offset >= reader.end:
                     del unfinished[topic]
@@ -135,7 +148,7 @@ class EmbeddedLog:
                 if not unfinished:
                     return
             for topic, reader in unfinished.items():
-                raise self._damage(topic, reader.next_offset, "are missing")
+                raise self._damaged_records(topic, reader.next_offset, "are missing")
 
     def rounds(self) -> "EmbeddedRounds":
         return EmbeddedRounds(self)
@@ -153,9 +166,9 @@ class EmbeddedLog:
 
     def connect(self) -> sqlite3.Connection:
         # WAL mode needs a file beside the log even to read. With no such file, nobody is writing.
-        is_frozen = not os.access(self.path.parent, os.W_OK) and not self._wal.exists()
+        is_read_only = not os.access(self.path.parent, os.W_OK) and not self._wal.exists()
         return sqlite3.connect(
-            f"{self.path.as_uri()}?{'mode=ro&immutable=1' if is_frozen else 'mode=rw'}",
+            f"{self.path.as_uri()}?{'mode=ro&immutable=1' if is_read_only else 'mode=rw'}",
             uri=True,
             timeout=_BUSY_SECONDS,
             isolation_level=None,
@@ -193,11 +206,13 @@ class EmbeddedLog:
             "`fabriclog copy --salvage HOME NEW_HOME` saves what is intact"
         )
 
-    def _damage(self, topic: str, offset: int, what: str) -> LogDamaged:
+    def _damaged_records(self, topic: str, offset: int, what: str) -> LogDamaged:
         return self._damaged(f"{topic} records from offset {offset} {what}")
 
 
 class EmbeddedRounds:
+    """The `RoundFeed` of an embedded log, which polls for new rows of announcements."""
+
     def __init__(self, log: EmbeddedLog) -> None:
         self._log = log
         self._connection: sqlite3.Connection | None = None
@@ -282,7 +297,7 @@ def _partition(topic: str) -> str:
 
 
 def _create(path: Path) -> None:
-    """Build the file aside and link it in, so that racing processes end up with one log."""
+    """Create the file under another name and link it in, so that racing processes get one log."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     identity = uuid.uuid4().hex
     draft = path.with_name(f"{path.name}.{identity}")
@@ -334,6 +349,7 @@ def _checksum(topic: str, first_offset: int, lengths: bytes, records: bytes | me
 def is_intact(
     topic: str, first_offset: int, checksum: int, lengths: object, records: object
 ) -> bool:
+    """Whether a row matches its checksum."""
     # Damage can also change a value's type, as SQLite keeps that in the row.
     if not isinstance(lengths, bytes) or not isinstance(records, bytes):
         return False
@@ -341,6 +357,7 @@ def is_intact(
 
 
 def to_array(lengths: list[bytes], records: list[bytes]) -> pa.Array:
+    """The records of some rows, as one Arrow array of binary values."""
     sizes = np.frombuffer(b"".join(lengths), "<i4")
     bounds = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(b"".join(records))]

@@ -21,7 +21,7 @@ Offsets = dict[str, int]
 
 @dataclass(frozen=True)
 class Batch:
-    """Encoded events of one topic, on their way into a log."""
+    """Encoded events of one topic, as `Log.append` takes them."""
 
     topic: str
     values: pa.Array
@@ -32,7 +32,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Records:
-    """Consecutive records of one partition, on their way out. They may be none at all."""
+    """Consecutive records of one partition, as `Log.read` gives them. There may be none."""
 
     topic: str
     partition: str

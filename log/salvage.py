@@ -39,7 +39,7 @@ def intact_records(path: Path) -> Iterator[Records]:
 
 
 def kept_schemas(path: Path) -> Iterator[tuple[bytes, str]]:
-    """Headers and writer schemas, unchecked."""
+    """The stored writer schemas with their headers, unchecked."""
     for row in chain(_carved_rows(path), _queried_rows(path, "schemas")):
         match row:
             case [bytes(header), str(schema)]:
@@ -47,7 +47,7 @@ def kept_schemas(path: Path) -> Iterator[tuple[bytes, str]]:
 
 
 def _queried_rows(path: Path, table: str) -> Iterator[Any]:
-    """The newest rows may be in the write-ahead file only, which SQLite alone reads."""
+    """The rows that SQLite can still read. The newest may be in its write-ahead file only."""
     if not path.with_name(f"{path.name}-wal").exists():
         return
     for direction in ("ASC", "DESC"):
@@ -60,6 +60,7 @@ def _queried_rows(path: Path, table: str) -> Iterator[Any]:
 
 
 def _carved_rows(path: Path) -> Iterator[list[Any]]:
+    """The rows of every table leaf page, read without SQLite."""
     with path.open("rb") as file:
         for number in range(2, path.stat().st_size // PAGE_BYTES + 2):
             page = _page(file, number)
@@ -81,7 +82,7 @@ def _page(file: IO[bytes], number: int) -> bytes:
 
 
 def _payload(file: IO[bytes], page: bytes, start: int) -> bytes:
-    """A cell holds the start of its row. A chain of overflow pages holds the rest."""
+    """The bytes of a row: its start in the page's cell, and the rest in overflow pages."""
     size, start = _varint(page, start)
     _, start = _varint(page, start)
     if size > _PAYLOAD_BYTES_MAX:
@@ -99,6 +100,7 @@ def _payload(file: IO[bytes], page: bytes, start: int) -> bytes:
 
 
 def _columns(payload: bytes) -> list[Any]:
+    """Decode a row in SQLite's record format."""
     header_size, at = _varint(payload, 0)
     start, values = header_size, list[Any]()
     while at < header_size and len(values) < 16:

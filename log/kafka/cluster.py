@@ -1,4 +1,4 @@
-"""The way to the brokers: client settings, bounded waiting, and errors free of secrets."""
+"""Connects to the brokers: client settings, bounded waiting, and errors free of secrets."""
 
 import logging
 import time
@@ -58,7 +58,7 @@ _ALIASES = {
     "metadata.broker.list": "bootstrap.servers",
     "compression.codec": "compression.type",
 }
-_LASTING_ERRORS = (
+_PERMANENT_ERRORS = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.INVALID_REPLICATION_FACTOR,
@@ -69,7 +69,7 @@ _LASTING_ERRORS = (
 )
 
 
-class _Listener:
+class _ClientLog:
     """Hears librdkafka's log lines and errors, which it would otherwise print."""
 
     def __init__(self, settings: KafkaSettings) -> None:
@@ -84,14 +84,14 @@ class _Listener:
             self.last_error = error.str()
 
 
-class Cluster:
-    """Making one does not wait for a broker."""
+class KafkaCluster:
+    """Makes the Kafka clients of one log, and runs its admin requests. It connects on first use."""
 
     def __init__(self, settings: KafkaSettings) -> None:
         self.settings = settings
         self.timeout_seconds = settings.timeout_seconds
-        self.patience_seconds = _ELECTION_TIMEOUTS * settings.timeout_seconds
-        self._listener = _Listener(settings)
+        self.election_seconds = _ELECTION_TIMEOUTS * settings.timeout_seconds
+        self._client_log = _ClientLog(settings)
         self._given = {
             _ALIASES.get(name, name): value for name, value in settings.properties.items()
         }
@@ -111,7 +111,7 @@ class Cluster:
     def producer(self) -> Producer:
         defaults = {
             "compression.type": "lz4",
-            "message.timeout.ms": int(self.patience_seconds * 1000),
+            "message.timeout.ms": int(self.election_seconds * 1000),
             "topic.metadata.propagation.max.ms": int(self.timeout_seconds * 1000),
         }
         producer = self._client(Producer, defaults, _PRODUCER_FIXED)
@@ -120,7 +120,7 @@ class Cluster:
         return producer
 
     def consumer(self, overrides: dict[str, Any]) -> Consumer:
-        """It joins no group and commits nothing: positions are stored with the events."""
+        """A new consumer. It joins no group and commits nothing, as readers store their offsets."""
         return self._client(Consumer, _CONSUMER_DEFAULTS, _CONSUMER_FIXED | overrides)
 
     def ping(self) -> int:
@@ -131,21 +131,21 @@ class Cluster:
             )
         except KafkaException as error:
             self.admin.poll(0)
-            cause = self._listener.last_error or error.args[0].str()
+            cause = self._client_log.last_error or error.args[0].str()
             raise self.unavailable("no broker answers", cause) from None
-        self._listener.last_error = ""
+        self._client_log.last_error = ""
         return len(metadata.brokers)
 
-    def ask(self, action: str, request: Callable[[], _Result]) -> _Result:
-        """Repeat a request for as long as the cluster is there but is changing its leaders."""
-        deadline = time.monotonic() + self.patience_seconds
+    def retry(self, action: str, request: Callable[[], _Result]) -> _Result:
+        """Run a request, and repeat it while the brokers answer but are electing leaders."""
+        deadline = time.monotonic() + self.election_seconds
         while True:
             self.ping()
             with self.translate_errors(action):
                 try:
                     return request()
                 except KafkaException as error:
-                    if error.args[0].code() in _LASTING_ERRORS or time.monotonic() > deadline:
+                    if error.args[0].code() in _PERMANENT_ERRORS or time.monotonic() > deadline:
                         raise
             time.sleep(0.1)
 
@@ -180,7 +180,7 @@ class Cluster:
                 raise KafkaException(KafkaError(KafkaError.OFFSET_NOT_AVAILABLE))
             return found
 
-        return self.ask("cannot find its offsets", request)
+        return self.retry("cannot find its offsets", request)
 
     def bounds(self, partitions: Collection[Partition]) -> dict[Partition, tuple[int, int]]:
         """The first offset of each partition, and the one after its last readable record."""
@@ -208,7 +208,7 @@ class Cluster:
     def _client(
         self, kind: Callable[..., _Result], defaults: dict[str, Any], fixed: dict[str, Any]
     ) -> _Result:
-        hooks = {"logger": self._listener, "error_cb": self._listener.error}
+        hooks = {"logger": self._client_log, "error_cb": self._client_log.error}
         brokers = {"bootstrap.servers": self.settings.brokers}
         try:
             return kind(_DEFAULTS | defaults | self._given | hooks | brokers | _FIXED | fixed)

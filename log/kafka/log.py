@@ -1,4 +1,22 @@
-"""The log protocol on Apache Kafka."""
+"""The `Log` on Apache Kafka.
+
+Each topic of the log is the Kafka topic `PREFIX.topic`, and `PREFIX.schemas` keeps the writer
+schemas. Records are partitioned by key, except on `control`: its first partition has only round
+announcements, so that a producer can follow those alone. Replay orders events by their clocks, so
+nothing depends on the order between partitions.
+
+Invariants:
+
+- A schema is stored before the first record that needs it.
+- An append returns once all in-sync replicas have every record. A failed one may have written
+  some, and repeating it is safe, as an id counts once.
+- A read first checks that the brokers still have its offsets. What retention or truncation has
+  removed raises `LogDamaged`, and is never skipped.
+- Only committed records are read. No consumer group is joined, and no offset is committed.
+
+`cluster` makes the clients, `topics` creates and checks the topics, `writer` and `reader` move
+records, `schemas` keeps the schemas, and `rounds` follows the announcements.
+"""
 
 import logging
 import threading
@@ -9,13 +27,13 @@ import pyarrow as pa
 from confluent_kafka import Message
 
 from fabriclog.log.kafka import topics as kafka_topics
-from fabriclog.log.kafka.cluster import Cluster, Partition
-from fabriclog.log.kafka.reader import Reader
+from fabriclog.log.kafka.cluster import KafkaCluster, Partition
+from fabriclog.log.kafka.reader import RangeReader
 from fabriclog.log.kafka.rounds import KafkaRounds
-from fabriclog.log.kafka.schemas import KeptSchemas
+from fabriclog.log.kafka.schemas import SchemaStore
 from fabriclog.log.kafka.settings import KafkaSettings
-from fabriclog.log.kafka.topics import ALL_TOPICS, ANNOUNCEMENTS, Topic, partitions_of
-from fabriclog.log.kafka.writer import BY_KEY, Outgoing, Writer
+from fabriclog.log.kafka.topics import ALL_TOPICS, ANNOUNCEMENTS, TopicInfo, partitions_of
+from fabriclog.log.kafka.writer import BY_KEY, Outgoing, RecordWriter
 from fabriclog.log.protocol import Batch, Offsets, Records
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import InvalidInput, LogDamaged, LogError, LogUnavailable
@@ -26,18 +44,21 @@ _logger = logging.getLogger("fabriclog")
 
 
 class KafkaLog:
-    """Opening one needs no broker. With `create`, its first use creates the missing topics."""
+    """A log whose records are on Kafka brokers.
+
+    Opening one needs no broker. With `create`, its first use creates the missing topics.
+    """
 
     def __init__(self, settings: KafkaSettings, *, create: bool = False) -> None:
         self.location = settings.location
         self._create = create
-        self._cluster = Cluster(settings)
-        self._reader = Reader(self._cluster)
-        self._writer = Writer(self._cluster)
-        self._schemas = KeptSchemas(self._cluster, self._reader, self._writer)
+        self._cluster = KafkaCluster(settings)
+        self._reader = RangeReader(self._cluster)
+        self._writer = RecordWriter(self._cluster)
+        self._schemas = SchemaStore(self._cluster, self._reader, self._writer)
         self.codec = Codec(self._schemas.find)
         self._write_lock = threading.RLock()
-        self._written_topics: dict[str, Topic] | None = None
+        self._written_topics: dict[str, TopicInfo] | None = None
         self._compacted: set[str] = set()
         self._has_warned = False
 
@@ -121,15 +142,15 @@ class KafkaLog:
         self._reader.close()
         self._cluster.close()
 
-    def _all_topics(self) -> dict[str, Topic]:
+    def _all_topics(self) -> dict[str, TopicInfo]:
         get = kafka_topics.ensure if self._create else kafka_topics.require
         return get(self._cluster, ALL_TOPICS)
 
-    def _topics(self) -> dict[str, Topic]:
+    def _topics(self) -> dict[str, TopicInfo]:
         found = self._all_topics()
         return {name: found[name] for name in TOPICS}
 
-    def _prepare_writing(self) -> dict[str, Topic]:
+    def _prepare_writing(self) -> dict[str, TopicInfo]:
         if self._written_topics is None:
             self._written_topics = self._all_topics()
             self._schemas.forget()
@@ -145,6 +166,7 @@ class KafkaLog:
         return self._written_topics
 
     def _route(self, batch: Batch, control_partitions: int) -> Outgoing:
+        """Store a batch's schemas, frame its records for this log, and choose their partition."""
         schemas = self.codec.writer_schemas(batch.values)
         headers = {old: self._schemas.keep(batch.topic, text) for old, text in schemas.items()}
         partition = BY_KEY
@@ -154,6 +176,7 @@ class KafkaLog:
         return Outgoing(batch.topic, records, partition)
 
     def _require_offsets(self, ranges: dict[Partition, tuple[int, int]]) -> None:
+        """Raise `LogDamaged` unless the brokers have all of these ranges."""
         existing = ranges.keys() & set(partitions_of(self._topics()))
         bounds = self._cluster.bounds(existing) if existing else {}
         for partition, (start, end) in ranges.items():
@@ -167,7 +190,7 @@ class KafkaLog:
 
 
 def _pairs(keys: pa.Array, values: pa.Array) -> Iterator[tuple[bytes | None, bytes | None]]:
-    """A slice at a time, so that a large append is not held twice."""
+    """Keys with their values, converted a slice at a time so that an append is not held twice."""
     for first in range(0, len(values), step := 10_000):
         part = slice(first, first + step)
         yield from zip(keys[part].to_pylist(), values[part].to_pylist(), strict=True)

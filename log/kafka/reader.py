@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
-from fabriclog.log.kafka.cluster import Cluster, Partition
+from fabriclog.log.kafka.cluster import KafkaCluster, Partition
 from fabriclog.schemas.errors import LogDamaged
 
 _READ_BYTES = 4 << 20
@@ -23,6 +23,8 @@ _DAMAGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._BAD_MSG, KafkaError._LOG_T
 
 
 class Fetched(NamedTuple):
+    """Consecutive messages of one partition, and the offset at which reading goes on."""
+
     partition: Partition
     messages: list[Message]
     next_offset: int
@@ -30,6 +32,8 @@ class Fetched(NamedTuple):
 
 @dataclass
 class _Range:
+    """The offsets still wanted from one partition, and the messages not yet handed on."""
+
     partition: Partition
     next_offset: int
     end: int
@@ -53,10 +57,10 @@ class _Range:
         return Fetched(self.partition, messages, min(self.next_offset, self.end))
 
 
-class Reader:
-    """Keeps one idle consumer, as a follower reads a little and often."""
+class RangeReader:
+    """Reads ranges of offsets. It keeps one idle consumer, as a follower reads little and often."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: KafkaCluster) -> None:
         self._cluster = cluster
         self._lock = threading.Lock()
         self._idle: Consumer | None = None
@@ -95,7 +99,9 @@ class Reader:
         heard = pinged = time.monotonic()
         while unfinished:
             before = sum(each.next_offset for each in wanted)
-            yield from self._sort(consumer.consume(_CONSUME_RECORDS, _CONSUME_SECONDS), unfinished)
+            yield from self._distribute(
+                consumer.consume(_CONSUME_RECORDS, _CONSUME_SECONDS), unfinished
+            )
             held = sum(each.size for each in unfinished.values())
             for key, each in list(unfinished.items()):
                 if finished := each.next_offset >= each.end:
@@ -106,21 +112,21 @@ class Reader:
             now = time.monotonic()
             if sum(each.next_offset for each in wanted) > before:
                 heard = pinged = now
-            elif now - heard > cluster.patience_seconds:
+            elif now - heard > cluster.election_seconds:
                 names = ", ".join(f"{topic}/{number}" for topic, number in unfinished)
                 raise cluster.unavailable("cannot read", f"no records come from {names}")
             elif now - pinged > _QUIET_SECONDS:
                 cluster.ping()
                 pinged = time.monotonic()
 
-    def _sort(
+    def _distribute(
         self, messages: list[Message], unfinished: dict[tuple[str | None, int | None], _Range]
     ) -> Iterator[Fetched]:
         """Give the messages to their ranges, and yield those that fill up."""
         for error, run in _runs(messages):
             each = unfinished.get((run[0].topic(), run[0].partition()))
             if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                self._raise_unless_passing(error, each)
+                self._raise_unless_transient(error, each)
             elif each is not None:
                 # Markers and aborted records are never delivered. So a range may end with the
                 # notice that its partition does, or with a record that lies beyond it.
@@ -128,7 +134,7 @@ class Reader:
                     yield from each.add(run)
                 each.next_offset = max(each.next_offset, _offset(run[-1]) + (error is None))
 
-    def _raise_unless_passing(self, error: KafkaError, affected: _Range | None) -> None:
+    def _raise_unless_transient(self, error: KafkaError, affected: _Range | None) -> None:
         if error.code() in _DAMAGE and affected is not None:
             topic, number = affected.partition
             raise LogDamaged(

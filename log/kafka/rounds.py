@@ -9,10 +9,11 @@ import pyarrow as pa
 from confluent_kafka import Consumer, IsolationLevel, KafkaError
 from confluent_kafka.admin import OffsetSpec
 
-from fabriclog.log.kafka.cluster import Cluster
+from fabriclog.log.kafka.cluster import KafkaCluster
 from fabriclog.log.kafka.topics import ANNOUNCEMENTS
 from fabriclog.schemas.errors import LogError
 
+_ACTION = "cannot read its round announcements"
 _RECENT_ANNOUNCEMENTS = 16
 _PROBE_EVERY_SECONDS = 0.5
 _PROBE_TIMEOUT_SECONDS = 2
@@ -20,12 +21,14 @@ _NOTHING = pa.array([], pa.binary())
 
 
 class KafkaRounds:
-    """A quiet partition and a cut cable sound alike, so it keeps asking the leader for its end.
+    """The `RoundFeed` of a Kafka log.
 
-    Only the first call waits for the brokers. Later ones look at the answer to the last question.
+    A consumer cannot tell a quiet partition from a lost connection, so the feed also probes: it
+    keeps asking the leader for the partition's end. Only the first poll waits for the brokers.
+    Later ones look at the answer to the last probe.
     """
 
-    def __init__(self, cluster: Cluster, prepare: Callable[[], object]) -> None:
+    def __init__(self, cluster: KafkaCluster, prepare: Callable[[], object]) -> None:
         self._cluster = cluster
         self._prepare = prepare
         self._consumer: Consumer | None = None
@@ -34,21 +37,21 @@ class KafkaRounds:
         self._probed_end = 0
         self._probe: Future[Any] | None = None
         self._probed_at = 0.0
-        self._trouble: LogError | None = None
+        self._failure: LogError | None = None
 
     def poll(self) -> pa.Array:
         try:
-            with self._cluster.translate_errors("cannot hear rounds"):
+            with self._cluster.translate_errors(_ACTION):
                 if self._consumer is not None:
                     values = self._take(self._consumer, 0)
                     self._check_leader()
                     return pa.array(values, pa.binary()) if values else _NOTHING
-                if self._trouble is None or self._brokers_are_back():
+                if self._failure is None or self._brokers_are_back():
                     return pa.array(self._connect(), pa.binary())
         except LogError as error:
             self.close()
-            self._trouble, self._probe = error, None
-        raise type(self._trouble)(*self._trouble.args)
+            self._failure, self._probe = error, None
+        raise type(self._failure)(*self._failure.args)
 
     def close(self) -> None:
         if self._consumer is not None:
@@ -56,7 +59,7 @@ class KafkaRounds:
             self._consumer = None
 
     def _connect(self) -> list[bytes]:
-        """Catch up before returning, so that a producer that is back knows the current round."""
+        """Start a consumer and catch up, so that a producer that is back knows the round."""
         self._prepare()
         first, end = self._cluster.bounds([ANNOUNCEMENTS])[ANNOUNCEMENTS]
         self._next_offset = max(first, end - _RECENT_ANNOUNCEMENTS)
@@ -67,7 +70,7 @@ class KafkaRounds:
         deadline = time.monotonic() + self._cluster.timeout_seconds
         while self._next_offset < end:
             if time.monotonic() > deadline:
-                raise self._deaf("the latest announcements do not arrive")
+                raise self._unavailable("the latest announcements do not arrive")
             values += self._take(self._consumer, 0.005)
         self._probe, self._probed_end, self._probed_at = None, end, time.monotonic()
         return values
@@ -81,24 +84,25 @@ class KafkaRounds:
                 # The client looks up its group, which it never joins.
                 continue
             elif error.code() != KafkaError._PARTITION_EOF:
-                raise self._deaf(error.str())
+                raise self._unavailable(error.str())
             self._next_offset = (message.offset() or 0) + (error is None)
         while self._errors:
             if (error := self._errors.pop()).code() == KafkaError._ALL_BROKERS_DOWN:
-                raise self._deaf(error.str())
+                raise self._unavailable(error.str())
         return values
 
     def _check_leader(self) -> None:
+        """Send or check a probe. Raises if it is overdue, or shows records that never came."""
         now = time.monotonic()
         if self._probe is not None:
             # A request that times out is reported as a success with a negative offset.
             if self._probe.done() and (end := self._probe.result().offset) >= 0:
                 self._probed_end, self._probe = end, None
             elif now - self._probed_at > _PROBE_TIMEOUT_SECONDS:
-                raise self._deaf("the broker does not answer")
+                raise self._unavailable("the broker does not answer")
         elif self._next_offset < self._probed_end:
             if now - self._probed_at > self._cluster.timeout_seconds:
-                raise self._deaf("announcements that the broker has do not arrive")
+                raise self._unavailable("announcements that the broker has do not arrive")
         elif now - self._probed_at > _PROBE_EVERY_SECONDS:
             (self._probe,) = self._cluster.admin.list_offsets(
                 {self._cluster.address(ANNOUNCEMENTS): OffsetSpec.latest()},
@@ -117,5 +121,5 @@ class KafkaRounds:
             )
         return False
 
-    def _deaf(self, cause: str) -> LogError:
-        return self._cluster.unavailable("cannot hear rounds", cause)
+    def _unavailable(self, cause: str) -> LogError:
+        return self._cluster.unavailable(_ACTION, cause)

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from fabriclog.log.kafka.cluster import Cluster
-from fabriclog.log.kafka.reader import Reader
+from fabriclog.log.kafka.cluster import KafkaCluster
+from fabriclog.log.kafka.reader import RangeReader
 from fabriclog.log.kafka.topics import SCHEMAS
-from fabriclog.log.kafka.writer import Outgoing, Writer
+from fabriclog.log.kafka.writer import Outgoing, RecordWriter
 from fabriclog.schemas.errors import LogDamaged
 from fabriclog.schemas.header import (
     confluent_header,
@@ -17,8 +17,10 @@ from fabriclog.schemas.header import (
 _PARTITION = (SCHEMAS, 0)
 
 
-class KeptSchemas:
-    def __init__(self, cluster: Cluster, reader: Reader, writer: Writer) -> None:
+class SchemaStore:
+    """Stores and looks up writer schemas by the header that their records begin with."""
+
+    def __init__(self, cluster: KafkaCluster, reader: RangeReader, writer: RecordWriter) -> None:
         self._cluster = cluster
         self._registry = cluster.settings.registry
         self._reader = reader
@@ -37,7 +39,7 @@ class KeptSchemas:
         return found
 
     def keep(self, topic: str, schema: str) -> bytes:
-        """The header for records of this schema, once any reader can look it up."""
+        """Store a schema so that any reader can look it up, and return its records' header."""
         if (header := self._headers.get((topic, schema))) is not None:
             return header
         if self._registry is None:
@@ -57,7 +59,7 @@ class KeptSchemas:
         return header
 
     def forget(self) -> None:
-        """For when the topics may have been made again."""
+        """Drop what is cached, as the topics may have been deleted and made again."""
         self._headers, self._kept = {}, {}
 
     def _load(self) -> dict[bytes, str]:

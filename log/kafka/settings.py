@@ -1,4 +1,4 @@
-"""What a kafka:// URL, the FABRICLOG_KAFKA_ variables and a properties file say."""
+"""Reads a Kafka log's settings from its URL, FABRICLOG_KAFKA_ variables and a properties file."""
 
 import os
 import re
@@ -36,6 +36,8 @@ _REGISTRY_PROPERTIES = ("schema.registry.", "basic.auth.")
 
 @dataclass(frozen=True)
 class KafkaSettings:
+    """Where a Kafka log is, how to connect to it, and how its new topics are made."""
+
     brokers: str
     prefix: str
     properties: dict[str, str] = field(repr=False)
@@ -53,6 +55,7 @@ class KafkaSettings:
         return f"{self.prefix}.{topic}"
 
     def redact(self, text: str) -> str:
+        """Hide the secrets of the properties file in a text."""
         secrets = [value for name, value in self.properties.items() if _SECRET_NAME.search(name)]
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "[hidden]")
@@ -60,7 +63,7 @@ class KafkaSettings:
 
 
 def parse_settings(url: str) -> KafkaSettings:
-    """No message repeats the URL or a line of the file: either may hold a password by mistake."""
+    """Read the settings. No error quotes the URL or the file, as either may hold a password."""
     if (parts := _URL.fullmatch(url.strip())) is None:
         raise InvalidInput("the log's URL must look like kafka://host:9092/prefix")
     if "@" in url.partition("?")[0]:

@@ -1,4 +1,4 @@
-"""The Kafka topics of one log: finding them, creating them, and judging their settings."""
+"""Finds and creates the Kafka topics of one log, and checks their settings."""
 
 import time
 from collections.abc import Collection, Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
 
-from fabriclog.log.kafka.cluster import Cluster, Partition
+from fabriclog.log.kafka.cluster import KafkaCluster, Partition
 from fabriclog.log.kafka.settings import EXPIRING_TOPICS
 from fabriclog.log.protocol import FORMAT_VERSION, NewerLog
 from fabriclog.schemas.errors import LogDamaged, LogUnavailable
@@ -24,17 +24,19 @@ _NEXT_FORMAT = f"format-{FORMAT_VERSION + 1}"
 _RECORD_BYTES_MAX = EVENT_BYTES_MAX + 100_000
 
 
-class Topic(NamedTuple):
+class TopicInfo(NamedTuple):
+    """What the brokers say of a topic. `replicas` is the fewest that any partition has."""
+
     id: str
     partitions: int
     replicas: int
 
 
-def find(cluster: Cluster, topics: Collection[str]) -> dict[str, Topic]:
+def find(cluster: KafkaCluster, topics: Collection[str]) -> dict[str, TopicInfo]:
     """Those of the topics that exist."""
     names = {cluster.settings.topic_name(topic): topic for topic in (*topics, _NEXT_FORMAT)}
 
-    def request() -> dict[str, Topic]:
+    def request() -> dict[str, TopicInfo]:
         found = {}
         answers = cluster.admin.describe_topics(
             TopicCollection(list(names)), request_timeout=cluster.timeout_seconds
@@ -52,15 +54,16 @@ def find(cluster: Cluster, topics: Collection[str]) -> dict[str, Topic]:
                     raise
             else:
                 replicas = min(len(partition.replicas) for partition in topic.partitions)
-                found[names[name]] = Topic(str(topic.topic_id), len(topic.partitions), replicas)
+                found[names[name]] = TopicInfo(str(topic.topic_id), len(topic.partitions), replicas)
         return found
 
-    if _NEXT_FORMAT in (existing := cluster.ask("cannot list its topics", request)):
+    if _NEXT_FORMAT in (existing := cluster.retry("cannot list its topics", request)):
         raise NewerLog(cluster.settings.location, FORMAT_VERSION + 1)
     return existing
 
 
-def require(cluster: Cluster, topics: Collection[str]) -> dict[str, Topic]:
+def require(cluster: KafkaCluster, topics: Collection[str]) -> dict[str, TopicInfo]:
+    """All of the topics, or an error that says which are missing."""
     found = find(cluster, topics)
     if not found:
         raise LogUnavailable(
@@ -68,10 +71,12 @@ def require(cluster: Cluster, topics: Collection[str]) -> dict[str, Topic]:
             f"{cluster.settings.topic_name(next(iter(topics)))}. Check the prefix, or append first"
         )
     # A writer may be creating them just now.
-    return _await(cluster, topics, found, cluster.timeout_seconds)
+    return _wait_for_topics(cluster, topics, found, cluster.timeout_seconds)
 
 
-def ensure(cluster: Cluster, topics: Collection[str], *, compact: bool = False) -> dict[str, Topic]:
+def ensure(
+    cluster: KafkaCluster, topics: Collection[str], *, compact: bool = False
+) -> dict[str, TopicInfo]:
     """Create those that are missing. Several processes may do so at once."""
     found = find(cluster, topics)
     if len(found) == len(topics):
@@ -88,18 +93,19 @@ def ensure(cluster: Cluster, topics: Collection[str], *, compact: bool = False) 
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
 
-    cluster.ask("cannot create its topics", request)
-    found = _await(cluster, topics, find(cluster, topics), cluster.patience_seconds)
+    cluster.retry("cannot create its topics", request)
+    found = _wait_for_topics(cluster, topics, find(cluster, topics), cluster.election_seconds)
     # Once each partition answers for its offsets, it also takes writes.
     cluster.bounds(partitions_of(found))
     return found
 
 
-def partitions_of(topics: dict[str, Topic]) -> list[Partition]:
+def partitions_of(topics: dict[str, TopicInfo]) -> list[Partition]:
     return [(name, number) for name, topic in topics.items() for number in range(topic.partitions)]
 
 
-def unsafe_settings(cluster: Cluster, topics: dict[str, Topic]) -> list[str]:
+def unsafe_settings(cluster: KafkaCluster, topics: dict[str, TopicInfo]) -> list[str]:
+    """A sentence for each setting of these topics that could lose or refuse events."""
     brokers = cluster.ping()
     names = {cluster.settings.topic_name(topic): topic for topic in topics}
 
@@ -111,16 +117,16 @@ def unsafe_settings(cluster: Cluster, topics: dict[str, Topic]) -> list[str]:
             name = names[resource.name]
             config = {key: entry.value for key, entry in cluster.wait(answer).items()}
             wanted_ms = cluster.settings.retention_ms.get(name)
-            for problem in _judge(name, topics[name], config, brokers, wanted_ms):
+            for problem in _unsafe_in(name, topics[name], config, brokers, wanted_ms):
                 problems.append(f"the topic {resource.name} has {problem}")
         return sorted(problems)
 
-    return cluster.ask("cannot read the settings of its topics", request)
+    return cluster.retry("cannot read the settings of its topics", request)
 
 
-def _await(
-    cluster: Cluster, topics: Collection[str], found: dict[str, Topic], seconds: float
-) -> dict[str, Topic]:
+def _wait_for_topics(
+    cluster: KafkaCluster, topics: Collection[str], found: dict[str, TopicInfo], seconds: float
+) -> dict[str, TopicInfo]:
     deadline = time.monotonic() + seconds
     while missing := [topic for topic in topics if topic not in found]:
         if time.monotonic() > deadline:
@@ -131,7 +137,7 @@ def _await(
     return found
 
 
-def _new(cluster: Cluster, topic: str, replicas: int, compact: bool) -> NewTopic:
+def _new(cluster: KafkaCluster, topic: str, replicas: int, compact: bool) -> NewTopic:
     settings = cluster.settings
     return NewTopic(
         settings.topic_name(topic),
@@ -149,8 +155,12 @@ def _new(cluster: Cluster, topic: str, replicas: int, compact: bool) -> NewTopic
     )
 
 
-def _judge(
-    name: str, topic: Topic, config: dict[str, str], brokers: int, wanted_retention_ms: int | None
+def _unsafe_in(
+    name: str,
+    topic: TopicInfo,
+    config: dict[str, str],
+    brokers: int,
+    wanted_retention_ms: int | None,
 ) -> Iterator[str]:
     def unsafe(key: str, harm: str, safe: object) -> str:
         return f"{key}={config[key]}, so {harm}: set it to {safe}"

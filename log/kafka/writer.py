@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from fabriclog.log.kafka.cluster import Cluster
+from fabriclog.log.kafka.cluster import KafkaCluster
 
 BY_KEY = -1
 
@@ -15,25 +15,28 @@ _QUIET_SECONDS = 1
 
 
 class Outgoing(NamedTuple):
+    """Records to send to one topic."""
+
     topic: str
     records: Iterable[tuple[bytes | None, bytes | None]]
     """Each is a key and a value."""
     partition: int = BY_KEY
 
 
-class Writer:
-    """One idempotent producer, used by one call at a time."""
+class RecordWriter:
+    """Sends records through one idempotent Kafka producer, one call at a time."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: KafkaCluster) -> None:
         self._cluster = cluster
         self._lock = threading.Lock()
         self._producer: Producer | None = None
 
     def send(self, parts: Iterable[Outgoing]) -> None:
+        """Return once the brokers have acknowledged every record, or raise `LogUnavailable`."""
         with self._lock, self._cluster.translate_errors("cannot write"):
             if self._producer is None:
                 self._producer = self._cluster.producer()
-            delivery = _Delivery(self._cluster, self._producer)
+            delivery = _PendingSend(self._cluster, self._producer)
             try:
                 for part in parts:
                     delivery.queue(part)
@@ -50,13 +53,14 @@ class Writer:
             self._producer = None
 
 
-class _Delivery:
-    """A record leaves the producer's queue once its delivery report has been served.
+class _PendingSend:
+    """One call of `send`, from queueing its records until the last is acknowledged.
 
-    Only the reports of failures reach Python, as a call for each record would double the cost.
+    A record leaves the producer's queue once its delivery report has been served. Only the reports
+    of failures reach Python, as a call for each record would double the cost.
     """
 
-    def __init__(self, cluster: Cluster, producer: Producer) -> None:
+    def __init__(self, cluster: KafkaCluster, producer: Producer) -> None:
         self._cluster = cluster
         self._producer = producer
         self._queued = 0
@@ -91,7 +95,7 @@ class _Delivery:
             raise KafkaException(self._error)
 
     def _check(self) -> None:
-        """Sit out a leader election, but not a cluster that is gone."""
+        """Raise if a record failed, or if nothing moves and no broker answers."""
         self._raise_failure()
         (reported, since), now = self._progress, self._queued - len(self._producer)
         if now <= reported:

@@ -39,10 +39,12 @@ SELECT
 
 
 class _Stopped(Exception):
-    """Leaves a long catch-up. What it has committed stands."""
+    """Raised to break off a long catch-up. What that has committed stays."""
 
 
 class Follower:
+    """Keeps a home's projections up to date, pass after pass, as `project --follow` does."""
+
     def __init__(
         self,
         recorder: Recorder,
@@ -68,7 +70,7 @@ class Follower:
         self._is_stopped = False
 
     def run(self) -> None:
-        """Until `stop`. It waits for a log that is away, and raises for one that is damaged."""
+        """Follow until `stop`. An unavailable log is waited for, and a damaged one raises."""
         with suppress(_Stopped):
             while not self._is_stopped:
                 try:
@@ -85,7 +87,7 @@ class Follower:
                 self._pause(pause if self.metrics.problem is None else _RETRY_SECONDS)
 
     def stop(self) -> None:
-        """May be called from another thread, or from a signal handler."""
+        """Make `run` return. Another thread or a signal handler may call it."""
         self._is_stopped = True
 
     def step(self) -> None:
@@ -146,7 +148,10 @@ class Follower:
         metrics.events.set(state.events)
 
     def _checkpoint_if_due(self, state: State, every: int) -> None:
-        """A checkpoint's name says how many events it counted, so a restart knows it too."""
+        """Checkpoint the stable cut if it has `every` more events than the last checkpoint.
+
+        A checkpoint's name says how many events it counted, so a restart knows that too.
+        """
         due_at = every + max(
             [self._checkpointed, *map(_count_in_name, checkpoint_names(state.head))]
         )

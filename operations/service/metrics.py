@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from http import HTTPStatus
 from http.server import ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -17,17 +18,15 @@ _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[^]]+)\]|(?P<host>[^:]*)):)?(?P<port>[0
 
 
 class Metrics:
+    """The gauges and counters that a follower updates, and whether it is healthy."""
+
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         self.problem: str | None = None
         """Why the last pass failed, if it did."""
 
-        def gauge(name: str, meaning: str) -> Gauge:
-            return Gauge(f"fabriclog_{name}", meaning, registry=self.registry)
-
-        def counter(name: str, meaning: str) -> Counter:
-            return Counter(f"fabriclog_{name}", meaning, registry=self.registry)
-
+        gauge = partial(Gauge, namespace="fabriclog", registry=self.registry)
+        counter = partial(Counter, namespace="fabriclog", registry=self.registry)
         self.lag = gauge("lag_records", "Records in the log that are not yet projected.")
         self.events = gauge("events", "Events in the store.")
         self.gaps = gauge("gaps", "Ranges of events that the log is known to lack.")
@@ -42,7 +41,7 @@ class Metrics:
 
 
 def parse_address(text: str) -> tuple[str, int]:
-    """A port with no host is on loopback."""
+    """Split PORT, HOST:PORT or [IPV6]:PORT. A port with no host is on loopback."""
     match = _ADDRESS.fullmatch(text.strip())
     if not match or int(match["port"]) > 65535:
         raise InvalidInput(f"{text!r} is not an address: give PORT, HOST:PORT or [IPV6]:PORT")

@@ -21,14 +21,16 @@ _REREAD_SECONDS = 300
 _TIME = "strftime(from_time, '%Y-%m-%dT%H:%M:%S.%fZ') AS from_time"
 
 
-class _Current(NamedTuple):
+class _TopicSpec(NamedTuple):
+    """What a topic holds: the fold that it mirrors, its key column, and the query for its rows."""
+
     fold: str
     key: str
     rows: str
 
 
 _TOPICS = {
-    "current-allocations": _Current(
+    "current-allocations": _TopicSpec(
         "allocations",
         "allocation",
         f"""
@@ -40,8 +42,8 @@ _TOPICS = {
         FROM allocations GROUP BY ALL
         """,
     ),
-    "current-faults": _Current("faults", "fault", f"SELECT * REPLACE ({_TIME}) FROM faults"),
-    "current-resources": _Current(
+    "current-faults": _TopicSpec("faults", "fault", f"SELECT * REPLACE ({_TIME}) FROM faults"),
+    "current-resources": _TopicSpec(
         "topology",
         "resource",
         f"""
@@ -54,6 +56,8 @@ _TOPICS = {
 
 
 class _Published(NamedTuple):
+    """What a topic is known to hold, and when it was last read."""
+
     values: dict[bytes, bytes]
     files: object
     """The files of the store that the values came from."""
@@ -62,6 +66,8 @@ class _Published(NamedTuple):
 
 
 class Publisher:
+    """Writes the current state to the compacted topics, and caches what they hold."""
+
     def __init__(self, log: KafkaLog) -> None:
         self._log = log
         self._published: dict[str, _Published] = {}
@@ -69,27 +75,27 @@ class Publisher:
     @property
     def is_due(self) -> bool:
         """Whether there may be something to send, even if the state has not changed."""
-        return any(self._trusted(name) is None for name in _TOPICS)
+        return any(self._cached(name) is None for name in _TOPICS)
 
     def publish(self, head: Snapshot) -> int:
-        """Returns how many records it sent."""
-        return sum(self._publish(head, name, current) for name, current in _TOPICS.items())
+        """Send what differs from this state, and return how many records that took."""
+        return sum(self._publish(head, name, spec) for name, spec in _TOPICS.items())
 
-    def _trusted(self, name: str) -> _Published | None:
+    def _cached(self, name: str) -> _Published | None:
         published = self._published.get(name)
         read_at = -math.inf if published is None else published.read_at
         return published if time.monotonic() - read_at < _REREAD_SECONDS else None
 
-    def _publish(self, head: Snapshot, name: str, current: _Current) -> int:
-        manifest, table = head.generation.manifest, f"{current.fold}_open"
+    def _publish(self, head: Snapshot, name: str, spec: _TopicSpec) -> int:
+        manifest, table = head.generation.manifest, f"{spec.fold}_open"
         files = (manifest.parts.get(table), manifest.retractions.get(table))
-        before = self._trusted(name)
+        before = self._cached(name)
         if before is not None and before.files == files:
             return 0
         # If the write fails, any part of it may have arrived.
         self._published.pop(name, None)
         before = before or _Published(self._log.read_compacted(name), None, time.monotonic())
-        values = _values(head, current)
+        values = _values(head, spec)
         changes: list[tuple[bytes, bytes | None]] = [
             *((key, value) for key, value in values.items() if before.values.get(key) != value),
             *((key, None) for key in sorted(before.values.keys() - values.keys())),
@@ -99,12 +105,12 @@ class Publisher:
         return len(changes)
 
 
-def _values(head: Snapshot, current: _Current) -> dict[bytes, bytes]:
-    query = f"SELECT encode({current.key}), encode(to_json(r)::VARCHAR) FROM ({current.rows}) AS r"
+def _values(head: Snapshot, spec: _TopicSpec) -> dict[bytes, bytes]:
+    query = f"SELECT encode({spec.key}), encode(to_json(r)::VARCHAR) FROM ({spec.rows}) AS r"
     values: dict[bytes, bytes] = dict(head.rows(query))
     for key, value in values.items():
         if len(value) > EVENT_BYTES_MAX:
             # The brokers would refuse it, and hold up every other key.
-            logger.warning("the %s %s is too large to publish in full", current.key, key.decode())
-            values[key] = json.dumps({current.key: key.decode(), "too_large": True}).encode()
+            logger.warning("the %s %s is too large to publish in full", spec.key, key.decode())
+            values[key] = json.dumps({spec.key: key.decode(), "too_large": True}).encode()
     return values

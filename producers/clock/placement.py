@@ -1,12 +1,23 @@
-"""One monotone map from recorded times to clocks, which puts a file's events among live ones.
+"""Maps recorded times to clocks, so that a file's events sort among the live ones.
 
-Before the first round a clock is the time in microseconds plus one. Between two rounds it is
-interpolated. After the last round it runs at one tick a microsecond, and the import announces a
-far round, which keeps that stretch free and lifts later live events above it.
+The map never falls as time rises. Its anchors are the times at which rounds began:
+
+- Before the first round, a clock is the time in microseconds plus one.
+- Between two rounds it is interpolated, above the clocks that live events use.
+- After the last round it runs at one tick a microsecond. The import then announces a far round,
+  which keeps those clocks free and lifts later live events above them.
+
+The anchors come from the `time` of each announcement, and any source's wall clock may be wrong:
+
+1. Two sources disagree if one's time for a round lies outside the other's times for the rounds
+   around it. The source that disagrees most is set aside, until the rest agree.
+2. A source that was set aside is shifted by its offset, and fills in rounds that only it announced.
+3. A source that was heard briefly, after all others had ended, cannot move their times back.
+4. The longest run of times that never falls is kept, which leaves out a clock's jumps.
 
 The map is built from rounds alone, as it must find free clocks for times at which nothing was
-recorded. A `time:` position must part single events, also where there are no rounds, and so has a
-vote of its own.
+recorded. A `time:` position must separate single events, also where there are no rounds, and so
+is resolved by a vote of its own.
 """
 
 from bisect import bisect_right
@@ -27,7 +38,7 @@ TIME_LIMIT = FIRST_LIVE_CLOCK - 2**32
 # The low end of a round holds its live events, and the high end what ties push upwards.
 _LIVE_TICKS = 1 << (ROUND_BITS - 2)
 _TIE_TICKS = 1 << (ROUND_BITS - 4)
-# Nineteen hours of microseconds. Live rounds never skip so many, so that marks a reserved stretch.
+# Nineteen hours of microseconds. Live rounds never skip so many, so that marks a reserved range.
 _RESERVED_ROUNDS = 1 << 16
 _SKEW_TOLERATED_US = 250_000
 _READINGS_COMPARED = 32
@@ -43,8 +54,9 @@ class _Readings(NamedTuple):
 
 
 class Placement:
-    """`readings` has the columns source, round and time: what live sources' wall clocks said.
+    """The map from recorded times to clocks, for one log at one moment.
 
+    `readings` has the columns source, round and time: what live sources' wall clocks said.
     `highest_round` is the highest that anybody announced, with or without a time.
     """
 
@@ -52,7 +64,7 @@ class Placement:
         self._rounds: list[int] = []
         self._times: list[int] = []
         if readings is not None and readings.num_rows:
-            anchors = _agreed(_by_source(readings))
+            anchors = _round_start_times(_by_source(readings))
             self._rounds, self._times = anchors.rounds.tolist(), anchors.times.tolist()
         self._highest_round = max([highest_round, *self._rounds[-1:]])
 
@@ -81,14 +93,14 @@ class Placement:
         return after < len(self._times) and clock >= self._rounds[after] << ROUND_BITS
 
     def rounds_to_announce(self, time: int, clock: int) -> list[int]:
-        """What keeps room for an import whose last event has this time and clock."""
+        """The rounds that reserve clocks for an import whose last event has this time and clock."""
         if not self._times or time < self._times[-1]:
             return []
         needed = 2 * ((clock >> ROUND_BITS) - self._rounds[-1] + 1)
         if self._highest_round - self._rounds[-1] >= max(needed, _RESERVED_ROUNDS):
             return []
         target = self._highest_round + -(-needed // _RESERVED_ROUNDS) * _RESERVED_ROUNDS
-        # Producers doubt a longer jump, so decades are crossed in steps.
+        # Producers ignore a longer jump, so decades are crossed in steps.
         return [*range(self._highest_round + ROUND_JUMP_MAX, target, ROUND_JUMP_MAX), target]
 
 
@@ -101,20 +113,22 @@ def _by_source(readings: pa.Table) -> list[_Readings]:
     return [_earliest([_Readings(*source)]) for source in zip(rounds, times, strict=True)]
 
 
-def _agreed(sources: list[_Readings]) -> _Readings:
+def _round_start_times(sources: list[_Readings]) -> _Readings:
     """When each round began. A source has one vote, however many rounds it announced."""
     voters, latecomers = _without_latecomers(sources)
-    agreed = _voted(voters)
+    agreed = _majority_times(voters)
     # However many they are, latecomers cannot say that rounds before theirs began at other times.
     too_early = agreed.times[-1] - _SKEW_TOLERATED_US
     behind = [one for one in latecomers if one.times[0] < too_early]
     if fitting := [one for one in latecomers if one.times[0] >= too_early]:
-        agreed = _voted([*voters, *fitting])
-    return _rising(_earliest([agreed, *(_corrected(one, agreed) for one in behind)]))
+        agreed = _majority_times([*voters, *fitting])
+    return _longest_non_decreasing(
+        _earliest([agreed, *(_corrected(one, agreed) for one in behind)])
+    )
 
 
 def _without_latecomers(sources: list[_Readings]) -> tuple[list[_Readings], list[_Readings]]:
-    """Part off the sources that were heard briefly, after all those with more to say had ended."""
+    """Split off the sources that were heard briefly, after all the long-lived ones had ended."""
     many = min(_FEW_ROUNDS + 1, max(len(one.rounds) for one in sources))
     end = max(one.rounds[-1] for one in sources if len(one.rounds) >= many)
     return (
@@ -123,16 +137,18 @@ def _without_latecomers(sources: list[_Readings]) -> tuple[list[_Readings], list
     )
 
 
-def _voted(sources: list[_Readings]) -> _Readings:
+def _majority_times(sources: list[_Readings]) -> _Readings:
     """The readings that agree, with those of the outvoted sources shifted to fit them."""
-    doubted = _doubted(sources)
-    trusted = _rising(_earliest([one for i, one in enumerate(sources) if i not in doubted]))
-    corrected = [_corrected(sources[i], trusted) for i in doubted]
-    return _rising(_earliest([trusted, *corrected]))
+    outliers = _outliers(sources)
+    trusted = _longest_non_decreasing(
+        _earliest([one for i, one in enumerate(sources) if i not in outliers])
+    )
+    corrected = [_corrected(sources[i], trusted) for i in outliers]
+    return _longest_non_decreasing(_earliest([trusted, *corrected]))
 
 
-def _doubted(sources: list[_Readings]) -> set[int]:
-    """Set aside the source that is most at odds with the rest, until the rest agree."""
+def _outliers(sources: list[_Readings]) -> set[int]:
+    """The indexes of the sources to set aside, the worst first, until the rest agree."""
     picks = [
         np.unique(np.linspace(0, len(one.rounds) - 1, _READINGS_COMPARED).astype(int))
         for one in sources
@@ -140,24 +156,24 @@ def _doubted(sources: list[_Readings]) -> set[int]:
     rounds = np.concatenate([one.rounds[at] for one, at in zip(sources, picks, strict=True)])
     times = np.concatenate([one.times[at] for one, at in zip(sources, picks, strict=True)])
     starts = np.cumsum([0, *map(len, picks[:-1])])
-    disputes = np.array(
+    disagreement = np.array(
         [
             np.maximum.reduceat(np.abs(times - _clipped(_Readings(rounds, times), one)), starts)
             for one in sources
         ],
         dtype=np.float64,
     )
-    disputes = np.maximum(disputes, disputes.T)
-    disputes[disputes <= _SKEW_TOLERATED_US] = 0
-    np.fill_diagonal(disputes, 0)
+    disagreement = np.maximum(disagreement, disagreement.T)
+    disagreement[disagreement <= _SKEW_TOLERATED_US] = 0
+    np.fill_diagonal(disagreement, 0)
     sizes = [len(one.rounds) for one in sources]
-    doubted = set()
-    while (totals := disputes.sum(axis=1)).any():
-        # One against one cannot be decided, so the source with more to say is believed.
+    outliers = set()
+    while (totals := disagreement.sum(axis=1)).any():
+        # One against one cannot be decided, so the source with more rounds is trusted.
         worst = min(np.flatnonzero(totals == totals.max()).tolist(), key=sizes.__getitem__)
-        doubted.add(worst)
-        disputes[worst, :] = disputes[:, worst] = 0
-    return doubted
+        outliers.add(worst)
+        disagreement[worst, :] = disagreement[:, worst] = 0
+    return outliers
 
 
 def _clipped(readings: _Readings, by: _Readings) -> Numbers:
@@ -170,14 +186,14 @@ def _clipped(readings: _Readings, by: _Readings) -> Numbers:
     return clipped
 
 
-def _corrected(doubted: _Readings, trusted: _Readings) -> _Readings:
-    """A wrong clock still tells how long its rounds took, once its offset is known."""
-    offsets = np.interp(doubted.rounds, *trusted) - doubted.times
-    outside = np.abs(doubted.rounds - np.clip(doubted.rounds, *trusted.rounds[[0, -1]]))
+def _corrected(outlier: _Readings, trusted: _Readings) -> _Readings:
+    """The rounds that only an outlier announced, with its times shifted to fit the trusted."""
+    offsets = np.interp(outlier.rounds, *trusted) - outlier.times
+    outside = np.abs(outlier.rounds - np.clip(outlier.rounds, *trusted.rounds[[0, -1]]))
     offset = int(np.median(offsets[outside == outside.min()]))
-    times = _clipped(_Readings(doubted.rounds, doubted.times + offset), trusted)
-    unread = ~np.isin(doubted.rounds, trusted.rounds)
-    return _Readings(doubted.rounds[unread], times[unread])
+    times = _clipped(_Readings(outlier.rounds, outlier.times + offset), trusted)
+    unread = ~np.isin(outlier.rounds, trusted.rounds)
+    return _Readings(outlier.rounds[unread], times[unread])
 
 
 def _earliest(parts: list[_Readings]) -> _Readings:
@@ -188,7 +204,7 @@ def _earliest(parts: list[_Readings]) -> _Readings:
     return _Readings(distinct, times[order][first])
 
 
-def _rising(readings: _Readings) -> _Readings:
+def _longest_non_decreasing(readings: _Readings) -> _Readings:
     """The longest run in which time never falls, which leaves out a clock's jumps."""
     if (np.diff(readings.times) >= 0).all():
         return readings

@@ -1,4 +1,4 @@
-"""One epoch's counters, and the stamps that they give. No locks, no clocks, no I/O."""
+"""Gives events their stamp: source, epoch, seq, clock and prev. No locks, no timers, no I/O."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ _RANGES_MAX = 1000
 
 
 def draw_epoch() -> int:
-    """Below 2^53, so that it survives JSON. Never 1, which stamped lines default to."""
+    """A random epoch: below 2^53, so that it survives JSON, and never 1, the default of lines."""
     return 2 + secrets.randbelow(2**53 - 2)
 
 
@@ -34,6 +34,11 @@ def own_field_error(name: str) -> InvalidEvent:
 
 @dataclass(slots=True)
 class Stamper:
+    """The counters of one epoch, and the ranges of its events that were dropped or cut off.
+
+    Each event takes the next `seq` and a higher `clock`. State folders store these fields by name.
+    """
+
     source: str
     epoch: int = field(default_factory=draw_epoch)
     seq: int = 0
@@ -41,16 +46,18 @@ class Stamper:
     last_on_topic: dict[str, int] = field(default_factory=dict)
     dropped: list[dict[str, int]] = field(default_factory=list)
     cut_off: list[dict[str, int]] = field(default_factory=list)
-    # The first seq and the lowest clock of a cut-off stretch that has not ended yet.
+    # The first seq and the lowest clock of a cut-off that has not ended yet.
     cut_off_from: tuple[int, int] | None = None
 
     def last_id(self) -> EventId:
         return EventId(self.source, self.epoch, self.seq, self.clock)
 
     def lift(self, clock: int) -> None:
+        """Raise the clock to at least this value."""
         self.clock = max(self.clock, clock)
 
     def stamp(self, event: Event, topic: str) -> Event:
+        """Write the next stamp into an event."""
         event["prev"] = self.last_on_topic.get(topic, 0)
         # No call from here on: a signal is handled at one, and would leave a seq with no event.
         event["source"] = self.source
@@ -88,7 +95,7 @@ class Stamper:
         return self.stamp(event, "control")
 
     def report(self, *, closing: bool) -> Event:
-        """A heartbeat or a close."""
+        """Stamp a heartbeat or a close, which lists the dropped and cut-off ranges."""
         event = {
             "type": "source.closed" if closing else "source.heartbeat",
             "last_on_topic": dict(self.last_on_topic),
@@ -104,13 +111,13 @@ class Stamper:
         self.dropped.append({"from_seq": from_seq, "to_seq": self.seq})
         del self.dropped[:-_RANGES_MAX]
 
-    def has_open_stretch(self) -> bool:
+    def has_cut_off_events(self) -> bool:
         """Whether events were stamped during a cut-off that still lasts."""
         return self.cut_off_from is not None and self.cut_off_from[0] <= self.seq
 
     def end_cut_off(self, heard_round: int) -> None:
-        """The events since the log was lost may belong anywhere up to the end of this round."""
-        if self.cut_off_from is not None and self.has_open_stretch():
+        """Record the cut-off's range. Its events may belong anywhere up to this round's end."""
+        if self.cut_off_from is not None and self.has_cut_off_events():
             from_seq, from_clock = self.cut_off_from
             to_clock = last_clock(max(heard_round, self.clock >> ROUND_BITS))
             seqs = {"from_seq": from_seq, "to_seq": self.seq}

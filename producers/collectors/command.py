@@ -22,7 +22,7 @@ Interval = Annotated[float, Help("The pause between two polls.", "SECONDS")]
 
 @dataclass(frozen=True)
 class CollectorCommand:
-    """A subcommand of `fabriclog collect`, as the entry-point group `fabriclog.collectors` gives it.
+    """A subcommand of `fabriclog collect`, for the entry-point group `fabriclog.collectors`.
 
     `create` is a function or a class that returns the collector. Its signature is the command line:
     a keyword-only parameter becomes an option, any other an argument, and one with no default is

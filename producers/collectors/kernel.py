@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fabriclog.producers.collectors.poll_loop import keep_trying
 from fabriclog.producers.collectors.positions import StreamPosition
-from fabriclog.producers.collectors.programs import Program
+from fabriclog.producers.collectors.programs import ChildProcess
 from fabriclog.producers.collectors.session import (
     TICK_SECONDS,
     Recording,
@@ -36,7 +36,7 @@ _SAME_BOOT_MICROS = 120 * 10**6
 
 
 class Kernel:
-    """It reads the journal, unless `kmsg` names the device."""
+    """Collects this machine's kernel log: from the journal, unless `kmsg` names the device."""
 
     kind = "kernel"
 
@@ -60,7 +60,7 @@ class Kernel:
         file = Input(str(self._kmsg or "journalctl"), iter(()), self._options)
         stream = KernelStream(file, position.get("open"))
 
-        def settle(*, recounts: bool, is_caught_up: bool) -> None:
+        def commit(*, recounts: bool, is_caught_up: bool) -> None:
             if recounts:
                 recording.add_draft(*stream.recount())
             # While older lines are still coming, the wall clock says nothing of their silences.
@@ -89,24 +89,24 @@ class Kernel:
                     if now - committed >= _COMMIT_SECONDS:
                         is_due = now - recounted >= _RECOUNT_SECONDS
                         committed, recounted = now, now if is_due else recounted
-                        settle(recounts=is_due, is_caught_up=now - heard >= _QUIET_SECONDS)
+                        commit(recounts=is_due, is_caught_up=now - heard >= _QUIET_SECONDS)
                         if recording.is_over():
                             break
                 else:
                     is_caught_up = True
             finally:
-                settle(recounts=True, is_caught_up=is_caught_up)
+                commit(recounts=True, is_caught_up=is_caught_up)
 
         keep_trying(recording, attempt, _RETRY_SECONDS)
 
     def _from_journal(self, recording: Recording, position: StreamPosition) -> Iterator[str]:
-        """Like `_from_kmsg`, it gives an empty line whenever there is nothing to read."""
+        """The journal's lines after the saved cursor, and "" whenever there is nothing to read."""
         senders = ["_TRANSPORT=kernel", "+", f"SYSLOG_IDENTIFIER={GPFS_SENDER}", "_UID=0"]
         command = ["journalctl", *senders, "--output=json", "--all", "--no-pager"]
         command += [] if recording.once else ["--follow", "--no-tail"]
         # With no cursor it begins with all that the journal has, which earlier boots are part of.
         command += [f"--after-cursor={position['cursor']}"] if "cursor" in position else []
-        with closing(Program(command)) as program:
+        with closing(ChildProcess(command)) as program:
             while not program.has_ended:
                 for line in program.read() or [""]:
                     if cursor := _CURSOR.search(line):
@@ -117,6 +117,7 @@ class Kernel:
     def _from_kmsg(
         self, path: Path, recording: Recording, position: StreamPosition, stream: KernelStream
     ) -> Iterator[str]:
+        """The device's lines that are new in this boot, and "" whenever there is none to read."""
         booted = self._options.boot_time or 0
         boot_id, boot_time = position.get("boot", (None, None))
         is_same = (
@@ -135,7 +136,9 @@ class Kernel:
                     continue
                 if 0 <= last < seq - 1:
                     recording.add_gap("faults", min(seq - last - 1, 1_000_000))
-                    recording.warn("the kernel overwrote lines before they were read; see `gaps`")
+                    recording.warn(
+                        "the kernel overwrote lines before they were read; see the view `gaps`"
+                    )
                 position["seq"] = seq
             yield line
 

@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import closing, suppress
 
-from fabriclog.producers.collectors.programs import Interrupted, Program, answer_of
+from fabriclog.producers.collectors.programs import ChildProcess, Interrupted, output_of
 from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
 from fabriclog.producers.importers.format import Input, Options
 from fabriclog.producers.importers.kubernetes.dumps import read_document
@@ -16,12 +16,14 @@ from fabriclog.schemas.errors import InvalidInput
 _RETRY_SECONDS = 2
 # Older clusters have no claims or slices at all.
 _OPTIONAL_KINDS, _OPTIONAL_RETRY_SECONDS = ("ResourceClaim", "ResourceSlice"), 300
-# A connection can die without a word.
+# A connection can die silently, so each watch is restarted after this long.
 _WATCH_SECONDS = 1800
 _COMMIT_SECONDS = 0.2
 
 
 class Kubernetes:
+    """Collects the pods, nodes, resource claims and resource slices of one cluster."""
+
     kind = source = "kubernetes"
 
     def __init__(self, *, context: str | None = None, cluster: str | None = None) -> None:
@@ -37,7 +39,7 @@ class Kubernetes:
             with suppress(Interrupted):
                 while True:
                     until = time.monotonic() + _COMMIT_SECONDS
-                    while sum(watch.turn() for watch in watches) and time.monotonic() < until:
+                    while sum(watch.step() for watch in watches) and time.monotonic() < until:
                         pass
                     recording.commit()
                     if recording.once or recording.is_over():
@@ -57,7 +59,10 @@ class Kubernetes:
 
 
 class _Watch:
-    """Each new watch comes with a list, which shows what was deleted while there was none."""
+    """Follows one kind of object with `kubectl get --watch`, and restarts that when it ends.
+
+    Each new watch comes with a list, which shows what was deleted while there was none.
+    """
 
     def __init__(
         self, kubectl: list[str], kind: str, tracker: Tracker, recording: Recording
@@ -66,11 +71,11 @@ class _Watch:
         self.failure: Unreachable | None = None
         self._get = [*kubectl, "get", f"{kind.lower()}s", "--all-namespaces", "--output=json"]
         self._tracker, self._recording = tracker, recording
-        self._program: Program | None = None
+        self._program: ChildProcess | None = None
         self._due = 0.0
 
-    def turn(self) -> bool:
-        """Says whether there was something to read."""
+    def step(self) -> bool:
+        """Record what has arrived, without waiting for more. Says whether there was anything."""
         try:
             if time.monotonic() >= self._due:
                 self._start()
@@ -78,7 +83,7 @@ class _Watch:
                 return False
             lines = self._program.read(0)
             for line in filter(str.strip, lines):
-                self._take(self._read(line) or [])
+                self._record(self._read(line) or [])
             if self._program.has_ended:
                 with closing(self._program) as ended:
                     self._program, self._due = None, time.monotonic() + _RETRY_SECONDS
@@ -102,12 +107,12 @@ class _Watch:
     def _start(self) -> None:
         self.close()
         if not self._recording.once:
-            self._program = Program([*self._get, "--watch", "--output-watch-events"])
+            self._program = ChildProcess([*self._get, "--watch", "--output-watch-events"])
         self._due = time.monotonic() + _WATCH_SECONDS
-        sightings = self._read("".join(answer_of(self._get, self._recording)))
+        sightings = self._read("".join(output_of(self._get, self._recording)))
         if sightings is None:
             raise Unreachable("kubectl printed no list")
-        present, self.has_listed = self._take(sightings), True
+        present, self.has_listed = self._record(sightings), True
         self._recording.add_draft(*self._tracker.missing(self.kind, present, now_micros()))
         memory, prefix = self._tracker.standing.memory, f"told:{self.kind}/"
         for key in [key for key in memory if key.startswith(prefix)]:
@@ -124,7 +129,7 @@ class _Watch:
         finally:
             self._recording.take_in(file)
 
-    def _take(self, sightings: list[Sighting]) -> set[str]:
+    def _record(self, sightings: list[Sighting]) -> set[str]:
         memory, recording, present = self._tracker.standing.memory, self._recording, set()
         for sighting in sightings:
             recording.counts.read += 1
@@ -135,13 +140,13 @@ class _Watch:
                 recording.counts.not_understood += 1
                 recording.warn(str(error))
                 continue
-            # A pod's whole life is told again with every change to it.
-            told = memory.get(key := f"told:{self.kind}/{sighting.identity}", [])
-            fresh = [one for one in drafts if one.fact not in told]
+            # A pod's whole life is drafted again with every change to it.
+            recorded = memory.get(key := f"told:{self.kind}/{sighting.identity}", [])
+            fresh = [one for one in drafts if one.fact not in recorded]
             recording.counts.already_had += not fresh
             recording.add_draft(*fresh)
             if sighting.is_deleted:
                 memory.pop(key, None)
             elif fresh:
-                memory[key] = [*told, *(one.fact for one in fresh)][-16:]
+                memory[key] = [*recorded, *(one.fact for one in fresh)][-16:]
         return present

@@ -1,4 +1,4 @@
-"""What collectors keep on disk: where each stream stands, and the events that took it there.
+"""What collectors keep on disk: each stream's position, and the events that led to it.
 
 Both change in one transaction, before those events leave the process. After a crash the events are
 sent again with the same ids, which count once, and reading resumes right behind them.
@@ -52,7 +52,7 @@ class StreamPosition(UserDict[str, Any]):
 
 
 class PositionStore:
-    """Several processes may share a folder, each with streams of its own."""
+    """The SQLite file of positions. Several processes may share it, each with its own streams."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -62,17 +62,17 @@ class PositionStore:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise InvalidInput(f"cannot use {folder} as a state folder: {error.strerror}") from None
-        with self._explained(), FileLock(folder / "lock", timeout=_BUSY_SECONDS):
+        with self._translate_errors(), FileLock(folder / "lock", timeout=_BUSY_SECONDS):
             self._database = sqlite3.connect(folder / "positions.sqlite", timeout=_BUSY_SECONDS)
             self._database.executescript(_TABLES)
 
     def claim(self, stream: str) -> StreamPosition:
-        """Two readers of one stream would record everything twice, so the second is refused."""
+        """Lock a stream and load its position. A second reader would record everything twice."""
         if stream in self._positions:
             raise InvalidInput(f"{stream} is named twice")
         name = hashlib.sha256(stream.encode()).hexdigest()[:16]
         lock = FileLock(self._folder / f"{name}.lock", timeout=0, thread_local=False)
-        with self._explained():
+        with self._translate_errors():
             try:
                 lock.acquire()
             except Timeout:
@@ -89,7 +89,8 @@ class PositionStore:
         return any(position.changed for position in self._positions.values())
 
     def commit(self, unsent: StampedBatch | None) -> None:
-        with self._explained(), self._database as database:
+        """Save the changed positions, and a batch in place of its epoch's last, all or none."""
+        with self._translate_errors(), self._database as database:
             if unsent is not None:
                 database.execute("REPLACE INTO unsent VALUES (?, ?, ?)", unsent)
             for stream, position in self._positions.items():
@@ -103,12 +104,13 @@ class PositionStore:
                 position.changed.clear()
 
     def unsent(self) -> list[StampedBatch]:
-        """Those of running processes too, as sending them again does no harm."""
-        with self._explained():
+        """The stored batches. Those of running processes are among them, which does no harm."""
+        with self._translate_errors():
             return [StampedBatch(*row) for row in self._database.execute("SELECT * FROM unsent")]
 
     def forget(self, sent: Iterable[StampedBatch]) -> None:
-        with self._explained(), self._database as database:
+        """Delete batches that the log or the spool has, unless they were replaced meanwhile."""
+        with self._translate_errors(), self._database as database:
             query = "DELETE FROM unsent WHERE epoch = ? AND first_clock = ? AND tables = ?"
             database.executemany(query, sent)
 
@@ -118,7 +120,7 @@ class PositionStore:
             lock.release()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, sqlite3.Error) as error:

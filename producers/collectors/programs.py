@@ -12,11 +12,13 @@ from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.text import LINE_CHARACTERS_MAX
 
 _READ_BYTES = 1 << 16
-_COMPLAINT_BYTES = 500
+_STDERR_BYTES = 500
 _ANSWER_SECONDS = 600
 
 
-class Program:
+class ChildProcess:
+    """A running program, whose output is read line by line as it comes."""
+
     def __init__(
         self, command: Sequence[str], environment: Mapping[str, str] | None = None
     ) -> None:
@@ -36,7 +38,7 @@ class Program:
         self._pipes = selectors.DefaultSelector()
         for pipe in filter(None, (self._process.stdout, self._process.stderr)):
             self._pipes.register(pipe, selectors.EVENT_READ)
-        self._unfinished, self._complaint = bytearray(), b""
+        self._unfinished, self._stderr_tail = bytearray(), b""
 
     @property
     def has_ended(self) -> bool:
@@ -49,7 +51,7 @@ class Program:
             if not (data := os.read(key.fd, _READ_BYTES)):
                 self._pipes.unregister(key.fileobj)
             if key.fileobj is self._process.stderr:
-                self._complaint = (self._complaint + data)[-_COMPLAINT_BYTES:]
+                self._stderr_tail = (self._stderr_tail + data)[-_STDERR_BYTES:]
                 continue
             self._unfinished += data
             if (
@@ -66,11 +68,11 @@ class Program:
         return lines
 
     def require_success(self) -> None:
-        """Once it has ended."""
+        """Once it has ended, raise `Unreachable` with its error output if it failed."""
         if status := self._process.wait():
-            said = " ".join(self._complaint.decode(errors="replace").split())
+            said = " ".join(self._stderr_tail.decode(errors="replace").split())
             raise Unreachable(
-                f"{self.name} failed with status {status}: {said or 'it said nothing'}"
+                f"{self.name} failed with status {status}: {said or 'it printed no error'}"
             )
 
     def close(self) -> None:
@@ -84,12 +86,12 @@ class Interrupted(Exception):
     """The collector was told to stop while it waited for an answer."""
 
 
-def answer_of(
+def output_of(
     command: Sequence[str], recording: Recording, environment: Mapping[str, str] | None = None
 ) -> Iterator[str]:
     """All that a program prints, once it has ended well. Half an answer is never used."""
     lines, deadline = [], time.monotonic() + _ANSWER_SECONDS
-    with closing(Program(command, environment)) as program:
+    with closing(ChildProcess(command, environment)) as program:
         while not program.has_ended:
             if recording.is_interrupted():
                 raise Interrupted

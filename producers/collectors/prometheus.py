@@ -28,7 +28,10 @@ class _Target(NamedTuple):
 
 
 class Prometheus:
-    """`hosts` has a name for each URL, or none. A name overrides the exporter's own label."""
+    """Collects what changes in the metrics of dcgm-exporter and node_exporter.
+
+    `hosts` has a name for each URL, or none. A name overrides the exporter's own label.
+    """
 
     kind = source = "prometheus"
 
@@ -60,10 +63,10 @@ class Prometheus:
 def _target(text: str, host: str | None) -> _Target:
     try:
         parts = urlsplit(text if "://" in text else f"http://{text}")
-        is_sound = parts.scheme in ("http", "https") and parts.port != 0 and not parts.username
+        is_valid = parts.scheme in ("http", "https") and parts.port != 0 and not parts.username
     except ValueError:
-        is_sound = False
-    if not is_sound or not parts.hostname:
+        is_valid = False
+    if not is_valid or not parts.hostname:
         raise InvalidInput("an exporter's address is http://HOST:PORT/metrics, with no password")
     url = parts._replace(path=parts.path.rstrip("/") or "/metrics").geturl()
     return _Target(url, parts.hostname, checked_flag("--host", "resource", host))
@@ -81,7 +84,7 @@ def _scrape(target: _Target) -> tuple[int, list[str]] | Unreachable:
             body = response.read(_SCRAPE_BYTES_MAX + 1)
             if len(body) > _SCRAPE_BYTES_MAX or response.length:
                 return Unreachable(
-                    f"{target.url} sent half an answer, or over {_SCRAPE_BYTES_MAX:,} bytes"
+                    f"{target.url} sent an incomplete response, or over {_SCRAPE_BYTES_MAX:,} bytes"
                 )
     except (OSError, ValueError, http.client.HTTPException) as error:
         return Unreachable(f"cannot read {target.url}: {getattr(error, 'reason', error)}")

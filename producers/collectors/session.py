@@ -130,7 +130,7 @@ class Recording:
         self.counts.added += 1
 
     def add_draft(self, *drafts: Draft) -> None:
-        """Record an importer's drafts. Each cites those of its causes that this run has recorded."""
+        """Record an importer's drafts. Each cites the causes that this run has recorded."""
         for draft in drafts:
             fields = draft.event | {"time": to_datetime(draft.time)}
             self._writes.append(NewEvent(fields, draft.follows))

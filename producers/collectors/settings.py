@@ -9,7 +9,7 @@ from fabriclog.schemas.validation import check_field
 
 
 def checked_flag(flag: str, like: str, given: object) -> Any:
-    """A value that must be fit for the event field `like`."""
+    """Check an option's value by the rule of the event field `like`."""
     try:
         return None if given is None else check_field(like, given)
     except InvalidEvent as error:
@@ -23,6 +23,7 @@ def positive_seconds(flag: str, seconds: float) -> float:
 
 
 def one_each(flag: str, given: Sequence[str], endpoints: Sequence[str]) -> Sequence[str | None]:
+    """The values of an option that is given once for each endpoint, or else a None for each."""
     if given and len(given) != len(endpoints):
         raise InvalidInput(
             f"give {flag} once for each endpoint, in their order: "

@@ -6,7 +6,7 @@ from typing import Any
 
 from fabriclog.producers.collectors.poll_loop import keep_trying
 from fabriclog.producers.collectors.positions import StreamPosition
-from fabriclog.producers.collectors.programs import answer_of
+from fabriclog.producers.collectors.programs import output_of
 from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
 from fabriclog.producers.collectors.settings import positive_seconds
 from fabriclog.producers.importers.format import (
@@ -38,7 +38,10 @@ _Answer = tuple[Format[Any], list[Draft]]
 
 
 class Slurm:
-    """`since` is where the first run begins. Later runs go on from the last one."""
+    """Collects Slurm's jobs and node events.
+
+    `since` is where the first run begins. Later runs go on from the last one.
+    """
 
     kind = source = "slurm"
 
@@ -86,7 +89,7 @@ class Slurm:
         return f"{to_datetime(position.setdefault('from', first)):%Y-%m-%dT%H:%M:%S}"
 
     def _ask(self, recording: Recording, format: Format[Any], command: Sequence[str]) -> _Answer:
-        file = Input(command[0], answer_of(command, recording, _ENVIRONMENT), self._options)
+        file = Input(command[0], output_of(command, recording, _ENVIRONMENT), self._options)
         context = Context(self._options, NoHistory())
         try:
             drafts = list(format.relate([File(file.name, list(format.parse(file)))], context))

@@ -1,6 +1,6 @@
 """Moves a producer's events from its outbox to the log, or to the spool while the log is down.
 
-`Outbox` and `Delivery` are one state machine. Any call to the log may hang, so each job has a thread:
+`Outbox` and `Delivery` are one state machine. The log may hang, so each job has its own thread:
 
     the caller    stamps events into the outbox, and waits in `flush` and `close`
     the sender    appends the oldest files of the spool and then the buffer, with backoff
@@ -136,7 +136,9 @@ class Delivery:
             self._stop()
         if not is_delivered:
             fate = "are lost" if outbox.holds() else "wait in its spool for its next start"
-            logger.warning("%s closed without the log: events %s", outbox.stamper.source, fate)
+            logger.warning(
+                "%s closed while the log was unavailable: events %s", outbox.stamper.source, fate
+            )
         return is_delivered
 
     @contextmanager
@@ -178,7 +180,7 @@ class Delivery:
             if not self._cut_offs_have_ended():
                 self._poll_now.set()
                 outbox.changed.wait_for(self._cut_offs_have_ended, outbox.stall_seconds)
-            if outbox.stamper.has_open_stretch():
+            if outbox.stamper.has_cut_off_events():
                 # The log takes events but gives no rounds, so no end of the cut-off is known.
                 outbox.stamper.end_cut_off(ROUND_MAX)
             outbox.finish()
@@ -187,7 +189,7 @@ class Delivery:
     def _cut_offs_have_ended(self) -> bool:
         """Whether the end of every cut-off is known, for this epoch and for earlier ones."""
         owes_reports = self._folder is not None and self._folder.owes_reports()
-        return not (owes_reports or self.outbox.stamper.has_open_stretch())
+        return not (owes_reports or self.outbox.stamper.has_cut_off_events())
 
     def _stop(self) -> None:
         call_timeout_seconds = self.call_timeout_seconds()
@@ -298,7 +300,11 @@ class Delivery:
             self._move(lambda tables, _: self._append(tables))
         except Exception as error:
             if self._append_error is None and not self._is_stopped:
-                logger.warning("%s lost the log: %s", self.outbox.stamper.source, error)
+                logger.warning(
+                    "%s cannot write to the log, and keeps trying: %s",
+                    self.outbox.stamper.source,
+                    error,
+                )
             self._append_error, self._append_began = error, None
             self._failure_began, self._failure_ended = began, monotonic()
             self._spool_now.set()

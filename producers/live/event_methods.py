@@ -42,8 +42,9 @@ class EventMethods(ABC):
 
     def _record_call(self, type_name: str, arguments: dict[str, Any]) -> EventId:
         """Record a method's `locals()`, for a method whose parameters are named as its fields."""
-        fields = {"type": type_name, **arguments}
+        fields = arguments.copy()
         del fields["self"]
+        fields["type"] = type_name
         return self._record(fields, fields.pop("envelope"))
 
     def resource_declared(

@@ -1,4 +1,4 @@
-"""A producer's way to its log: opened on demand, and put down while the process forks."""
+"""A producer's connection to its log, which is opened on demand and closed for a fork."""
 
 import threading
 import time
@@ -15,7 +15,7 @@ _PAUSE_AFTER_FORK_SECONDS = 0.05
 
 
 class LogLink:
-    """One thread may append while another polls."""
+    """Appends to a log and polls its rounds. One thread may append while another polls."""
 
     def __init__(self, log: Log | Callable[[], Log], *, close_log: bool) -> None:
         self._given = log
@@ -46,7 +46,7 @@ class LogLink:
                 raise
 
     def pause_for_fork(self, seconds_max: float) -> None:
-        """A child inherits its parent's locks, held or not, and must inherit no connection."""
+        """Wait for calls under way and disconnect: a child must inherit no lock or connection."""
         deadline = time.monotonic() + seconds_max
         self._paused_until = deadline
         for lock in (self._polling, self._appending):

@@ -105,7 +105,7 @@ class Outbox:
         # When the last poll succeeded, and the seq and clock that were to come next then.
         self._heard_at: float | None = None
         self._next_when_heard = (1, stamper.clock + 1)
-        # Whether a dropped or cut-off range waits for a heartbeat, and the seq of the last such one.
+        # Whether a dropped or cut-off range awaits a heartbeat, and the seq of the last with one.
         self._has_unreported = False
         self._reported_seq = 0
         self._finished = False
@@ -224,7 +224,7 @@ class Outbox:
                 self._start_round()
             self._heard_at = now
             if can_write and self.is_cut_off():
-                had_events = stamper.has_open_stretch()
+                had_events = stamper.has_cut_off_events()
                 stamper.end_cut_off(self.rounds.current)
                 self._round_ends = 0.0
                 if had_events:
@@ -284,7 +284,7 @@ class Outbox:
                 and (
                     self.closed
                     or self._has_unreported
-                    or stamper.has_open_stretch()
+                    or stamper.has_cut_off_events()
                     or self.holds(self._reported_seq)
                 )
             )
@@ -335,7 +335,11 @@ class Outbox:
             self.stamper.lift(credible)
             if credible < highest and not self._has_warned_of_clock:
                 self._has_warned_of_clock = True
-                logger.warning("%s did not adopt a cause's clock, %d", self.stamper.source, highest)
+                logger.warning(
+                    "%s did not adopt a cause's implausibly high clock, %d",
+                    self.stamper.source,
+                    highest,
+                )
 
     def _drop(self, count: int) -> EventId:
         self.stamper.drop_from(self.stamper.seq - count + 1)

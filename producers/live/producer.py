@@ -40,7 +40,7 @@ class Producer(EventMethods):
 
     `log` is a log, or a function that opens one. The function is called again while it raises
     `LogUnavailable`, and in a forked child; the producer closes the log that it returns.
-    With `state_dir`, events are spooled there while the log is away, and a restart follows on
+    With `state_dir`, events are spooled there while the log is down, and a restart follows on
     from the last event. `when_full` says what a call does once there is no room left.
     """
 
@@ -128,7 +128,7 @@ class Producer(EventMethods):
 
         If they can be put in neither, they stay in memory to be sent later, and this raises
         `LogUnavailable`, or with `when_full="drop"` returns False.
-        `wait_seconds` is how long to keep trying a log that is away.
+        `wait_seconds` is how long to keep trying a log that is down.
         """
         if self._closed_as is not None:
             return self._closed_as
@@ -155,7 +155,7 @@ class Producer(EventMethods):
     def _record(self, fields: dict[str, Any], envelope: Mapping[str, Any]) -> EventId:
         if envelope:
             for name in envelope.keys() - _ENVELOPE_NAMES:
-                known = [*list(fields)[1:], *sorted(_ENVELOPE_NAMES)]
+                known = [*(each for each in fields if each != "type"), *sorted(_ENVELOPE_NAMES)]
                 raise unknown_field(name, fields["type"], known)
             fields.update(envelope)
         event, clocks = self._check(fields)

@@ -1,4 +1,8 @@
-"""Events on disk that wait for the log, in immutable files that are sent oldest first."""
+"""The spool: events on disk that wait for the log, in immutable files that are sent oldest first.
+
+A file is a CRC-32 followed by tables, as `table_files` writes them. It appears by rename, so it is
+whole or absent, and is deleted only once the log has its events.
+"""
 
 import errno
 import io
@@ -22,12 +26,14 @@ _READ_FILES = 256
 
 
 class SpooledBatch(NamedTuple):
+    """The events of the oldest spool files, and how many files those are."""
+
     tables: list[TopicTable]
     files: int
 
 
 class Spool:
-    """Any thread may add, while one reads and removes."""
+    """The queue of spool files in one folder. Any thread may add, while one reads and removes."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -42,7 +48,7 @@ class Spool:
     def add(
         self, tables: Iterable[TopicTable], epoch: int, first_clock: int, tag: str = ""
     ) -> None:
-        """Durable on return. Names sort by clock, and are unique across the folder's epochs."""
+        """Write a file durably. Names sort by clock, and are unique across the folder's epochs."""
         body = io.BytesIO()
         write_tables(body, join_tables(tables))
         content = _checksum(body.getvalue()) + body.getvalue()
@@ -53,6 +59,7 @@ class Spool:
             self.size_bytes += len(content)
 
     def oldest(self) -> SpooledBatch:
+        """Read a few megabytes of the oldest files. They stay until `remove`."""
         with self._lock:
             files = [self._files[index] for index in range(min(len(self._files), _READ_FILES))]
         tables: list[TopicTable] = []
@@ -74,6 +81,7 @@ class Spool:
 
 
 def replace_file(path: Path, content: bytes, *, durable: bool) -> None:
+    """Write a file by rename. With `durable`, it also survives a power cut."""
     draft = path.with_suffix(".draft")
     try:
         with draft.open("wb") as file:
@@ -103,7 +111,7 @@ def _checksum(body: bytes) -> bytes:
 
 
 def _read(path: Path) -> list[TopicTable]:
-    """A damaged file is set aside, so that it holds up no other. Its events show as a gap."""
+    """Read one file. A damaged one is set aside, and its events show as a gap."""
     try:
         content = path.read_bytes()
     except FileNotFoundError:

@@ -38,6 +38,12 @@ _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
 
 
 class StateFolder:
+    """One epoch's folder: its spool, and the state that the next epoch starts from.
+
+    An epoch that ends while it is cut off cannot write its last heartbeat or close. That report is
+    *owed*: its counters are saved here, and a successor that reaches the log writes it.
+    """
+
     def __init__(self, state_dir: Path, stamper: Stamper) -> None:
         """Take over what earlier epochs left, and lift the stamper above their clocks."""
         self.follows: list[str] = []
@@ -67,9 +73,10 @@ class StateFolder:
             raise
 
     def save_ahead(self, epoch_state: Callable[[], EpochState]) -> None:
-        """Before events leave the process, so that no successor reuses their seq or clock.
+        """Save before events leave the process, so that no successor reuses their seq or clock.
 
-        A successor starts in the next round, and continues the seq only if a report is owed.
+        A successor starts in the next round, and continues the seq only if a report is owed. So
+        nothing is written unless one of those has changed.
         """
         with self._saving:
             now, saved = epoch_state(), self._saved
@@ -78,6 +85,7 @@ class StateFolder:
                 self.save(lambda: now)
 
     def save(self, epoch_state: Callable[[], EpochState]) -> None:
+        """Save the state if it has changed. It is a function, so that it is read under the lock."""
         with self._saving:
             now = epoch_state()
             if now != self._saved and not self._is_released:
@@ -89,7 +97,7 @@ class StateFolder:
     def spool_owed_reports(self, heard_round: int) -> None:
         """Write the last event of each earlier epoch that ended while it was cut off.
 
-        The end of its stretch is saved first, so that a crash here repeats the very same event.
+        The end of its cut-off is saved first, so that a crash here repeats the very same event.
         """
         with self._saving:
             if self._is_released:
@@ -121,6 +129,7 @@ class StateFolder:
         self._saved = epoch_state
 
     def _take_over(self, folder: Path, stamper: Stamper) -> None:
+        """Move an ended epoch's spool here, and adopt its clock, last ids and owed reports."""
         for path in folder.glob(f"*{SPOOL_SUFFIX}"):
             path.replace(self.path / path.name)
         try:
@@ -139,7 +148,7 @@ class StateFolder:
 
 
 def open_state_folder(state_dir: Path, stamper: Stamper) -> StateFolder | None:
-    """A wrong path is the caller's mistake. A full or failing disk must not stop the host."""
+    """Open the folder. A wrong path is an error, but a full or failing disk only gives None."""
     try:
         return StateFolder(state_dir, stamper)
     except OSError as error:

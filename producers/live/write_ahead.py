@@ -10,7 +10,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -45,7 +45,7 @@ class StampedBatch(NamedTuple):
     tables: bytes
 
 
-Write = NewEvent | LostEvents | pa.Table
+Write: TypeAlias = NewEvent | LostEvents | pa.Table
 
 
 class WriteAheadProducer(Producer):
@@ -67,9 +67,9 @@ class WriteAheadProducer(Producer):
     def write_ahead(self, writes: Iterable[Write], store: Callable[[StampedBatch], None]) -> None:
         """Check and stamp some writes, and send them only once `store` has returned.
 
-        A malformed one raises `InvalidEvent` before any is stamped. `store` gets all events that are
-        in memory only, so each batch replaces the last. If it fails, none of them is ever sent, and
-        the producer is closed.
+        A malformed one raises `InvalidEvent` before any is stamped. `store` gets all events that
+        are in memory only, so each batch replaces the last. If it fails, none of them is ever sent,
+        and the producer is closed.
         """
         steps = [self._check_write(write) for write in writes]
         with self._running().holding_back() as unsent:

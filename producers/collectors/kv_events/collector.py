@@ -1,14 +1,14 @@
 """`collect vllm` and `collect sglang`: the KV events of many engines, in one thread."""
 
-from collections.abc import Sequence as Items
+from collections.abc import Sequence
 from time import monotonic
 
 import zmq
 
-from fabriclog.producers.collectors.kv_events.feed import REPLAY_SECONDS, Feed
+from fabriclog.producers.collectors.kv_events.feed import REPLAY_SECONDS, RankFeed
 from fabriclog.producers.collectors.kv_events.rows import KvRows
-from fabriclog.producers.collectors.kv_events.sequence import Sequence
-from fabriclog.producers.collectors.kv_events.sockets import Publisher, Sockets, read_endpoint
+from fabriclog.producers.collectors.kv_events.sequence import BatchSequence
+from fabriclog.producers.collectors.kv_events.sockets import EngineRank, RankSockets, read_endpoint
 from fabriclog.producers.collectors.session import TICK_SECONDS, Recording, Unreachable
 from fabriclog.producers.collectors.settings import checked_flag, one_each
 from fabriclog.producers.importers.kv.frames import holder_of
@@ -22,16 +22,19 @@ _CONNECT_SECONDS = 3.0
 
 
 class KvEvents:
-    """The engines at `endpoints`. `replays` and `holders` have an entry for each, or none."""
+    """Collects the KV-cache events of the vLLM or SGLang engines at `endpoints`.
+
+    `replays` and `holders` have an entry for each endpoint, or none.
+    """
 
     kind = "kv"
 
     def __init__(
         self,
-        endpoints: Items[str],
+        endpoints: Sequence[str],
         *,
-        replays: Items[str] = (),
-        holders: Items[str] = (),
+        replays: Sequence[str] = (),
+        holders: Sequence[str] = (),
         ranks: int = 1,
         bind: bool = False,
         topic: str = "",
@@ -41,7 +44,9 @@ class KvEvents:
         source: str = "vllm",
     ) -> None:
         if not 1 <= ranks * len(endpoints) <= PUBLISHERS_MAX:
-            raise InvalidInput(f"endpoints times --ranks must be from 1 to {PUBLISHERS_MAX:,}")
+            raise InvalidInput(
+                f"the number of endpoints times --ranks must be from 1 to {PUBLISHERS_MAX:,}"
+            )
         self.source = source
         self._topic = topic
         self._publishers = [
@@ -75,9 +80,11 @@ class KvEvents:
         try:
             feeds = []
             for publisher, stream in zip(self._publishers, self._streams, strict=True):
-                sequence = Sequence(publisher.engine, recording.position(stream), rows, recording)
-                sockets = Sockets(context, publisher, self._topic)
-                feeds.append(Feed(publisher, sockets, sequence, recording))
+                sequence = BatchSequence(
+                    publisher.engine, recording.position(stream), rows, recording
+                )
+                sockets = RankSockets(context, publisher, self._topic)
+                feeds.append(RankFeed(publisher, sockets, sequence, recording))
             _Loop(feeds, rows, recording).run()
         except zmq.ZMQError as error:
             raise InvalidInput(f"cannot open more sockets: {error}; see `ulimit -n`") from None
@@ -86,17 +93,19 @@ class KvEvents:
 
 
 class _Loop:
-    def __init__(self, feeds: list[Feed], rows: KvRows, recording: Recording) -> None:
+    """Steps all feeds in turn, and commits what they gathered ten times a second."""
+
+    def __init__(self, feeds: list[RankFeed], rows: KvRows, recording: Recording) -> None:
         self._feeds, self._rows, self._recording = feeds, rows, recording
         self._began = self._committed = monotonic()
 
     def run(self) -> None:
         recording, feeds = self._recording, self._feeds
         while not recording.is_over() and not (recording.once and all(map(self._is_done, feeds))):
-            self._turn()
+            self._step()
         # What has arrived is recorded, as there may be no replay socket to give it again.
         ends = monotonic() + REPLAY_SECONDS + 1
-        while (self._turn() or any(feed.held for feed in feeds)) and monotonic() < ends:
+        while (self._step() or any(feed.held for feed in feeds)) and monotonic() < ends:
             pass
         for feed in feeds:
             feed.finish()
@@ -104,15 +113,15 @@ class _Loop:
         if not recording.is_interrupted():
             self._require_answers()
 
-    def _turn(self) -> bool:
+    def _step(self) -> bool:
         busy = []
         for feed in self._feeds:
-            busy.append(feed.turn())
-            if self._rows.weight >= _COMMIT_BYTES:
+            busy.append(feed.step())
+            if self._rows.size_bytes >= _COMMIT_BYTES:
                 self._commit()
         if monotonic() - self._committed >= _COMMIT_SECONDS:
             self._commit()
-            self._tell_of_silence()
+            self._warn_of_absent()
         if not any(busy):
             poller = zmq.Poller()
             for feed in self._feeds:
@@ -122,20 +131,20 @@ class _Loop:
         return any(busy)
 
     def _commit(self) -> None:
-        self._rows.hand_over()
+        self._rows.flush()
         for feed in self._feeds:
             feed.sequence.save()
         self._recording.commit()
         self._committed = monotonic()
 
-    def _is_absent(self, feed: Feed) -> bool:
+    def _is_absent(self, feed: RankFeed) -> bool:
         return not feed.sockets.is_connected and monotonic() - self._began > _CONNECT_SECONDS
 
-    def _is_done(self, feed: Feed) -> bool:
+    def _is_done(self, feed: RankFeed) -> bool:
         """An engine that never pauses is caught up with once its live feed has been reached."""
-        return feed.is_caught_up or feed.silences > 0 or self._is_absent(feed)
+        return feed.is_caught_up or feed.unanswered > 0 or self._is_absent(feed)
 
-    def _tell_of_silence(self) -> None:
+    def _warn_of_absent(self) -> None:
         for feed in filter(self._is_absent, self._feeds):
             self._recording.warn(f"no publisher is at {feed.publisher.endpoint}; still trying")
 
@@ -152,14 +161,14 @@ class _Loop:
 
 def _publisher(
     endpoint: str, replay: str | None, holder: str | None, rank: int, bind: bool
-) -> Publisher:
+) -> EngineRank:
     engine = holder or read_endpoint(endpoint, bind=bind).partition("://")[2]
     checked_flag("--holder", "holder", holder_of(engine, 2**16))
     replay = replay and read_endpoint(replay, rank)
-    return Publisher(engine, read_endpoint(endpoint, rank, bind=bind), replay, bind)
+    return EngineRank(engine, read_endpoint(endpoint, rank, bind=bind), replay, bind)
 
 
-def _refuse_collisions(publishers: list[Publisher]) -> None:
+def _refuse_collisions(publishers: list[EngineRank]) -> None:
     seen: set[str] = set()
     for publisher in publishers:
         for endpoint in filter(None, (publisher.endpoint, publisher.replay)):

@@ -11,10 +11,13 @@ from fabriclog.producers.importers.kv.frames import WRITTEN, Change
 
 
 class KvRows:
-    """`written` holds the fields that every `kv.written` gets, such as its model."""
+    """A buffer of KV changes, which `flush` adds to the recording as one table.
+
+    `written` holds the fields that every `kv.written` gets, such as its model.
+    """
 
     def __init__(self, recording: Recording, written: dict[str, str | int]) -> None:
-        self.weight = 0
+        self.size_bytes = 0
         self._recording = recording
         self._written = written
         self._changes: list[Change] = []
@@ -25,12 +28,12 @@ class KvRows:
         self._changes += changes
         self._holders += [holder] * len(changes)
         self._times += [time] * len(changes)
-        self.weight += size_bytes
+        self.size_bytes += size_bytes
 
-    def hand_over(self) -> None:
+    def flush(self) -> None:
         if self._changes:
             self._recording.add_table(self._table())
-        self._changes, self._holders, self._times, self.weight = [], [], [], 0
+        self._changes, self._holders, self._times, self.size_bytes = [], [], [], 0
 
     def _table(self) -> pa.Table:
         changes = self._changes

@@ -22,8 +22,8 @@ _KEEPALIVE = {
 }
 
 
-class Publisher(NamedTuple):
-    """One rank of an engine. With `bind` it connects to the collector."""
+class EngineRank(NamedTuple):
+    """The endpoints of one rank of an engine. With `bind` it connects to the collector."""
 
     engine: str
     endpoint: str
@@ -46,8 +46,10 @@ def read_endpoint(text: str, rank: int = 0, *, bind: bool = False) -> str:
     return f"tcp://{match['host'].lower()}:{int(match['port']) + rank}"
 
 
-class Sockets:
-    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], publisher: Publisher, topic: str):
+class RankSockets:
+    """The subscription to one rank, and its replay socket while a request is open."""
+
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], publisher: EngineRank, topic: str):
         self.is_connected = False
         self._context = context
         self._publisher = publisher
@@ -83,14 +85,14 @@ class Sockets:
     def next_replayed(self) -> list[bytes] | None:
         return None if self._replay is None else _receive(self._replay)
 
-    def ask(self, from_seq: int) -> None:
-        """A new socket for each request, so that no reply to an earlier one is mistaken for it."""
-        self.hang_up()
+    def request_replay(self, from_seq: int) -> None:
+        """Ask for batches on a new socket, so that no reply to an earlier request is mistaken."""
+        self.close_replay()
         self._replay = self._socket(zmq.DEALER, self._publisher.replay or "")
         self._attach(self._replay, self._publisher.replay or "", bind=False)
         self._replay.send_multipart([b"", from_seq.to_bytes(8)], zmq.NOBLOCK)
 
-    def hang_up(self) -> None:
+    def close_replay(self) -> None:
         if self._replay is not None:
             self._replay.close()
             self._replay = None
