@@ -8,10 +8,10 @@ from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Any
 
 from fabriclog.log.protocol import to_batches
-from fabriclog.operations.import_history import LogHistory
+from fabriclog.operations.import_history import PastEventsInLog
 from fabriclog.producers.importers import builtin
-from fabriclog.producers.importers.files import FileReport, Reading, find_files, read_files
-from fabriclog.producers.importers.format import Context, History, Options
+from fabriclog.producers.importers.files import FileReport, FilesRead, find_files, read_files
+from fabriclog.producers.importers.format import Context, Options, PastEvents
 from fabriclog.producers.importers.options import read_options
 from fabriclog.producers.importers.registry import format_named, installed_formats, options_of
 from fabriclog.producers.importers.stamps import Stamped, stamp
@@ -29,7 +29,9 @@ Progress = Callable[[int, int | None], None]
 
 @dataclass(frozen=True)
 class ImportReport:
-    """`read` counts records, `added` and `already_had` events, and `not_understood` lines.
+    """What an import read and added.
+
+    `read` counts records, `added` and `already_had` events, and `not_understood` lines.
 
     `epochs` are those that got events, as `void` takes them. `skipped` are the files in folders
     that are in no known format. After a dry run, `added` is what would have been added.
@@ -79,7 +81,7 @@ def import_files(
     )
 
     with _open_head(recorder) as state:
-        history = History() if state is None else LogHistory(state)
+        history = PastEvents() if state is None else PastEventsInLog(state)
         notify(0, None)
         context = Context(values, history, reading.warnings)
         drafts = [
@@ -89,8 +91,8 @@ def import_files(
         stamped = stamp(drafts, history)
     if stamped.too_late:
         context.warnings.append(
-            f"{stamped.too_late:,} events found no room between the live rounds of their time, "
-            "and sort after live events that came later"
+            f"{stamped.too_late:,} events are ordered after live events that happened later: "
+            "the log has too few free clock values at their time. Their own times are kept"
         )
     if not dry_run:
         notify(0, len(stamped.events))
@@ -124,7 +126,7 @@ import_files.__signature__ = _signature_with_builtin_options()  # type: ignore[a
 
 def _read(
     paths: list[str], format: str | None, options: Options, encoding: str | None, notify: Progress
-) -> Reading:
+) -> FilesRead:
     forced = None if format is None else format_named(format)
     reading = read_files(find_files(paths), forced, options, encoding, notify)
     if not reading.reports:
@@ -142,7 +144,10 @@ def _append(recorder: "Recorder", stamped: Stamped) -> None:
 
 
 def _open_head(recorder: "Recorder") -> AbstractContextManager[State | None]:
-    """None where there is no home yet, as only a sound import may create one."""
+    """The state at the end of the log.
+
+    None where there is no home yet, as only a sound import may create one.
+    """
     if not recorder.exists:
         return nullcontext()
     # A question would make do with stale projections, which lack facts.

@@ -7,26 +7,26 @@ import pyarrow as pa
 
 from fabriclog.producers.clock.placement import Placement
 from fabriclog.producers.clock.rounds import FIRST_HEARD_ROUND_MAX
-from fabriclog.producers.importers.format import Held, History
+from fabriclog.producers.importers.format import LoggedFact, PastEvents
 from fabriclog.projections.query.views import EVENT_VIEWS
 from fabriclog.replay.state import State
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import EVENT_TYPES, FIRST_ROUND, ROUND_BITS, Event
 
 
-class LogHistory(History):
+class PastEventsInLog(PastEvents):
     """Answers importers' questions from one cut of the log."""
 
     def __init__(self, state: State) -> None:
         self._state = state
 
-    def holders(self, facts: Collection[str]) -> dict[str, Held]:
+    def holders(self, facts: Collection[str]) -> dict[str, LoggedFact]:
         rows = self._rows(
             "SELECT fact, id, clock, epoch_us(time) AS time, inferred FROM events"
             " WHERE effective AND fact IN (SELECT fact FROM wanted)",
             wanted=pa.table({"fact": pa.array(list(facts), pa.string())}),
         )
-        return {row.pop("fact"): Held(**row) for row in rows}
+        return {row.pop("fact"): LoggedFact(**row) for row in rows}
 
     def clocks(self, ids: Collection[str]) -> dict[str, int]:
         rows = self._rows(

@@ -74,6 +74,8 @@ def open_text(
         with _naming_errors(name):
             if os.fspath(path) != STANDARD_INPUT:
                 file: Any = stack.enter_context(Path(path).open("rb"))
+                if Path(path).is_file():
+                    _refuse_if_too_large(name, file)
             elif sys.stdin is None:
                 raise InvalidInput("standard input is closed")
             else:
@@ -82,6 +84,7 @@ def open_text(
 
 
 def check_unpacked(name: str, packed_bytes: int, unpacked_bytes: int) -> None:
+    """Refuse a file that has unpacked to more than the limit."""
     if unpacked_bytes > max(UNPACKED_BYTES_FLOOR, UNPACKED_RATIO_MAX * packed_bytes):
         raise InvalidInput(
             f"{name} unpacks to more than {UNPACKED_BYTES_FLOOR >> 20} MiB and "
@@ -115,6 +118,14 @@ def _unpacked(name: str, file: Any, on_bytes: Callable[[int], None] | None) -> i
     return io.BufferedReader(limited, _CHUNK_BYTES)
 
 
+def _refuse_if_too_large(name: str, file: Any) -> None:
+    """Unpacks the file once ahead, as that is many times faster than parsing up to the limit."""
+    trial = _unpacked(name, file, None)
+    while trial.read1():
+        pass
+    file.seek(0)
+
+
 def _lines(
     name: str,
     file: Any,
@@ -125,12 +136,6 @@ def _lines(
     line_max: int,
 ) -> Iterator[str]:
     with _naming_errors(name):
-        if file.seekable():
-            # Reading is many times faster than parsing, so a bomb is refused before it is parsed.
-            start, trial = file.tell(), _unpacked(name, file, None)
-            while trial.read1():
-                pass
-            file.seek(start)
         stream = _unpacked(name, file, on_bytes)
         head = stream.peek()
         for magic, to_text in binary.items():

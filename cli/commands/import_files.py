@@ -1,4 +1,4 @@
-"""`import`."""
+"""The `import` command, which records other tools' files."""
 
 import shlex
 import sys

@@ -40,7 +40,10 @@ _STAGE_IN_MEMORY_BYTES = 8 << 20
 
 @dataclass(frozen=True)
 class Appended:
-    """How many lines kept their own stamp and how many were given one, with the latter's ids."""
+    """What `append` added.
+
+    How many lines kept their own stamp and how many were given one, with the latter's ids.
+    """
 
     kept: int
     stamped: int
@@ -73,7 +76,7 @@ def append_lines(
             _Stage(files.enter_context(tempfile.SpooledTemporaryFile(_STAGE_IN_MEMORY_BYTES)))
             for _ in range(2)
         )
-        run = _Run(check_field("source", source), now)
+        run = _LineStamper(check_field("source", source), now)
         number = 0
         for number, line in enumerate(lines, 1):
             try:
@@ -105,6 +108,8 @@ def append_lines(
 
 
 class _Stage:
+    """Checked events that wait in a temporary file, as Arrow tables."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self.count = 0
         self._file = file
@@ -133,8 +138,11 @@ class _Stage:
         return read_tables(self._file)
 
 
-class _Run:
-    """A new epoch for each source. They share one clock, which keeps the file's order."""
+class _LineStamper:
+    """Stamps the lines that bring no stamp.
+
+    A new epoch for each source. They share one clock, which keeps the file's order.
+    """
 
     def __init__(self, default_source: str, now: int) -> None:
         self.first: Event | None = None
@@ -189,7 +197,7 @@ class _Run:
 
 
 def _round_to_follow(
-    log: Log, kept: _Stage, fresh: _Stage, run: _Run, clock_of: ClockOf | None
+    log: Log, kept: _Stage, fresh: _Stage, run: _LineStamper, clock_of: ClockOf | None
 ) -> int:
     """The highest round among the log's, the file's own clocks and the causes of fresh lines.
 

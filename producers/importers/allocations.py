@@ -1,4 +1,4 @@
-"""What the schedulers' formats have in common."""
+"""Builds the claims and events of allocations, for the schedulers' formats."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ _ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
 # The smallest part of each quantity that a node is given, where the total allows.
 _UNITS = {"gpu_milli": GPU_MILLI, "cpu_milli": 1000, "bytes": 1}
 
-Step = tuple[str, int, dict[str, Any]]
+AllocationStep = tuple[str, int, dict[str, Any]]
 """What happened to an allocation (requested, granted or released), when, and its fields."""
 
 
@@ -36,8 +36,10 @@ def spread(totals: Mapping[str, int], resources: Sequence[str]) -> list[dict[str
     return claims
 
 
-def life_of(where: str, key: str, allocation: str, steps: Iterable[Step]) -> Iterator[Draft]:
-    """Each step follows the one before it, and its fact is `KEY/STEP`."""
+def life_of(
+    where: str, key: str, allocation: str, steps: Iterable[AllocationStep]
+) -> Iterator[Draft]:
+    """The events of one allocation. Each step follows the one before, and its fact is `KEY/STEP`."""
     follows: list[str] = []
     for step, time, fields in steps:
         fact = f"{key}/{step}"

@@ -7,7 +7,9 @@ from fabriclog.schemas.model import Event
 
 
 def still_needed(wanted: list[Draft], held: list[Event]) -> Iterator[Draft]:
-    """`wanted` and `held` are of one fault and one type. Each wanted one comes back with its fact.
+    """The wanted drafts, with the facts under which they agree with the log or correct it.
+
+    `wanted` and `held` are of one fault and one type. Each wanted one comes back with its fact.
 
     New evidence can only show that something happened sooner, or more often. So an event that is
     no longer wanted gives its fact to the one before it, which then takes its place.

@@ -24,7 +24,9 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _FENCE = re.compile(r"```[\w-]*\s*")
 
 
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
+    """A file to read."""
+
     path: str
     size: int
     # A folder also holds files that are no input. A file that was named must be one.
@@ -32,7 +34,10 @@ class Found(NamedTuple):
 
 
 class FileReport(NamedTuple):
-    """`read` counts the file's records, and `not_understood` the lines that were left out."""
+    """What one file was read as.
+
+    `read` counts the file's records, and `not_understood` the lines that were left out.
+    """
 
     path: str
     format: str
@@ -41,7 +46,7 @@ class FileReport(NamedTuple):
 
 
 @dataclass
-class Reading:
+class FilesRead:
     """The records of every file by format, and what there is to say about them."""
 
     files: dict[str, list[File[Any]]] = field(default_factory=dict)
@@ -50,26 +55,27 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_files(paths: Iterable[str]) -> list[Found]:
-    found: list[Found] = []
+def find_files(paths: Iterable[str]) -> list[FoundFile]:
+    found: list[FoundFile] = []
     for path in dict.fromkeys(paths):
         if not path:
             raise InvalidInput("a path is empty")
         if path != STANDARD_INPUT and os.path.isdir(path):  # noqa: PTH112 (Path's can raise)
-            found += (Found(inner, _size(inner), False) for inner in _walk(path))
+            found += (FoundFile(inner, _size(inner), False) for inner in _walk(path))
         else:
-            found.append(Found(path, _size(path), True))
+            found.append(FoundFile(path, _size(path), True))
     return found
 
 
 def read_files(
-    found: list[Found],
+    found: list[FoundFile],
     forced: Format[Any] | None,
     options: Options,
     encoding: str | None,
     progress: Callable[[int, int | None], None],
-) -> Reading:
-    reading, formats = Reading(), installed_formats().values()
+) -> FilesRead:
+    """Parse each file as the `forced` format, or else as the first one that recognises it."""
+    reading, formats = FilesRead(), installed_formats().values()
     binary = dict(one.binary for one in formats if one.binary)
     finished, total = 0, sum(file.size for file in found)
 
@@ -111,6 +117,7 @@ def read_files(
 def _decoded(
     name: str, lines: Iterable[str], encoding: str | None, forgiving: Input | None
 ) -> Iterator[str]:
+    """The lines, with bytes that are no text refused, or replaced if `forgiving` takes a warning."""
     for number, line in enumerate(lines, 1):
         if not line.isascii() and UNDECODED in line:
             if forgiving is None:
@@ -123,13 +130,14 @@ def _decoded(
 
 
 def _without_decoration(line: str) -> str:
-    """Terminals add colours, and chats and tickets add code fences."""
+    """The line without the colours of a terminal, or the code fence of a chat or a ticket."""
     if line.startswith("```") and _FENCE.fullmatch(line):
         return "\n"
     return _COLOUR.sub("", line) if "\x1b" in line else line
 
 
 def _head(lines: Iterator[str]) -> tuple[list[str], NotText | None]:
+    """The first lines, and the error that ended them early. It matters only if the file is wanted."""
     head: list[str] = []
     try:
         while len(head) < HEAD_LINES and (line := next(lines, None)) is not None:
@@ -143,9 +151,9 @@ def _unrecognised(name: str, head: list[str]) -> InvalidInput:
     if not any(map(str.strip, head)):
         return InvalidInput(f"{name} is empty")
     if '"type"' in head[0] and head[0].startswith("{"):
-        advice = "if these are fabriclog's own events, --as events says what is amiss"
+        advice = "if these are fabriclog's own events, --as events says what does not fit"
     else:
-        advice = "--as FORMAT reads it as one of them, and says what is amiss"
+        advice = "--as FORMAT reads it as one of them, and says what does not fit"
     return InvalidInput(
         f"{name} is in none of the formats {', '.join(installed_formats())}; {advice}"
     )

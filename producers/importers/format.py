@@ -66,7 +66,7 @@ class Input:
     _hosts: int = 0
 
     def count_hosts(self, count: int) -> None:
-        """A few short lines can hold hostlists that fill any memory."""
+        """Refuse a file whose hostlists name too many hosts: a few lines could fill any memory."""
         self._hosts += count
         if self._hosts > FILE_HOSTS_MAX + HOSTS_PER_RECORD_MAX * self.read:
             raise InvalidInput(
@@ -84,7 +84,7 @@ class Input:
         return f"{self.name}, line {line}"
 
     def warn(self, message: str, line: int | None = None) -> None:
-        """Each message is given once, for the first line that deserves it."""
+        """Add a warning. Each message is given once, for the first line that deserves it."""
         if message not in self.warnings:
             self.warnings[message] = f"{self.where(line) if line else self.name}: {message}"
 
@@ -121,6 +121,7 @@ def draft(
 
 
 def checked(where: str, given: dict[str, Any]) -> Event:
+    """The event in its stored form. An error names `where`."""
     try:
         return check_event(given)
     except InvalidEvent as error:
@@ -140,7 +141,7 @@ def fingerprint(*parts: object) -> str:
     return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
 
 
-class Held(NamedTuple):
+class LoggedFact(NamedTuple):
     """The event that holds a fact in the log."""
 
     id: str
@@ -149,13 +150,13 @@ class Held(NamedTuple):
     inferred: bool
 
 
-class History:
+class PastEvents:
     """What importers can ask about the log's events. This base answers for an empty log.
 
     Times are microseconds since 1970.
     """
 
-    def holders(self, facts: Collection[str]) -> dict[str, Held]:
+    def holders(self, facts: Collection[str]) -> dict[str, LoggedFact]:
         """The effective event of each of these facts that the log has."""
         return {}
 
@@ -180,7 +181,7 @@ class History:
         return Placement()
 
 
-NoHistory = History
+NoHistory = PastEvents
 
 
 @dataclass
@@ -188,13 +189,15 @@ class Context:
     """The whole import, for a format whose records depend on each other or on the log."""
 
     options: Options
-    history: History = field(default_factory=History)
+    history: PastEvents = field(default_factory=PastEvents)
     warnings: list[str] = field(default_factory=list)
     # Events that the format itself left out, as they have no fact to be known by.
     already_had: int = 0
 
 
 class File(NamedTuple, Generic[Parsed]):
+    """The records that `parse` gave for one file."""
+
     name: str
     records: list[Parsed]
 

@@ -1,11 +1,26 @@
-"""Gives drafts their ids and clocks, and leaves out those whose facts the log already has."""
+"""Gives drafts their ids and clocks, and leaves out those whose facts the log already has.
+
+The drafts of all formats go through one pass:
+
+1. A draft that brings its own stamp is kept as it is. Of the others, each fact is kept once.
+2. They are sorted by time. One instant has first the ends, then declarations, then intervals of no
+   length, then starts, so a GPU that changes hands is never held twice. A new fault goes ahead of
+   the releases of its instant, and any cause is pulled ahead of its effect.
+3. A fact that the log has is skipped, unless the draft may move it to an earlier time.
+4. The rest get the clock that `Placement` gives their time, raised above the clock before and
+   above those of their causes.
+
+So clocks rise strictly within an import, no event lies below a cause, and the same drafts stamped
+again add nothing. Each format is a source with one new epoch, which is closed at the end, so one
+void takes back its part of the import.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fabriclog.producers.clock.stamper import Stamper
-from fabriclog.producers.importers.format import Draft, Format, Held, History
+from fabriclog.producers.importers.format import Draft, Format, LoggedFact, PastEvents
 from fabriclog.schemas.ids import split_id
 from fabriclog.schemas.model import EVENT_TYPES, Event
 
@@ -16,7 +31,10 @@ _FAULTS = frozenset(("fault.raised", "fault.cleared"))
 
 @dataclass
 class Stamped:
-    """`events` also has those that close each epoch, which `added` does not count."""
+    """The events to append, and the counts for the report.
+
+    `events` also has those that close each epoch, which `added` does not count.
+    """
 
     events: list[Event] = field(default_factory=list)
     added: int = 0
@@ -26,12 +44,14 @@ class Stamped:
 
 
 class _Pending(NamedTuple):
+    """A draft that needs a stamp, and the format that gave it."""
+
     draft: Draft
     format: Format[Any]
 
 
-def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> Stamped:
-    """All formats share one rising clock, so that time never falls across one import."""
+def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: PastEvents) -> Stamped:
+    """The events for the drafts that are new. All formats share one rising clock."""
     result = Stamped()
     pending: dict[str, _Pending] = {}
     for format, its_drafts in drafts:
@@ -71,9 +91,9 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: History) -> St
         stamper.clock, last_times[format.name] = clock - 1, draft.time
         ids = sorted({*cited, *(one.id for one in causes)})
         event = draft.event | {"causes": ids, "inferred": True}
-        stamper.stamp(event, EVENT_TYPES[event["type"]].topic)
+        stamper.stamp(event, EVENT_TYPES[draft.event["type"]].topic)
         id = f"{format.name}/{stamper.epoch}#{stamper.seq}"
-        held[draft.fact] = Held(id, clock, draft.time, True)
+        held[draft.fact] = LoggedFact(id, clock, draft.time, True)
         result.events.append(event)
         result.added += 1
         result.too_late += placement.is_too_late(draft.time, clock)
@@ -98,7 +118,7 @@ def _is_earlier(draft: Draft, time: int | None) -> bool:
     return draft.may_move_earlier and time is not None and draft.time < time
 
 
-def _still_held(pending: dict[str, _Pending], history: History) -> dict[str, Held]:
+def _still_held(pending: dict[str, _Pending], history: PastEvents) -> dict[str, LoggedFact]:
     """The facts that the log has, but for those of epochs that this import voids."""
     drafts = [one.draft for one in pending.values()]
     voided = {
@@ -113,7 +133,7 @@ def _still_held(pending: dict[str, _Pending], history: History) -> dict[str, Hel
 
 
 def _cited_clocks(
-    pending: dict[str, _Pending], kept: list[Event], history: History
+    pending: dict[str, _Pending], kept: list[Event], history: PastEvents
 ) -> dict[str, int]:
     """The clocks of the events that drafts cite by id, and 0 for those that are nowhere yet."""
     ids = {id for one in pending.values() for id in one.draft.event.get("causes", ())}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from fabriclog.producers.importers.format import Draft, History, draft, fingerprint, natural_key
+from fabriclog.producers.importers.format import Draft, PastEvents, draft, fingerprint, natural_key
 
 Memory = MutableMapping[str, Any]
 """JSON values. A collector keeps it on disk, and an import works it out from the log."""
@@ -11,14 +11,14 @@ Memory = MutableMapping[str, Any]
 _SPANS = {"fault": ("raised", "cleared"), "allocation": ("granted", "released")}
 
 
-class Standing:
+class KnownState:
     """Which faults and allocations are open, and how each resource was last declared."""
 
     def __init__(self, prefix: str, memory: Memory) -> None:
         self.prefix, self.memory = prefix, memory
         self.unchanged = 0
 
-    def recall(self, history: History, before: int) -> None:
+    def recall(self, history: PastEvents, before: int) -> None:
         """Take in what the log's events of this prefix had left standing by a time."""
 
         def events(type_name: str, *fields: str) -> list[dict[str, Any]]:
@@ -36,7 +36,10 @@ class Standing:
     def declare(
         self, where: str, since: int, now: int, resource: str, **fields: Any
     ) -> Iterator[Draft]:
-        """What is new is declared as of `since`, and what has changed as of `now`."""
+        """Declare a resource, unless it was last declared just so.
+
+        What is new is declared as of `since`, and what has changed as of `now`.
+        """
         mark, before = fingerprint(*fields.values()), self.memory.get(f"declared:{resource}")
         self.unchanged += mark == before
         if mark != before:
@@ -71,6 +74,7 @@ class Standing:
             )
 
     def end(self, where: str, time: int, noun: str, name: str, **fields: Any) -> Iterator[Draft]:
+        """Clear a fault or release an allocation, if it is open."""
         if opened := self.memory.pop(f"{noun}:{name}", None):
             (key, began), (start, end) = opened, _SPANS[noun]
             time, follows = max(time, began), [f"{key}/{start}"]

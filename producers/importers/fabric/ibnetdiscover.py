@@ -1,4 +1,4 @@
-"""`ibnetdiscover`: its stanzas, and the one line for each port of `--ports`."""
+"""Reads an InfiniBand fabric from `ibnetdiscover`, as stanzas or as the lines of `--ports`."""
 
 import re
 from collections import Counter, defaultdict
@@ -49,21 +49,24 @@ _LANE_MBPS = {
 }
 
 
-class End(NamedTuple):
-    """A node is named by its kind's letter and its GUID, as descriptions are not unique."""
+class PortEnd(NamedTuple):
+    """A port of a switch, an adapter or a router.
+
+    A node is named by its kind's letter and its GUID, as descriptions are not unique.
+    """
 
     node: str
     description: str
     port: int = 0
 
 
-class Sighting(NamedTuple):
+class PortSighting(NamedTuple):
     """A node, and the far end of one of its ports if that is connected."""
 
     where: str
     time: int
-    near: End
-    far: End | None = None
+    near: PortEnd
+    far: PortEnd | None = None
     bandwidth_mbps: int | None = None
 
 
@@ -72,7 +75,7 @@ def recognises(head: list[str]) -> bool:
     return any(_NODE.match(line) or _PORT_ROW.fullmatch(line) for line in lines)
 
 
-def parse(file: Input) -> Iterator[Sighting]:
+def parse(file: Input) -> Iterator[PortSighting]:
     time, node = file.options.observed_at or 0, None
     for number, raw in enumerate(file.lines, 1):
         line, where = raw.translate(_AS_TYPED).strip(), file.where(number)
@@ -81,15 +84,15 @@ def parse(file: Input) -> Iterator[Sighting]:
         if not line or line.startswith("#") or _DETAIL.match(line):
             continue
         if found := _NODE.match(line):
-            node = End(_name(found[1], found[2]), (found[3] or "").strip())
-            sighting = Sighting(where, time, node)
+            node = PortEnd(_name(found[1], found[2]), (found[3] or "").strip())
+            sighting = PortSighting(where, time, node)
         elif (found := _PORT.match(line)) and node:
             description = re.search('"(.*)"', found[5])
             rate = re.search(rf"\b{_RATE}(?!.*\")", found[5], re.I)
             far_text = description[1].strip() if description else ""
-            far = End(_name(found[2], found[3]), far_text, int(found[4]))
+            far = PortEnd(_name(found[2], found[3]), far_text, int(found[4]))
             near = node._replace(port=int(found[1]))
-            sighting = Sighting(where, time, near, far, _mbps(*rate.groups()) if rate else None)
+            sighting = PortSighting(where, time, near, far, _mbps(*rate.groups()) if rate else None)
         elif found := _PORT_ROW.fullmatch(line):
             sighting = _of_row(where, time, found)
         else:
@@ -102,13 +105,13 @@ def parse(file: Input) -> Iterator[Sighting]:
         raise InvalidInput(f"{file.name}: found no node or port of ibnetdiscover")
 
 
-def _of_row(where: str, time: int, found: re.Match[str]) -> Sighting:
+def _of_row(where: str, time: int, found: re.Match[str]) -> PortSighting:
     kind, port, guid, lanes, speed, far_kind, far_port, far_guid, own, other, alone = found.groups()
-    near = End(_name(_LETTERS[kind.upper()], guid), (own or alone or "").strip("' "), int(port))
+    near = PortEnd(_name(_LETTERS[kind.upper()], guid), (own or alone or "").strip("' "), int(port))
     if far_kind is None:
-        return Sighting(where, time, near)
-    far = End(_name(_LETTERS[far_kind.upper()], far_guid), other.strip(), int(far_port))
-    return Sighting(where, time, near, far, _mbps(lanes, speed))
+        return PortSighting(where, time, near)
+    far = PortEnd(_name(_LETTERS[far_kind.upper()], far_guid), other.strip(), int(far_port))
+    return PortSighting(where, time, near, far, _mbps(lanes, speed))
 
 
 def _name(letter: str, guid: str) -> str:
@@ -119,8 +122,8 @@ def _mbps(lanes: str, speed: str) -> int | None:
     return int(lanes) * _LANE_MBPS.get(speed.upper(), 0) or None
 
 
-def relate(files: list[File[Sighting]], context: Context) -> Iterator[Draft]:
-    dumps: dict[int, list[Sighting]] = defaultdict(list)
+def relate(files: list[File[PortSighting]], context: Context) -> Iterator[Draft]:
+    dumps: dict[int, list[PortSighting]] = defaultdict(list)
     for sighting in (one for file in files for one in file.records):
         dumps[sighting.time].append(sighting)
     drafts = [one for time in sorted(dumps) for one in _declarations(time, dumps[time])]
@@ -128,9 +131,9 @@ def relate(files: list[File[Sighting]], context: Context) -> Iterator[Draft]:
     yield from missing_links(NAME, drafts, context)
 
 
-def _declarations(time: int, sightings: list[Sighting]) -> Iterator[Draft]:
+def _declarations(time: int, sightings: list[PortSighting]) -> Iterator[Draft]:
     described: dict[str, str] = {}
-    links: dict[str, Sighting] = {}
+    links: dict[str, PortSighting] = {}
     neighbours: dict[str, str] = {}
     for one in sightings:
         for end in filter(None, (one.near, one.far)):
@@ -176,7 +179,7 @@ def _declarations(time: int, sightings: list[Sighting]) -> Iterator[Draft]:
 
 
 def _plain(description: str) -> str:
-    """A managed switch describes itself as `MF0;name:model/U1`."""
+    """The name in a managed switch's description, which is `MF0;name:model/U1`."""
     found = re.fullmatch(r"MF\d;([^:]+):.*", description)
     return found[1] if found else description
 

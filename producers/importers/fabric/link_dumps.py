@@ -1,4 +1,4 @@
-"""A link that one dump had, and a later dump of its fabric lacks, is down until it is back."""
+"""Finds the links that are down: one dump had them, and a later dump of their fabric does not."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,13 +15,17 @@ _WATCHED_MEDIA = ("infiniband", "nvlink")
 def declare_link(
     format_name: str, where: str, time: int, name: str, ends: tuple[str, str], **fields: Any
 ) -> Draft:
-    """Each dump declares all its links, so that the log itself says which links each dump had."""
+    """The declaration of a link as of one dump.
+
+    Each dump declares all its links, so that the log itself says which links each dump had.
+    """
     fact = f"{format_name}/link/{natural_key(name, time)}"
     named = {"resource": name, "from": ends[0], "to": ends[1]}
     return draft(where, "link.declared", time, fact, (), **named, **fields)
 
 
 def missing_links(format_name: str, drafts: list[Draft], context: Context) -> Iterator[Draft]:
+    """Raises a fault where a dump lacks a link, and clears it where a dump has it again."""
     held = context.history.events(
         "link.declared", f"{format_name}/link/", ("resource", "from", "to", "medium")
     )

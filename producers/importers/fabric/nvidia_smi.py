@@ -1,4 +1,4 @@
-"""The matrix of `nvidia-smi topo -m`."""
+"""Reads a host's GPUs, NICs and links from the matrix of `nvidia-smi topo -m`."""
 
 import re
 from collections.abc import Iterator
@@ -102,7 +102,10 @@ def _drafts(
 
 def relate(files: list[File[Draft]], context: Context) -> Iterator[Draft]:
     if len(files) > 1:
-        context.warnings.append(f"all {len(files)} matrices count as --host {context.options.host}")
+        context.warnings.append(
+            f"all {len(files)} matrices are taken to be of {context.options.host}: "
+            "import each host's file with its own --host"
+        )
     drafts = [one for file in files for one in file.records]
     yield from drafts
     yield from missing_links(NAME, drafts, context)

@@ -22,6 +22,7 @@ _FIRST_LINE = "\0avro\n"
 
 
 def as_json_lines(name: str, stream: IO[bytes]) -> Iterator[str]:
+    """A container's records as lines of JSON, which end in `null` if it is damaged."""
     topics = {json.loads(schema_text(topic))["name"]: topic for topic in TOPICS}
     try:
         header = _read(stream, fastavro.read.HEADER_SCHEMA)
@@ -44,7 +45,7 @@ def as_json_lines(name: str, stream: IO[bytes]) -> Iterator[str]:
 
 
 def _blocks(name: str, stream: IO[bytes], header: Any) -> Iterator[tuple[int, io.BytesIO]]:
-    """fastavro would unpack a block whatever its size."""
+    """Each block's count of records and its bytes. fastavro would unpack one of any size."""
     if (codec := header["meta"].get("avro.codec", b"null")) not in (b"null", b"deflate"):
         raise InvalidInput(f"{name} has the Avro codec {codec[:20]!r}; null and deflate are read")
     packed = unpacked = 0

@@ -76,7 +76,7 @@ def _time_of_file(file: Input) -> int:
 
 
 def _with_floats(value: Any) -> Any:
-    """The importers read fractions exactly, and events hold them as floats."""
+    """The value with floats, as events hold them, in place of the parser's exact decimals."""
     if isinstance(value, list):
         return [_with_floats(item) for item in value]
     if isinstance(value, dict):

@@ -40,7 +40,7 @@ _SEVERAL_HOSTS = re.compile(r"(?=.*[,\[])(?:[\w.-]++(?:\[[0-9,-]++\][\w.-]*+)*+,
 
 
 class Interval(NamedTuple):
-    """A row. `key` is the same in any file that has it, also once it has ended."""
+    """An allocation or a fault from one row. `key` is the same in any file that has it."""
 
     where: str
     key: str
@@ -50,7 +50,7 @@ class Interval(NamedTuple):
     fields: dict[str, Any]
 
 
-class _Cells(NamedTuple):
+class _MappedRow(NamedTuple):
     """A row, and the column of each field."""
 
     row: Row
@@ -63,14 +63,16 @@ class _Cells(NamedTuple):
         return self.row.text(self.columns[field]) if self.has(field) else None
 
 
-class _Kind(NamedTuple):
+class _TableKind(NamedTuple):
+    """A kind of table, allocations or faults: its fields, and how its rows become events."""
+
     name: str
     # The field that names an interval, in a table and in its events.
     subject: str
     fields: tuple[str, ...]
     required: tuple[str, ...]
     # An interval's name, what else tells it from others of that start, and its event's fields.
-    describe: Callable[[_Cells, int], tuple[str, str, dict[str, Any]]]
+    describe: Callable[[_MappedRow, int], tuple[str, str, dict[str, Any]]]
     starts: str
     ends: str
 
@@ -84,7 +86,7 @@ class _Kind(NamedTuple):
         columns = self._columns(file)
         versions: defaultdict[str, list[object]] = defaultdict(list)
         for row in self._rows(file, columns):
-            cells = _Cells(row, columns)
+            cells = _MappedRow(row, columns)
             if (start := _start(file, cells)) is None:
                 continue
             name, place, fields = self.describe(cells, start)
@@ -184,9 +186,12 @@ _EMPTY_START = ImportOption(
 
 
 class _Names:
-    """Intervals that overlap get different names, as a second start would replace the first."""
+    """Chooses the name of each interval.
 
-    def __init__(self, kind: _Kind, given: list[Interval], context: Context) -> None:
+    Intervals that overlap get different names, as a second start would replace the first.
+    """
+
+    def __init__(self, kind: _TableKind, given: list[Interval], context: Context) -> None:
         self.renamed: list[str] = []
         prefixes = {natural_key(kind.name, one.name, "")[:200] for one in given}
         ends = {one["fact"]: one["time"] for one in events_near(context, kind.ends, prefixes, [])}
@@ -201,7 +206,7 @@ class _Names:
             self._in_the_log[name].append((event["time"], ends.get(f"{key}/end", _FOREVER)))
 
     def of(self, interval: Interval) -> str:
-        """Intervals must come in the order of their starts."""
+        """The name for an interval. They must come in the order of their starts."""
         if interval.key in self._by_key:
             return self._by_key[interval.key]
         name, end = interval.name, _FOREVER if interval.end is None else interval.end
@@ -232,7 +237,7 @@ def _likely_header(head: list[str], needed: Mapping[str, str]) -> list[str]:
     )
 
 
-def _start(file: Input, cells: _Cells) -> int | None:
+def _start(file: Input, cells: _MappedRow) -> int | None:
     row, column = cells.row, cells.columns["start"]
     if cells.has("start") and cells.text("start") not in ("Unknown", "unknown"):
         if _SPREADSHEET_DAY.fullmatch(row.text(column)):
@@ -254,7 +259,7 @@ def _start(file: Input, cells: _Cells) -> int | None:
     return None
 
 
-def _end(file: Input, cells: _Cells, start: int) -> int | None:
+def _end(file: Input, cells: _MappedRow, start: int) -> int | None:
     row, end_column, duration_column = cells.row, cells.columns["end"], cells.columns["duration"]
     if cells.has("end") and row.text(end_column).lower() not in _OPEN_ENDS:
         if (end := row.time(end_column)) < start:
@@ -274,7 +279,7 @@ def _resource(text: str) -> str:
     return slot(host, place) if host and pci_address(place) else text
 
 
-def _allocation(cells: _Cells, start: int) -> tuple[str, str, dict[str, Any]]:
+def _allocation(cells: _MappedRow, start: int) -> tuple[str, str, dict[str, Any]]:
     row, place = cells.row, cells.text("resource") or ""
     places = [place]
     if _SEVERAL_HOSTS.fullmatch(place):
@@ -289,7 +294,7 @@ def _allocation(cells: _Cells, start: int) -> tuple[str, str, dict[str, Any]]:
     return name, place, {"claims": claims, "job": job or name, "tenant": tenant}
 
 
-def _fault(cells: _Cells, start: int) -> tuple[str, str, dict[str, Any]]:
+def _fault(cells: _MappedRow, start: int) -> tuple[str, str, dict[str, Any]]:
     resource = _resource(cells.row.text(cells.columns["resource"]))
     fields = {field: cells.text(field) for field in ("kind", "severity", "code", "message")}
     if severity := fields["severity"]:
@@ -302,7 +307,7 @@ def _fault(cells: _Cells, start: int) -> tuple[str, str, dict[str, Any]]:
     return name, f"{resource} {kind}", {"resource": resource, **fields}
 
 
-ALLOCATIONS = _Kind(
+ALLOCATIONS = _TableKind(
     name="allocations",
     subject="allocation",
     fields=("allocation", "start", "end", "duration", "gpus", "job", "tenant", "resource"),
@@ -311,7 +316,7 @@ ALLOCATIONS = _Kind(
     starts="allocation.granted",
     ends="allocation.released",
 ).as_format()
-FAULTS = _Kind(
+FAULTS = _TableKind(
     name="faults",
     subject="fault",
     fields=("fault", "resource", "start", "end", "duration", "kind", *_ONLY_IF_MAPPED),

@@ -32,7 +32,7 @@ _PCIE_VERDICTS = {
 }
 
 
-class Context:
+class MessageContext:
     """What one host's latest lines have left unfinished."""
 
     def __init__(self) -> None:

@@ -150,7 +150,9 @@ def _mlx5(found: re.Match[str]) -> Meaning | None:
 
 
 def _mlx5_health_report(place: str, text: str) -> Symptom:
-    """The NIC works on, and no line ends the report. A NIC that stops says so in other lines.
+    """A momentary fault for a health report of a NIC.
+
+    The NIC works on, and no line ends the report. A NIC that stops says so in other lines.
 
     Severity 3 is no verdict: the driver prints it whenever the firmware gives none.
     """

@@ -33,7 +33,7 @@ def _panic(found: re.Match[str]) -> Symptom:
 
 
 def _oops(found: re.Match[str]) -> Symptom:
-    """The kernel runs on, and is not to be trusted until it boots again."""
+    """An oops: the kernel runs on, and is not to be trusted until it boots again."""
     is_numbered = "[#" in found[0]
     return host_symptom("panic", "oops", "degraded", found.string, is_echo=not is_numbered)
 
@@ -105,7 +105,10 @@ def _oom_in_old_cgroup(found: re.Match[str]) -> Symptom:
 
 
 def _oom_victim(found: re.Match[str]) -> Symptom:
-    """It names no cgroup. As a rule it follows a line that does, which the reader looks for."""
+    """A "Killed process" line.
+
+    It names no cgroup. As a rule it follows a line that does, which the reader looks for.
+    """
     return _out_of_memory("cgroup" if found[1] else "host", "", found[2], is_echo=True)
 
 

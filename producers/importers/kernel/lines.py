@@ -44,7 +44,7 @@ GPFS_SENDER = "mmfs"
 _decode = json.JSONDecoder().raw_decode
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     """One message. `time` and `uptime` are microseconds, since 1970 and since boot."""
 
     message: str
@@ -56,8 +56,8 @@ class Entry(NamedTuple):
     is_kernels: bool | None = True
 
 
-class Envelopes:
-    """Reads a line at a time. Only JSON that spans lines is held back."""
+class PrefixReader:
+    """Turns a log's lines into entries, one at a time. Only JSON that spans lines is held back."""
 
     def __init__(self, file: Input) -> None:
         self._file = file
@@ -68,8 +68,8 @@ class Envelopes:
         self._boot_id: str | None = None
         self._has_rebooted = False
 
-    def entries(self, line: str, number: int) -> list[Entry] | None:
-        """None if the line is in no known form."""
+    def entries(self, line: str, number: int) -> list[LogEntry] | None:
+        """The line's entries, or None if it is in no known form."""
         # A crash leaves a run of NULs ahead of the next boot's first line.
         line = line.lstrip("\0 \t")
         if line.startswith(_JSON_MARKS) or self._object:
@@ -85,7 +85,7 @@ class Envelopes:
     def is_inside_object(self) -> bool:
         return len(self._object) > 1
 
-    def _from_text(self, line: str, number: int) -> Entry | None:
+    def _from_text(self, line: str, number: int) -> LogEntry | None:
         for form in self._forms:
             if found := form.match(line):
                 break
@@ -103,7 +103,7 @@ class Envelopes:
             # `dmesg --time-format iso` has no sender, but a message may start like one.
             if "," in found[0]:
                 start = found.start("host")
-                return Entry(
+                return LogEntry(
                     line[start:].rstrip(), self._time(part, number), None, part("shell_host")
                 )
             is_kernels = False if "T" in found[0][:16] else None
@@ -113,7 +113,7 @@ class Envelopes:
         if self._has_rebooted and not self._boot_id:
             self._boot_id = f"{moment or uptime}"
         host = part("host") or part("shell_host")
-        return Entry(message, moment, uptime, host, self._boot_id, is_kernels)
+        return LogEntry(message, moment, uptime, host, self._boot_id, is_kernels)
 
     def _time(self, part: Any, number: int) -> int | None:
         if clock := part("clock"):
@@ -153,7 +153,7 @@ class Envelopes:
     def _read(self, text: object, number: int, unit_us: int = SECOND_US) -> int:
         return Row(self._file, number, {"time": text}).time("time", unit_us)
 
-    def _from_json(self, line: str, number: int) -> list[Entry] | None:
+    def _from_json(self, line: str, number: int) -> list[LogEntry] | None:
         text = line.strip()
         objects: list[Any] = []
         try:
@@ -174,7 +174,7 @@ class Envelopes:
         entries = [self._from_object(one, number) for one in objects]
         return None if None in entries else [one for one in entries if one]
 
-    def _from_object(self, fields: dict[str, Any], number: int) -> Entry | None:
+    def _from_object(self, fields: dict[str, Any], number: int) -> LogEntry | None:
         if "__REALTIME_TIMESTAMP" in fields:
             return self._from_journal(fields, number)
         if not isinstance(fields.get("msg"), str) or not {"pri", "fac"} & fields.keys():
@@ -182,10 +182,10 @@ class Envelopes:
         stamp = fields.get("time")
         if isinstance(stamp, int | float):
             stamp = f"{stamp:.6f}"
-        entry = self._from_text(f"[{stamp}]", number) or Entry("")
+        entry = self._from_text(f"[{stamp}]", number) or LogEntry("")
         return entry._replace(message=fields["msg"], is_kernels=True)
 
-    def _from_journal(self, fields: dict[str, Any], number: int) -> Entry:
+    def _from_journal(self, fields: dict[str, Any], number: int) -> LogEntry:
         if fields.get("MESSAGE", "") is None:
             self._file.pass_over(number, "a long message is missing; run journalctl with --all")
         uptime = _text(
@@ -196,7 +196,7 @@ class Envelopes:
         sender = fields.get("_TRANSPORT") or fields.get("SYSLOG_IDENTIFIER") or "kernel"
         # Any user can log under any name, and the journal says who did.
         is_gpfs = fields.get("SYSLOG_IDENTIFIER") == GPFS_SENDER and fields.get("_UID", "0") == "0"
-        return Entry(
+        return LogEntry(
             _text(fields.get("MESSAGE")),
             self._read(_text(fields["__REALTIME_TIMESTAMP"]), number, 1),
             int(uptime) if uptime.isdecimal() and len(uptime) < 17 else None,
@@ -214,7 +214,10 @@ def _objects_in(text: str) -> Iterator[Any]:
 
 
 def _text(value: object) -> str:
-    """The journal writes unprintable text as a list of bytes, and a repeated field as a list."""
+    """A journal field as text.
+
+    The journal writes unprintable text as a list of bytes, and a repeated field as a list.
+    """
     if isinstance(value, list) and value:
         if all(isinstance(one, int) and 0 <= one < 256 for one in value):
             return bytes(value).decode(errors="replace")

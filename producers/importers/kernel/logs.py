@@ -1,12 +1,12 @@
-"""Kernel logs as a format to import. `kernel_stream` reads them, also for a collector."""
+"""Kernel logs as a format to import. `stream.py` reads them, also for a collector."""
 
 from collections.abc import Iterator
 
 from fabriclog.producers.importers.format import Format, Input
-from fabriclog.producers.importers.kernel.lines import Envelopes
+from fabriclog.producers.importers.kernel.lines import PrefixReader
 from fabriclog.producers.importers.kernel.merge import relate
 from fabriclog.producers.importers.kernel.messages import meaning_of
-from fabriclog.producers.importers.kernel.records import NAME, Record
+from fabriclog.producers.importers.kernel.records import NAME, KernelRecord
 from fabriclog.producers.importers.kernel.stream import KernelReader
 from fabriclog.producers.importers.options import BOOT_TIME, HOST, OBSERVED_AT, TZ, read_options
 from fabriclog.schemas.errors import InvalidInput
@@ -16,11 +16,11 @@ _PREAMBLE_LINES_MAX = 8
 
 def recognises(head: list[str]) -> bool:
     """Whether a kernel's or a syslog's lines start near the top, and outnumber the rest."""
-    envelopes = Envelopes(Input("", iter(()), read_options()))
+    prefixes = PrefixReader(Input("", iter(()), read_options()))
     known = strange = 0
     for line in head:
         try:
-            entries = envelopes.entries(line, 0)
+            entries = prefixes.entries(line, 0)
         except InvalidInput:
             return True
         if entries is None and not line.startswith((" ", "\t", "|")) and meaning_of(line):
@@ -34,7 +34,7 @@ def recognises(head: list[str]) -> bool:
     return known > 0
 
 
-def parse(file: Input) -> Iterator[Record]:
+def parse(file: Input) -> Iterator[KernelRecord]:
     reader = KernelReader(file)
     for line in file.lines:
         yield from reader.read(line)

@@ -32,7 +32,10 @@ class Symptom(NamedTuple):
 
 
 class Recovery(NamedTuple):
-    """Ends the fault with this label, and those whose labels go on from it with a slash."""
+    """A line that says that something works again.
+
+    Ends the fault with this label, and those whose labels go on from it with a slash.
+    """
 
     place: str
     label: str
@@ -50,12 +53,14 @@ class BusRecovery(NamedTuple):
 
 
 class GpuSeen(NamedTuple):
+    """A line that says which GPU sits in a slot."""
+
     place: str
     uuid: str
 
 
 class Garbled(NamedTuple):
-    """It starts like a report of a fault, and does not go on like one."""
+    """A line that starts like a report of a fault, and does not go on like one."""
 
     what: str
 

@@ -1,7 +1,18 @@
 """Joins the records of kernel logs with each other, and with what the log already has.
 
 Logs overlap, tools disagree a little on times, and a boot may be imported before or after the
-faults that it ends. So each host's story is told again from all that is known.
+faults that it ends. So each host's faults are worked out anew from all that is known:
+
+1. The log's kernel events are read back into the records that they were made from.
+2. Boots and recoveries are what ends faults. Each is kept once: boots are the same if their ids
+   are, or else if they lie within two minutes, and recoveries if they lie within two seconds.
+3. A fault's bursts of lines are joined into episodes, until an end or a long pause comes between.
+   Bursts that overlap are copies and give the larger count. Bursts in a row add up.
+4. An episode that these files tell of is raised, and raised again if its count has grown. It is
+   cleared at the first end that applies to it, or a momentary one at its last line.
+
+What the log has keeps its fact, even where another tool's copy has a slightly different time. That
+is why a second import adds nothing, and why the order of imports does not change the outcome.
 """
 
 from bisect import bisect_left, bisect_right
@@ -12,17 +23,17 @@ from itertools import zip_longest
 from typing import Any
 
 from fabriclog.producers.importers.fault_timeline import still_needed
-from fabriclog.producers.importers.format import Context, Draft, File, History
+from fabriclog.producers.importers.format import Context, Draft, File, PastEvents
 from fabriclog.producers.importers.kernel.meanings import Symptom
 from fabriclog.producers.importers.kernel.records import (
     MINUTE_US,
     NAME,
     Boot,
     Burst,
-    Mend,
-    Moment,
-    Part,
-    Record,
+    KernelRecord,
+    LineTime,
+    PartSeen,
+    RecoverySeen,
     cleared,
     passed,
 )
@@ -36,15 +47,17 @@ _SYMPTOM_ATTRS = ("job", "pod", "process", "server", "dimm", "device", "port")
 
 
 @dataclass
-class _End:
-    by: Boot | Mend
+class _FaultEnd:
+    """A boot or a recovery, which ends faults, and the fact that it is known by."""
+
+    by: Boot | RecoverySeen
     fact: str
     # The files' own record of it, if they have one.
     is_given: bool
 
 
 @dataclass
-class _Episode:
+class _JoinedBursts:
     """Bursts that are one. `fact` is that of its raise, and `held` is what the log has of it."""
 
     burst: Burst
@@ -54,30 +67,32 @@ class _Episode:
     recounts: tuple[str, ...] = ()
 
 
-def relate(files: list[File[Record]], context: Context) -> Iterator[Draft]:
-    given: defaultdict[str, list[Record]] = defaultdict(list)
+def relate(files: list[File[KernelRecord]], context: Context) -> Iterator[Draft]:
+    given: defaultdict[str, list[KernelRecord]] = defaultdict(list)
     for file in files:
         for record in file.records:
             given[record.host].append(record)
-    held = _Held(context.history, set(given))
+    held = _AlreadyLogged(context.history, set(given))
     for host, records in sorted(given.items()):
-        yield from _parts([one for one in records if isinstance(one, Part)], held.gpus[host])
-        ends = _ends([one for one in records if isinstance(one, Boot | Mend)], held.ends[host])
+        yield from _parts([one for one in records if isinstance(one, PartSeen)], held.gpus[host])
+        ends = _ends(
+            [one for one in records if isinstance(one, Boot | RecoverySeen)], held.ends[host]
+        )
         for end in (end for end in ends if end.is_given):
             *declarations, last = end.by.drafts()
             yield from (*declarations, Draft(last.event | {"fact": end.fact}))
         bursts = [
-            _Episode(one, one.fact, None, True)
+            _JoinedBursts(one, one.fact, None, True)
             for one in records
             if isinstance(one, Burst) and not _is_held_as_before(one, held.episodes[host])
         ]
         yield from _faults([*held.episodes[host], *bursts], ends, held.clears)
 
 
-class _Held:
+class _AlreadyLogged:
     """What earlier imports and collectors recorded of these hosts."""
 
-    def __init__(self, history: History, hosts: set[str]) -> None:
+    def __init__(self, history: PastEvents, hosts: set[str]) -> None:
         prefix = f"{NAME}/{min(hosts)}/" if len(hosts) == 1 else f"{NAME}/"
 
         def events(type_name: str, *fields: str) -> Iterator[tuple[str, Event, dict[str, str]]]:
@@ -86,17 +101,17 @@ class _Held:
                     yield host, event, dict(event["attrs"] or ())
 
         self.gpus: defaultdict[str, list[Event]] = defaultdict(list)
-        self.ends: defaultdict[str, list[_End]] = defaultdict(list)
-        self.episodes: defaultdict[str, list[_Episode]] = defaultdict(list)
+        self.ends: defaultdict[str, list[_FaultEnd]] = defaultdict(list)
+        self.episodes: defaultdict[str, list[_JoinedBursts]] = defaultdict(list)
         self.clears: defaultdict[str, list[Event]] = defaultdict(list)
         for host, event, _ in events("resource.declared"):
             self.gpus[host].append(event)
         for host, event, attrs in events("operator.acted"):
             boot = Boot(host, event["time"], attrs.get("boot_id"))
-            self.ends[host].append(_End(boot, event["fact"], False))
+            self.ends[host].append(_FaultEnd(boot, event["fact"], False))
         for host, event, attrs in events("note"):
-            mend = Mend(host, attrs.get("mends", ""), Moment(event["time"]), "")
-            self.ends[host].append(_End(mend, event["fact"], False))
+            mend = RecoverySeen(host, attrs.get("mends", ""), LineTime(event["time"]), "")
+            self.ends[host].append(_FaultEnd(mend, event["fact"], False))
         for _, event, _ in events("fault.cleared", "fault"):
             self.clears[event["fault"]].append(event)
         fields = ("fault", "kind", "code", "severity", "message")
@@ -104,7 +119,7 @@ class _Held:
             burst = _burst(host, event, attrs)
             fact, is_recount, _ = event["fact"].partition("*")
             recounts = (event["fact"],) if is_recount else ()
-            self.episodes[host].append(_Episode(burst, fact, burst, recounts=recounts))
+            self.episodes[host].append(_JoinedBursts(burst, fact, burst, recounts=recounts))
 
 
 def _burst(host: str, event: Event, attrs: dict[str, Any]) -> Burst:
@@ -116,12 +131,12 @@ def _burst(host: str, event: Event, attrs: dict[str, Any]) -> Burst:
         attrs=tuple((name, attrs[name]) for name in _SYMPTOM_ATTRS if name in attrs),
     )
     uptime = int(attrs["uptime_us"]) if "uptime_us" in attrs else None
-    first = Moment(int(attrs.get("first_us") or event["time"]), uptime, attrs.get("boot_id"))
+    first = LineTime(int(attrs.get("first_us") or event["time"]), uptime, attrs.get("boot_id"))
     last, count = int(attrs.get("last_us", first.time)), int(attrs.get("count", 1))
     return Burst(host, symptom, first, last, count)
 
 
-def _is_held_as_before(burst: Burst, held: list[_Episode]) -> bool:
+def _is_held_as_before(burst: Burst, held: list[_JoinedBursts]) -> bool:
     """Whether the log has its lines under the label that an earlier release gave them."""
     symptom = burst.symptom
     return symptom.former_label is not None and any(
@@ -132,7 +147,7 @@ def _is_held_as_before(burst: Burst, held: list[_Episode]) -> bool:
     )
 
 
-def _parts(parts: list[Part], held: list[Event]) -> Iterator[Draft]:
+def _parts(parts: list[PartSeen], held: list[Event]) -> Iterator[Draft]:
     seen: defaultdict[str, list[Event]] = defaultdict(list)
     for event in held:
         seen[event["fact"].partition("@")[0]].append(event)
@@ -149,9 +164,9 @@ def _parts(parts: list[Part], held: list[Event]) -> Iterator[Draft]:
         yield one._replace(event=one.event | {"fact": fact})
 
 
-def _ends(given: list[Boot | Mend], held: list[_End]) -> list[_End]:
+def _ends(given: list[Boot | RecoverySeen], held: list[_FaultEnd]) -> list[_FaultEnd]:
     """Each boot and recovery once, by time."""
-    groups: defaultdict[str, list[_End]] = defaultdict(list)
+    groups: defaultdict[str, list[_FaultEnd]] = defaultdict(list)
     for end in held:
         groups[_subject(end.by)].append(end)
     for group in groups.values():
@@ -161,26 +176,26 @@ def _ends(given: list[Boot | Mend], held: list[_End]) -> list[_End]:
         if same := next((end for end in _candidates(by, group) if _is_same(by, end)), None):
             same.is_given = True
         else:
-            group.insert(bisect_right(group, by.time, key=_time), _End(by, by.fact, True))
+            group.insert(bisect_right(group, by.time, key=_time), _FaultEnd(by, by.fact, True))
     return sorted((end for group in groups.values() for end in group), key=_time)
 
 
-def _time(end: _End) -> int:
+def _time(end: _FaultEnd) -> int:
     return end.by.time
 
 
-def _subject(by: Boot | Mend) -> str:
-    return by.faults if isinstance(by, Mend) else ""
+def _subject(by: Boot | RecoverySeen) -> str:
+    return by.faults if isinstance(by, RecoverySeen) else ""
 
 
-def _candidates(by: Boot | Mend, group: list[_End]) -> list[_End]:
+def _candidates(by: Boot | RecoverySeen, group: list[_FaultEnd]) -> list[_FaultEnd]:
     if isinstance(by, Boot):
         return group
     low = bisect_left(group, by.time - DISORDER_US, key=_time)
     return group[low : bisect_right(group, by.time + DISORDER_US, key=_time)]
 
 
-def _is_same(by: Boot | Mend, end: _End) -> bool:
+def _is_same(by: Boot | RecoverySeen, end: _FaultEnd) -> bool:
     if by.fact == end.fact:
         return True
     if isinstance(by, Boot) and isinstance(end.by, Boot):
@@ -192,9 +207,9 @@ def _is_same(by: Boot | Mend, end: _End) -> bool:
 
 
 def _faults(
-    bursts: list[_Episode], ends: list[_End], clears: dict[str, list[Event]]
+    bursts: list[_JoinedBursts], ends: list[_FaultEnd], clears: dict[str, list[Event]]
 ) -> Iterator[Draft]:
-    by_fault: defaultdict[str, list[_Episode]] = defaultdict(list)
+    by_fault: defaultdict[str, list[_JoinedBursts]] = defaultdict(list)
     for one in sorted(bursts, key=lambda one: (one.burst.first.time, one.is_given, one.fact)):
         by_fault[one.burst.fault].append(one)
     episodes = {fault: _merged(its, ends) for fault, its in by_fault.items()}
@@ -220,7 +235,7 @@ def _faults(
 
 
 def _raised_and_passed(
-    one: _Episode, raises: list[Draft], end: _End | None, clears: list[Event]
+    one: _JoinedBursts, raises: list[Draft], end: _FaultEnd | None, clears: list[Event]
 ) -> Iterator[Draft]:
     """A momentary fault's raises and its clear. A recount follows the clear that the log has."""
     if not raises:
@@ -241,17 +256,17 @@ def _raised_and_passed(
     yield clear._replace(follows=tuple(facts.get(fact, fact) for fact in clear.follows))
 
 
-def _first_end(burst: Burst, ends: list[_End]) -> _End | None:
+def _first_end(burst: Burst, ends: list[_FaultEnd]) -> _FaultEnd | None:
     for index in range(bisect_left(ends, burst.first.time, key=_time), len(ends)):
         by = ends[index].by
         # A fault in a boot's first second is of that boot.
-        if by.mends(burst) and (by.time > burst.first.time or isinstance(by, Mend)):
+        if by.mends(burst) and (by.time > burst.first.time or isinstance(by, RecoverySeen)):
             return ends[index]
     return None
 
 
-def _merged(bursts: list[_Episode], ends: list[_End]) -> list[_Episode]:
-    episodes: list[_Episode] = []
+def _merged(bursts: list[_JoinedBursts], ends: list[_FaultEnd]) -> list[_JoinedBursts]:
+    episodes: list[_JoinedBursts] = []
     for one in bursts:
         if not episodes or not _goes_on(episodes[-1].burst, one.burst, ends):
             episodes.append(one)
@@ -266,14 +281,17 @@ def _merged(bursts: list[_Episode], ends: list[_End]) -> list[_Episode]:
     return episodes
 
 
-def _goes_on(earlier: Burst, later: Burst, ends: list[_End]) -> bool:
+def _goes_on(earlier: Burst, later: Burst, ends: list[_FaultEnd]) -> bool:
     end = _first_end(earlier, ends)
     is_ended = end is not None and end.by.time <= later.first.time != earlier.first.time
     return not is_ended and later.first.time - earlier.last <= earlier.pause
 
 
 def _joined(earlier: Burst, later: Burst) -> Burst:
-    """Bursts that overlap are copies, so the larger count is the one that is sure."""
+    """One burst for two of the same episode.
+
+    Bursts that overlap are copies, so the larger count is the one that is sure.
+    """
     first, next_first = earlier.first, later.first
     if first.uptime is not None and next_first.uptime is not None:
         offset, slack = next_first.uptime - first.uptime, 0
@@ -285,7 +303,7 @@ def _joined(earlier: Burst, later: Burst) -> Burst:
     return replace(earlier, last=last, lines=max(earlier.count, later.count))
 
 
-def _raises(one: _Episode, others: Iterable[list[_Episode]]) -> Iterator[Draft]:
+def _raises(one: _JoinedBursts, others: Iterable[list[_JoinedBursts]]) -> Iterator[Draft]:
     burst, held = one.burst, one.held
     causes = []
     for its in others if burst.symptom.after else ():

@@ -27,7 +27,7 @@ _AT_THE_START = _compiled((*host_messages.PATTERNS, *storage_messages.PATTERNS))
 
 
 def meaning_of(message: str) -> Meaning | None:
-    """None for the many messages that say nothing of faults."""
+    """What a message says of faults, or None for the many that say nothing."""
     if not _HINT.search(message.lower().replace("\N{NO-BREAK SPACE}", " ")):
         return None
     is_long = "oom-kill:" in message

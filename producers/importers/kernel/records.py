@@ -15,14 +15,16 @@ MINUTE_US = 60 * SECOND_US
 _WHERE = "kernel log"
 
 
-class Moment(NamedTuple):
+class LineTime(NamedTuple):
+    """When a line was logged, in microseconds since 1970 and since boot."""
+
     time: int
     uptime: int | None = None
     boot_id: str | None = None
 
     @property
     def key(self) -> str:
-        """Tools disagree a little on a line's time, and agree on its uptime."""
+        """Stands for it in a fact. Tools disagree a little on a time, and agree on an uptime."""
         return f"{self.time}" if self.uptime is None else f"{self.time // MINUTE_US}+{self.uptime}"
 
 
@@ -32,7 +34,7 @@ class Burst:
 
     host: str
     symptom: Symptom
-    first: Moment
+    first: LineTime
     last: int
     lines: int
 
@@ -103,6 +105,8 @@ class Burst:
 
 
 class Boot(NamedTuple):
+    """A host's start, which ends most of its faults."""
+
     host: str
     time: int
     boot_id: str | None
@@ -122,12 +126,12 @@ class Boot(NamedTuple):
         return burst.host == self.host and not (burst.symptom.outlasts_reboot or is_its_own)
 
 
-class Mend(NamedTuple):
+class RecoverySeen(NamedTuple):
     """A line that says that a part works again. It is kept for faults that come in later."""
 
     host: str
     faults: str
-    at: Moment
+    at: LineTime
     message: str
 
     @property
@@ -151,13 +155,13 @@ class Mend(NamedTuple):
         return bool(others and symptom.label.startswith(others) and not symptom.outlasts_reboot)
 
 
-class Part(NamedTuple):
+class PartSeen(NamedTuple):
     """A device in a slot, or the host itself. A GPU whose UUID is known is named by that."""
 
     host: str
     place: str
     kind: str
-    at: Moment
+    at: LineTime
     uuid: str | None = None
 
     def drafts(self) -> list[Draft]:
@@ -174,20 +178,20 @@ class Part(NamedTuple):
         return [declare_host(_WHERE, host, time), part]
 
 
-Record = Burst | Boot | Mend | Part
+KernelRecord = Burst | Boot | RecoverySeen | PartSeen
 
 
-def cleared(fault: str, raised_as: str, by: Boot | Mend) -> Draft:
+def cleared(fault: str, raised_as: str, by: Boot | RecoverySeen) -> Draft:
     fact = f"{raised_as}@cleared"
     return draft(_WHERE, "fault.cleared", by.time, fact, [raised_as, by.fact], fault=fault)
 
 
-def passed(burst: Burst, raised_as: str, by: Boot | Mend | None) -> Draft:
+def passed(burst: Burst, raised_as: str, by: Boot | RecoverySeen | None) -> Draft:
     """Clears a momentary fault: at its last line, unless a line soon told of recovery.
 
     `raised_as` is the fact of its latest raise, since a recount opens it again.
     """
-    if isinstance(by, Mend) and burst.last <= by.time and not burst.has_passed(by.time):
+    if isinstance(by, RecoverySeen) and burst.last <= by.time and not burst.has_passed(by.time):
         return cleared(burst.fault, raised_as, by)
     fact = f"{raised_as}@cleared"
     return draft(_WHERE, "fault.cleared", burst.last, fact, [raised_as], fault=burst.fault)

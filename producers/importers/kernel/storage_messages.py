@@ -35,7 +35,10 @@ def _back(system: str, found: re.Match[str]) -> Recovery:
 
 
 def _nfs_silent(found: re.Match[str]) -> Symptom:
-    """A hard mount waits, and says "OK" when it is answered. A soft one gives up."""
+    """An NFS server that does not answer.
+
+    A hard mount waits, and says "OK" when it is answered. A soft one gives up.
+    """
     if "timed out" in found.string:
         return _lost("nfs", "timed_out", found)
     return _lost("nfs", "not_responding", found)._replace(is_momentary=False)

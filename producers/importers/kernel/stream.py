@@ -1,6 +1,15 @@
 """Follows a kernel log a line at a time, for `import` and `collect` alike.
 
-A fault is raised at its burst's first line, and raised again with its count when asked.
+`KernelReader` turns lines into records. For each host it keeps the time of the last line and the
+open bursts, where a burst is a run of like lines with no long pause. A line first moves the host's
+time on, which may reveal a new boot: its boot id changed, or its uptime fell. A symptom then joins
+its open burst or begins one, and a recovery or a boot closes the bursts that it applies to. A burst
+is handed out once, at its first line, and the same object goes on counting afterwards.
+
+An import reads whole files and leaves the rest to `merge.py`. A collector has no end to wait for,
+so `KernelStream` raises a fault at its first line, raises it again with its count when asked, and
+clears it at a recovery or a boot, or once a momentary one has passed. At most one burst of a fault
+is open, and its last count is recorded before it is cleared.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,8 +18,8 @@ from typing import Any
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
 from fabriclog.producers.importers.format import Draft, Input
-from fabriclog.producers.importers.kernel.context import Context
-from fabriclog.producers.importers.kernel.lines import Entry, Envelopes
+from fabriclog.producers.importers.kernel.context import MessageContext
+from fabriclog.producers.importers.kernel.lines import LogEntry, PrefixReader
 from fabriclog.producers.importers.kernel.meanings import (
     Garbled,
     GpuSeen,
@@ -23,10 +32,10 @@ from fabriclog.producers.importers.kernel.records import (
     MINUTE_US,
     Boot,
     Burst,
-    Mend,
-    Moment,
-    Part,
-    Record,
+    KernelRecord,
+    LineTime,
+    PartSeen,
+    RecoverySeen,
     cleared,
     passed,
 )
@@ -40,15 +49,17 @@ _BANNER = "Linux version "
 
 
 @dataclass
-class _Host:
+class _HostState:
+    """What the reader remembers of one host between lines."""
+
     name: str | None
     boot_time: int | None
-    last: Moment | None = None
+    last: LineTime | None = None
     booted: int | None = None
     bursts: dict[tuple[str, str], Burst] = field(default_factory=dict)
     places: set[str] = field(default_factory=set)
     mended: dict[str, int] = field(default_factory=dict)
-    context: Context = field(default_factory=Context)
+    context: MessageContext = field(default_factory=MessageContext)
 
 
 class KernelReader:
@@ -56,17 +67,17 @@ class KernelReader:
 
     def __init__(self, file: Input) -> None:
         self._file = file
-        self._envelopes = Envelopes(file)
-        self._hosts: dict[str | None, _Host] = {}
-        self._previous: Entry | None = None
+        self._prefixes = PrefixReader(file)
+        self._hosts: dict[str | None, _HostState] = {}
+        self._previous: LogEntry | None = None
         self._number = 0
 
-    def read(self, line: str) -> list[Record]:
+    def read(self, line: str) -> list[KernelRecord]:
         self._number += 1
-        entries = self._envelopes.entries(line, self._number)
+        entries = self._prefixes.entries(line, self._number)
         if entries is None:
             entries = self._bare(line)
-        records: list[Record] = []
+        records: list[KernelRecord] = []
         for entry in entries:
             self._file.read += 1
             self._previous = entry
@@ -74,7 +85,7 @@ class KernelReader:
         return records
 
     def finish(self) -> None:
-        if self._envelopes.is_inside_object:
+        if self._prefixes.is_inside_object:
             self._file.pass_over(self._number, "the last entry is cut off, and was left out")
 
     def resume(self, burst: Burst) -> None:
@@ -95,26 +106,26 @@ class KernelReader:
         last = self._host(host).last
         return last.time if last else 0
 
-    def _bare(self, line: str) -> list[Entry]:
-        """A line with no prefix goes on from the one before, or is from `dmesg -t`."""
+    def _bare(self, line: str) -> list[LogEntry]:
+        """The entry of a line with no prefix: it goes on from the last, or is from `dmesg -t`."""
         text = line.strip()
         if not text.startswith(("{", "[", '"')) and ("NVRM: " in text or meaning_of(text)):
-            return [(self._previous or Entry(""))._replace(message=text)]
+            return [(self._previous or LogEntry(""))._replace(message=text)]
         is_title = self._previous is None and not text.startswith("{")
         if not is_title and not line.startswith((" ", "\t")):
             self._file.pass_over(self._number, "a line in no known form was left out")
         return []
 
-    def _host(self, given: str | None) -> _Host:
+    def _host(self, given: str | None) -> _HostState:
         if (host := self._hosts.get(given)) is None:
             options = self._file.options
             name = options.host or given if given in (None, "localhost") else given
             name = name and host_name(name)
-            host = self._hosts.get(name) or _Host(name, options.boot_time)
+            host = self._hosts.get(name) or _HostState(name, options.boot_time)
             self._hosts[given] = self._hosts[name] = host
         return host
 
-    def _records(self, entry: Entry) -> Iterator[Record]:
+    def _records(self, entry: LogEntry) -> Iterator[KernelRecord]:
         host = self._host(entry.host)
         now, boot = self._advance(host, entry)
         if boot:
@@ -136,14 +147,16 @@ class KernelReader:
             yield from _count(host, name, meaning, now)
         elif isinstance(meaning, GpuSeen):
             host.places.add(meaning.place)
-            yield Part(name, meaning.place, "gpu", now, meaning.uuid)
+            yield PartSeen(name, meaning.place, "gpu", now, meaning.uuid)
         elif isinstance(meaning, Recovery):
-            mend = Mend(name, f"{name}/{meaning.place}/{meaning.label}", now, meaning.message)
+            mend = RecoverySeen(
+                name, f"{name}/{meaning.place}/{meaning.label}", now, meaning.message
+            )
             host.bursts = {key: one for key, one in host.bursts.items() if not mend.mends(one)}
             host.mended[meaning.place] = now.time
             yield mend
 
-    def _require(self, host: _Host, entry: Entry) -> str:
+    def _require(self, host: _HostState, entry: LogEntry) -> str:
         missing = [] if host.name else ["names no host: give --host NAME"]
         if entry.time is None and entry.uptime is not None and host.boot_time is None:
             missing.append("counts seconds since boot: give --boot-time TIME (see `uptime -s`)")
@@ -154,7 +167,7 @@ class KernelReader:
             self._file.warn("lines with no time are put at time 0; --observed-at gives one")
         return host.name
 
-    def _advance(self, host: _Host, entry: Entry) -> tuple[Moment, Boot | None]:
+    def _advance(self, host: _HostState, entry: LogEntry) -> tuple[LineTime, Boot | None]:
         """The entry's moment, and the boot if this is the first that is heard of it."""
         last, time, uptime = host.last, entry.time, entry.uptime
         is_new = last is not None and _is_new_boot(entry, last)
@@ -163,14 +176,15 @@ class KernelReader:
                 host.boot_time = last.time + 1
                 advice = "import each boot by itself, with its --boot-time"
                 self._file.warn(
-                    f"a new boot is put right after the line before; {advice}", self._number
+                    f"the host rebooted here, and is taken to be back at once; {advice}",
+                    self._number,
                 )
             time = (host.boot_time or 0) + uptime
             if time >= TIME_LIMIT:
                 raise InvalidInput(f"{self._file.where(self._number)}: the time is past 2112")
         elif time is None:
             time = last.time if last else self._file.options.observed_at or 0
-        now = Moment(time, uptime, entry.boot_id)
+        now = LineTime(time, uptime, entry.boot_id)
         host.last = now if uptime is not None or is_new or not last else last._replace(time=time)
         if is_new or (last and time < last.time - DISORDER_US):
             # Where time runs back, logs were joined. Bursts that overlap are merged afterwards.
@@ -189,11 +203,11 @@ class KernelReader:
         return now, Boot(host.name, host.booted, entry.boot_id)
 
 
-def _tells_of_boot(entry: Entry) -> bool:
+def _tells_of_boot(entry: LogEntry) -> bool:
     return bool(entry.boot_id) or (entry.is_kernels is True and entry.message.startswith(_BANNER))
 
 
-def _is_new_boot(entry: Entry, last: Moment) -> bool:
+def _is_new_boot(entry: LogEntry, last: LineTime) -> bool:
     if entry.boot_id:
         return entry.boot_id != last.boot_id
     if entry.uptime is None or last.uptime is None:
@@ -212,7 +226,7 @@ def _is_routine(meaning: Meaning, bursts: Iterable[Burst]) -> bool:
     return not any(burst.symptom.label.startswith(f"{meaning.label}/") for burst in bursts)
 
 
-def _count(host: _Host, name: str, symptom: Symptom, now: Moment) -> Iterator[Record]:
+def _count(host: _HostState, name: str, symptom: Symptom, now: LineTime) -> Iterator[KernelRecord]:
     burst = host.bursts.get((symptom.place, symptom.label))
     if burst and now.time - burst.last <= burst.pause:
         burst.lines += not symptom.is_echo
@@ -222,7 +236,7 @@ def _count(host: _Host, name: str, symptom: Symptom, now: Moment) -> Iterator[Re
         return
     if symptom.place not in host.places:
         host.places.add(symptom.place)
-        yield Part(name, symptom.place, symptom.part, now)
+        yield PartSeen(name, symptom.place, symptom.part, now)
     if symptom.is_momentary:
         # These are told apart by job or program, and so would pile up in an endless log.
         host.bursts = {key: one for key, one in host.bursts.items() if not one.has_passed(now.time)}
@@ -232,7 +246,9 @@ def _count(host: _Host, name: str, symptom: Symptom, now: Moment) -> Iterator[Re
 
 
 @dataclass
-class _Open:
+class _OpenFault:
+    """A fault that was raised and not yet cleared, with the count that was last recorded."""
+
     burst: Burst
     fact: str
     counted: int
@@ -245,17 +261,17 @@ class KernelStream:
 
     def __init__(self, file: Input, saved: list[Any] | None = None) -> None:
         self._reader = KernelReader(file)
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _OpenFault] = {}
         for (host, symptom, first, last, lines), *progress in saved or ():
-            burst = Burst(host, Symptom(*symptom), Moment(*first), last, lines)
-            self._open[burst.fault] = _Open(burst, *progress)
+            burst = Burst(host, Symptom(*symptom), LineTime(*first), last, lines)
+            self._open[burst.fault] = _OpenFault(burst, *progress)
             self._reader.resume(burst)
 
     def feed(self, line: str) -> list[Draft]:
         return [one for record in self._reader.read(line) for one in self._drafts(record)]
 
     def boot(self, boot: Boot) -> list[Draft]:
-        """For a log that does not tell of its own boot."""
+        """The events of a boot that the log itself does not tell of."""
         self._reader.forget(boot.host)
         return list(self._drafts(boot))
 
@@ -276,18 +292,18 @@ class KernelStream:
         """The open faults, fit for JSON."""
         return [astuple(one) for one in self._open.values()]
 
-    def _drafts(self, record: Record) -> Iterator[Draft]:
+    def _drafts(self, record: KernelRecord) -> Iterator[Draft]:
         if isinstance(record, Burst):
             earlier = self._open.get(record.fault)
             if earlier and earlier.burst.symptom.is_momentary:
                 yield from self._passed(record.fault)
             yield from self._recounted(record.fault)
             causes = [one.fact for one in self._open.values() if record.comes_of(one.burst)]
-            self._open[record.fault] = _Open(record, record.fact, record.count)
+            self._open[record.fault] = _OpenFault(record, record.fact, record.count)
             yield record.raised(record.fact, record.first.time, causes)
             return
         yield from record.drafts()
-        if isinstance(record, Part):
+        if isinstance(record, PartSeen):
             return
         for fault, one in list(self._open.items()):
             if not record.mends(one.burst) or one.burst.last > record.time:
@@ -298,7 +314,7 @@ class KernelStream:
                 yield from self._recounted(fault)
                 yield cleared(fault, self._open.pop(fault).fact, record)
 
-    def _passed(self, fault: str, by: Boot | Mend | None = None) -> Iterator[Draft]:
+    def _passed(self, fault: str, by: Boot | RecoverySeen | None = None) -> Iterator[Draft]:
         yield from self._recounted(fault)
         one = self._open.pop(fault)
         self._reader.end(one.burst)

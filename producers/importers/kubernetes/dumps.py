@@ -99,7 +99,7 @@ def _no_longer_listed(
 
 
 def _version(file: File[Listing]) -> int:
-    """Later files have higher resource versions, whatever they are named."""
+    """The file's highest resource version. Later files have higher ones, whatever their names."""
     versions = (
         s.object["metadata"].text("resourceVersion") or ""
         for one in file.records

@@ -1,4 +1,16 @@
-"""Turns Kubernetes objects, as they are seen, into events. `import` and `collect` share it."""
+"""Turns Kubernetes objects, as they are seen, into events. `import` and `collect` share it.
+
+The API shows how an object stands, and not what happened to it. So each sighting is compared with
+what is remembered, and only the difference gives events. An event takes the object's own time for
+it where there is one. Otherwise it takes the time of the sighting, and an end is marked estimated.
+
+`state_changes.py` remembers the open allocations and faults, and the declarations. This module adds
+`queued:` for a pod that has no node yet, `node:` for a node that exists, and `freed:` for a claim
+that was released and may be allocated again. A collector keeps that memory on disk.
+
+An object that is seen again unchanged gives no new fact. Pods and claims go by their uids, so a
+name that is used again is another allocation. Only a whole list shows that an object is gone.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,7 +19,7 @@ from fabriclog.producers.importers.allocations import GPU_MILLI
 from fabriclog.producers.importers.declarations import declare_host
 from fabriclog.producers.importers.format import Draft, draft, natural_key
 from fabriclog.producers.importers.kubernetes.objects import Fields, pod_amounts
-from fabriclog.producers.importers.state_changes import Memory, Standing
+from fabriclog.producers.importers.state_changes import KnownState, Memory
 from fabriclog.schemas.hardware_names import gpu_uuid, host_aliases, host_name, slot_names
 
 NAME = "kubernetes"
@@ -17,13 +29,18 @@ _ESTIMATED = {"estimated": "time"}
 
 
 class Sighting(NamedTuple):
+    """An object as a list or a watch showed it."""
+
     kind: str
     object: Fields
     is_deleted: bool = False
 
     @property
     def identity(self) -> str:
-        """Names are reused, and uids are not. A trimmed listing may have only the creation time."""
+        """What tells this object from all others of its kind.
+
+        Names are reused, and uids are not. A trimmed listing may have only the creation time.
+        """
         metadata = self.object["metadata"]
         name = metadata.name("name")
         if self.kind in ("Node", "ResourceSlice"):
@@ -33,14 +50,16 @@ class Sighting(NamedTuple):
 
 
 class Tracker:
+    """Compares each sighting with what it remembers, and gives events for what has changed."""
+
     def __init__(self, memory: Memory, cluster: str | None) -> None:
-        self.standing = Standing(natural_key(NAME, cluster or ""), memory)
+        self.standing = KnownState(natural_key(NAME, cluster or ""), memory)
         self.latest = 0
         """The latest time that any object has told of. A watch's events have none."""
         self._scope = f"{cluster}/" if cluster else ""
 
     def observe(self, sighting: Sighting, now: int | None) -> list[Draft]:
-        """`now` is when it was seen, if that is known."""
+        """The events that a sighting gives. `now` is when it was seen, if that is known."""
         metadata = sighting.object["metadata"]
         created = metadata.time("creationTimestamp")
         grace = round(metadata.quantity("deletionGracePeriodSeconds") * 10**6)
@@ -206,7 +225,10 @@ class Tracker:
             yield from ended
 
     def _slice(self, sighting: Sighting, created: int, now: int) -> Iterator[Draft]:
-        """A slice is made anew whenever its driver restarts, so its deletion retires nothing."""
+        """Declares the devices of a resource slice.
+
+        A slice is made anew whenever its driver restarts, so its deletion retires nothing.
+        """
         spec, where = sighting.object["spec"], sighting.object.where
         host = spec.text("nodeName")
         for device in () if sighting.is_deleted else spec.each("devices"):

@@ -28,6 +28,8 @@ _SKIPPED = Raw()
 
 
 class Unreadable(ValueError):
+    """A message is not in any known layout."""
+
     pass
 
 
@@ -42,7 +44,10 @@ class Change(Struct, gc=False):
 
 
 class Batch(NamedTuple):
-    """`unknown` counts events of types that a later release has added."""
+    """The changes that one message tells of.
+
+    `unknown` counts events of types that a later release has added.
+    """
 
     time: int | None
     rank: int
@@ -136,7 +141,7 @@ def read_batch(payload: bytes) -> Batch:
 
 
 def holder_of(engine: str, rank: int) -> str:
-    """Each data-parallel rank has a cache of its own."""
+    """The name of a cache. Each data-parallel rank has one of its own."""
     return f"{engine}/dp{rank}" if rank else engine
 
 
@@ -159,7 +164,7 @@ def _decode_events(raw: Raw) -> list[Any]:
 
 
 def _decode_event(raw: Raw) -> Any:
-    """None for an event of an unknown type."""
+    """One event in either layout, or None if its type is unknown."""
     layout: Any
     try:
         tag, layout = msgspec.msgpack.decode(raw, type=_Tag).type, _Maps
@@ -185,7 +190,10 @@ def _add_changes(event: _Stored | _Removed, changes: list[Change]) -> None:
 
 
 def _signed(hashes: list[int | bytes]) -> list[int]:
-    """A digest stands for its last 64 bits, which is what the engine sends as an integer."""
+    """The hashes as signed 64-bit integers.
+
+    A digest stands for its last 64 bits, which is what the engine sends as an integer.
+    """
     return [
         (one if one < _SIGN else one - _WRAP)
         if isinstance(one, int)

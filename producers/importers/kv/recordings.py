@@ -36,7 +36,10 @@ DEFAULT_ENGINE = "engine"
 
 
 class Recorded(NamedTuple):
-    """`batch` is None for one that the log already has."""
+    """One message of a recording.
+
+    `batch` is None for one that the log already has.
+    """
 
     time: int
     seq: int
@@ -102,7 +105,10 @@ def _known(engine: str, context: Context) -> list[Recorded]:
 
 
 def _once_each(batches: list[Recorded], context: Context) -> Iterator[Recorded]:
-    """A replayed batch has the time that it was sent with, which `parse` may have raised."""
+    """The batches, less the replayed copies of those whose time was raised.
+
+    A replayed batch has the time that it was sent with, which `parse` may have raised.
+    """
     raised = {
         (one.seq, one.batch.time) for one in batches if one.batch and one.batch.time != one.time
     }

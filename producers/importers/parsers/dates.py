@@ -40,7 +40,7 @@ _UNIT_DURATION = re.compile(
 
 
 def iso_moment(value: object) -> datetime | None:
-    """A quick way for the usual spelling."""
+    """The date if it is spelled as ISO 8601, which is usual and quick to read."""
     if isinstance(value, str) and len(value) > 10 and value[4] == "-" and value[10] in "T ":
         try:
             return datetime.fromisoformat(value)
@@ -50,7 +50,7 @@ def iso_moment(value: object) -> datetime | None:
 
 
 def read_date(given: str) -> datetime:
-    """The error's message is the advice alone."""
+    """A date in any spelling that leaves no doubt. An error's message is the advice alone."""
     text = _WEEKDAY.sub("", " ".join(given[:_LENGTH_MAX].upper().split()))
     if either := _EITHER_ORDER.fullmatch(text):
         low, high = sorted((int(either[1]), int(either[2])))

@@ -23,6 +23,8 @@ _UNFINISHED_TOKEN = re.compile(r'[-+.eE]*|t(ru?)?|f(a(ls?)?)?|n(ul?)?|"(\\.|[^"\
 
 
 class Header(NamedTuple):
+    """The line of a table that names its columns."""
+
     line: int
     delimiter: str
     names: list[str]

@@ -24,7 +24,10 @@ def yaml_start(lines: Iterator[str]) -> tuple[int, str] | None:
 
 
 def yaml_documents(file: Input, start: tuple[int, str]) -> Iterator[tuple[int, Any]]:
-    """Built from the parser's events, as PyYAML's own builder recurses without a limit."""
+    """Each document and its first line.
+
+    Built from the parser's events, as PyYAML's own builder recurses without a limit.
+    """
     first_line, first = start
     lines = ("\n" if _ELISION.fullmatch(line) else line for line in chain([first], file.lines))
     stack: list[list[Any]] = [[]]
@@ -61,7 +64,10 @@ def yaml_documents(file: Input, start: tuple[int, str]) -> Iterator[tuple[int, A
 
 
 def _mappings(pairs: list[tuple[Any, Any]], *, may_be_several: bool) -> list[dict[str, Any]]:
-    """Files that were joined with `cat` have no `---` between them, and so repeat their keys."""
+    """One mapping of the pairs, or a new one wherever a key repeats.
+
+    Files that were joined with `cat` have no `---` between them, and so repeat their keys.
+    """
     mappings: list[dict[str, Any]] = [{}]
     for key, value in (pair for pair in pairs if isinstance(pair[0], str)):
         if may_be_several and key in mappings[-1]:

@@ -26,6 +26,8 @@ _SECONDS_BELOW = 1e11
 
 
 class Series(NamedTuple):
+    """One line of a scrape."""
+
     name: str
     labels: dict[str, str]
     value: float
@@ -33,7 +35,10 @@ class Series(NamedTuple):
 
 
 class Scrape(NamedTuple):
-    """`time` is None where the lines carry none, as with both exporters."""
+    """The series of one moment.
+
+    `time` is None where the lines carry none, as with both exporters.
+    """
 
     time: int | None
     series: list[Series]
@@ -44,7 +49,10 @@ def is_wanted(line: str) -> bool:
 
 
 def recognises(head: list[str]) -> bool:
-    """node_exporter's InfiniBand series come late, so its first lines also count."""
+    """Whether the lines are mostly metrics, of one of the two exporters.
+
+    node_exporter's InfiniBand series come late, so its first lines also count.
+    """
     lines = [line.strip() for line in head]
     samples = [line for line in lines if _SERIES.fullmatch(line)]
     others = sum(bool(line) and not line.startswith("#") for line in lines) - len(samples)
@@ -53,7 +61,10 @@ def recognises(head: list[str]) -> bool:
 
 
 def read_scrapes(file: Input) -> Iterator[Scrape]:
-    """A series that comes again starts the next scrape. Lines with times are grouped by those."""
+    """The scrapes in a file.
+
+    A series that comes again starts the next scrape. Lines with times are grouped by those.
+    """
     untimed: dict[tuple[str, ...], Series] = {}
     timed: dict[int, list[Series]] = {}
     for number, raw in enumerate(file.lines, 1):
@@ -99,7 +110,10 @@ def _numbers(match: re.Match[str] | None) -> tuple[float, int | None]:
 
 
 def _labels(text: str) -> dict[str, str]:
-    """Names are in lower case, as `UUID` and `Hostname` changed theirs between releases."""
+    """The labels that have a value.
+
+    Names are in lower case, as `UUID` and `Hostname` changed theirs between releases.
+    """
     return {
         name.lower(): _ESCAPE.sub(lambda escape: "\n" if escape[1] == "n" else escape[1], value)
         for name, value in _LABELS.findall(text)

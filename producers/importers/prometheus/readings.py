@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fabriclog.producers.importers.format import Draft, draft, natural_key
 from fabriclog.producers.importers.kernel.device_messages import xid_severity
 from fabriclog.producers.importers.prometheus.exposition import DCGM, INFINIBAND, Series
-from fabriclog.producers.importers.state_changes import Memory, Standing
+from fabriclog.producers.importers.state_changes import KnownState, Memory
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.hardware_names import gpu_uuid, host_aliases, host_name, slot_names
 
@@ -54,6 +54,8 @@ _PACKETS_FOR_A_RATIO = 10_000
 
 
 class _Device(NamedTuple):
+    """A GPU or a port, and its values in one scrape."""
+
     where: str
     name: str
     time: int
@@ -61,8 +63,10 @@ class _Device(NamedTuple):
 
 
 class Readings:
+    """Compares each scrape with what it remembers, and gives events for what has changed."""
+
     def __init__(self, memory: Memory) -> None:
-        self.standing = Standing(NAME, memory)
+        self.standing = KnownState(NAME, memory)
         self._memory = memory
 
     def observe(
@@ -73,7 +77,10 @@ class Readings:
         host: str | None,
         fallback: str | None = None,
     ) -> Iterator[Draft]:
-        """`host` overrides what the labels say, and `fallback` serves where they say nothing."""
+        """The events that one scrape gives.
+
+        `host` overrides what the labels say, and `fallback` serves where they say nothing.
+        """
         devices: dict[tuple[str, str, str], list[Series]] = defaultdict(list)
         for each in series:
             labels = each.labels
@@ -143,13 +150,19 @@ class Readings:
         yield from self._users(gpu, series)
 
     def _swapped_out(self, gpu: _Device, slot: str, is_sure: bool) -> Iterator[Draft]:
-        """An index can pass to another GPU when one drops off the bus. A PCI address cannot."""
+        """Retires the GPU that had this slot before.
+
+        An index can pass to another GPU when one drops off the bus. A PCI address cannot.
+        """
         before, self._memory[f"slot:{slot}"] = self._memory.get(f"slot:{slot}"), gpu.name
         if is_sure and before not in (None, gpu.name):
             yield from self.standing.retire(gpu.where, gpu.time, before)
 
     def _users(self, gpu: _Device, series: list[Series]) -> Iterator[Draft]:
-        """These claims give no quantity, as the scheduler's own record already counts the GPU."""
+        """Allocations for the pods and jobs that the labels name.
+
+        These claims give no quantity, as the scheduler's own record already counts the GPU.
+        """
         users = {}
         for labels in (each.labels for each in series):
             if job := labels.get("pod") or labels.get("pod_name") or labels.get("hpc_job"):
@@ -253,7 +266,7 @@ def _sampled(device: _Device, name: str, value: float) -> Draft:
 
 
 def _increase(before: float, now: float) -> float:
-    """Anyone may zero a counter. What it shows then has come since."""
+    """How much a counter has risen. One that fell was zeroed, and all of it has come since."""
     return now - before if now >= before else now
 
 

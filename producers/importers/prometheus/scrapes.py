@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fabriclog.producers.importers.format import Context, Draft, File, Format, History, Input
+from fabriclog.producers.importers.format import Context, Draft, File, Format, Input, PastEvents
 from fabriclog.producers.importers.options import HOST, OBSERVED_AT, TZ
 from fabriclog.producers.importers.prometheus.exposition import Scrape, read_scrapes, recognises
 from fabriclog.producers.importers.prometheus.readings import NAME, Readings
@@ -32,7 +32,7 @@ def relate(files: list[File[Scrape]], context: Context) -> Iterator[Draft]:
         yield from readings.observe(name, scrape.series, time, context.options.host)
 
 
-def _recall(readings: Readings, history: History, before: int) -> None:
+def _recall(readings: Readings, history: PastEvents, before: int) -> None:
     readings.standing.recall(history, before)
     memory = readings.standing.memory
     for event in history.events("metric.sampled", f"{NAME}/", ("resource", "name", "value")):

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
-class Entry(NamedTuple):
+class CollectiveCall(NamedTuple):
+    """One collective, send or receive that a rank issued."""
+
     record: int
     group: str
     number: int
@@ -18,10 +20,12 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Dump:
+class RankDump:
+    """What one rank had issued and completed, in each of its process groups."""
+
     where: str
     rank: int
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[CollectiveCall] = field(default_factory=list)
     members: dict[str, list[int]] = field(default_factory=dict)
     enqueued: dict[str, int] = field(default_factory=dict)
     completed: dict[str, int] = field(default_factory=dict)
@@ -31,14 +35,15 @@ class Holdup(NamedTuple):
     """A rank that others waited for."""
 
     code: str
-    entry: Entry
+    entry: CollectiveCall
     waiters: list[int]
     waits_for: set[int]
 
 
-def find_holdups(dumps: dict[int, Dump]) -> dict[int, Holdup]:
+def find_holdups(dumps: dict[int, RankDump]) -> dict[int, Holdup]:
+    """By rank, those that never issued a collective, left no dump, or never finished one."""
     members: dict[str, set[int]] = defaultdict(set)
-    waiting: dict[str, dict[int, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+    waiting: dict[str, dict[int, list[CollectiveCall]]] = defaultdict(lambda: defaultdict(list))
     has_p2p = set()
     for rank, dump in dumps.items():
         for group, ranks in dump.members.items():

@@ -22,7 +22,12 @@ from fabriclog.producers.importers.format import (
 from fabriclog.producers.importers.options import OBSERVED_AT
 from fabriclog.producers.importers.parsers.fields import Row, object_row
 from fabriclog.producers.importers.parsers.rows import has_json_keys, json_objects
-from fabriclog.producers.importers.pytorch.collectives import Dump, Entry, Holdup, find_holdups
+from fabriclog.producers.importers.pytorch.collectives import (
+    CollectiveCall,
+    Holdup,
+    RankDump,
+    find_holdups,
+)
 from fabriclog.producers.importers.pytorch.plain_pickle import NotPlain, load_plain
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.text import NotText
@@ -49,7 +54,10 @@ _VERDICTS = {
 
 
 def pickle_as_json(name: str, stream: IO[bytes]) -> list[str]:
-    """Only what is read goes on, as shared references can make a small pickle a huge text."""
+    """A pickled dump as one line of JSON.
+
+    Only what is read goes on, as shared references can make a small pickle a huge text.
+    """
     budget = _TEXT_BYTES_MAX
 
     def flat(value: Any, depth: int) -> Any:
@@ -84,13 +92,13 @@ def recognises(head: list[str]) -> bool:
     return any(has_json_keys(head, (mark,)) for mark in marks)
 
 
-def parse(file: Input) -> Iterator[Dump]:
+def parse(file: Input) -> Iterator[RankDump]:
     if not (rank := _RANK.search(PurePath(file.name).name)):
         raise InvalidInput(
             f"{file.name}: a dump's rank is the end of its file's name, as in rank_7"
         )
     for line, document in json_objects(file):
-        top, dump = object_row(file, line, document), Dump(file.name, int(rank[1]))
+        top, dump = object_row(file, line, document), RankDump(file.name, int(rank[1]))
         names: dict[str, str] = {}
         entries = top.value("entries") if top.has("entries") else []
         if not isinstance(entries, list) or not all(isinstance(one, dict) for one in entries):
@@ -104,13 +112,13 @@ def parse(file: Input) -> Iterator[Dump]:
         yield dump
 
 
-def _entry(row: Row) -> Entry:
+def _entry(row: Row) -> CollectiveCall:
     group = row.value("process_group")
     backend, _, operation = row.text("profiling_name").rpartition(":")
     is_retired = row.has("retired") and row.value("retired") is True
     if (time := row.count("time_created_ns") // 1000) >= TIME_LIMIT:
         raise row.error("time_created_ns", "is past the year 2112")
-    return Entry(
+    return CollectiveCall(
         record=row.count("record_id"),
         group=str(group[0] if isinstance(group, list) and group else group)[:200],
         number=row.count("collective_seq_id" if row.has("collective_seq_id") else "seq_id"),
@@ -123,8 +131,11 @@ def _entry(row: Row) -> Entry:
     )
 
 
-def _read_groups(top: Row, dump: Dump, names: dict[str, str]) -> None:
-    """`names` maps pg_id, which is local to a rank, to the group's name."""
+def _read_groups(top: Row, dump: RankDump, names: dict[str, str]) -> None:
+    """Fills in the members of each process group, and how far the rank got in it.
+
+    `names` maps pg_id, which is local to a rank, to the group's name.
+    """
     configs, statuses = (_objects(top, field) for field in ("pg_config", "pg_status"))
     for name, config in configs.items():
         if name:
@@ -155,11 +166,11 @@ def _objects(top: Row, field: str) -> dict[str, dict[str, Any]]:
     return value
 
 
-def relate(files: list[File[Dump]], context: Context) -> Iterator[Draft]:
+def relate(files: list[File[RankDump]], context: Context) -> Iterator[Draft]:
     job = context.options.job or NAME
     if context.options.job is None:
         context.warnings.append(f"dumps do not name their job, so it is {job!r}; --job names it")
-    dumps: dict[int, Dump] = {}
+    dumps: dict[int, RankDump] = {}
     for dump in (one for file in files for one in file.records):
         if (other := dumps.setdefault(dump.rank, dump)).entries != dump.entries:
             raise InvalidInput(
@@ -203,13 +214,16 @@ def relate(files: list[File[Dump]], context: Context) -> Iterator[Draft]:
         )
 
 
-def _fact(job: str, rank: int, entry: Entry) -> str:
+def _fact(job: str, rank: int, entry: CollectiveCall) -> str:
     return natural_key(NAME, job, rank, entry.record, entry.time)
 
 
-def _steps(job: str, dumps: dict[int, Dump]) -> Iterator[Draft]:
-    """A rank's entries follow each other, and a barrier's end follows every member's entry."""
-    issued: dict[tuple[str, int], list[tuple[str, Entry]]] = defaultdict(list)
+def _steps(job: str, dumps: dict[int, RankDump]) -> Iterator[Draft]:
+    """The progress events of all ranks.
+
+    A rank's entries follow each other, and a barrier's end follows every member's entry.
+    """
+    issued: dict[tuple[str, int], list[tuple[str, CollectiveCall]]] = defaultdict(list)
     for rank, dump in sorted(dumps.items()):
         finished = [entry for entry in dump.entries if entry.is_finished][-_FINISHED_KEPT:]
         follows: list[str] = []

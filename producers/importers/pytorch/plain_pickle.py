@@ -10,11 +10,13 @@ _TUPLE_SIZES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 
 class NotPlain(ValueError):
+    """A pickle is damaged, or holds more than plain containers."""
+
     pass
 
 
 def load_plain(content: bytes) -> Any:
-    """Tuples come as lists."""
+    """The value of a pickle, with lists for its tuples."""
     machine = _Machine()
     try:
         for opcode, argument, _ in pickletools.genops(content):
@@ -29,6 +31,8 @@ def load_plain(content: bytes) -> Any:
 
 
 class _Machine:
+    """Runs those of pickle's opcodes that build numbers, text, lists and dicts."""
+
     def __init__(self) -> None:
         self.stack: list[Any] = []
         self._marks: list[int] = []

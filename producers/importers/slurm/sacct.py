@@ -11,11 +11,11 @@ from fabriclog.producers.importers.options import CLUSTER, TZ
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.parsers.hostlists import expand_hostlist, is_hostlist
 from fabriclog.producers.importers.parsers.rows import first_lines
-from fabriclog.producers.importers.slurm.sacct_runs import Run, relate
+from fabriclog.producers.importers.slurm.sacct_runs import JobRun, relate
 from fabriclog.producers.importers.slurm.tables import (
     Cells,
     Check,
-    Table,
+    SlurmTable,
     header_columns,
     is_time,
     read_table,
@@ -67,7 +67,7 @@ _CHECKS: dict[str, Check] = {
     ),
 }
 _OTHERS = ("cluster", "account", "allocgres", "failednode", *_ATTRS.values())
-_TABLE = Table(
+_TABLE = SlurmTable(
     keys=frozenset(("jobid", "jobidraw")),
     columns=frozenset((*_CHECKS, *_OTHERS)),
     checks=_CHECKS,
@@ -84,7 +84,10 @@ _TABLE = Table(
 
 
 def recognises(head: list[str]) -> bool:
-    """Other tables have a job id too, so its values must look like Slurm's."""
+    """Whether the lines are from sacct.
+
+    Other tables have a job id too, so its values must look like Slurm's.
+    """
     columns = header_columns(head, _TABLE)
     if not columns:
         return any(_HEADLESS.search(line[:2000]) for _, line in first_lines(head))
@@ -94,14 +97,18 @@ def recognises(head: list[str]) -> bool:
     return "state" in columns and any(state in text for state in _STATES)
 
 
-def parse(file: Input) -> Iterator[Run]:
-    dump = _Dump(file)
+def parse(file: Input) -> Iterator[JobRun]:
+    dump = _RunReader(file)
     yield from read_table(file, _TABLE, dump.runs)
     if dump.lone_step:
-        file.warn("a step's job has no row of its own, and steps hold nothing", dump.lone_step)
+        file.warn(
+            "a job has rows only for its steps, so its allocation is not recorded", dump.lone_step
+        )
 
 
-class _Dump:
+class _RunReader:
+    """Turns the rows of one file into runs, and notes the steps whose job has no row."""
+
     def __init__(self, file: Input) -> None:
         self._file = file
         self._jobs: set[str] = set()
@@ -112,7 +119,7 @@ class _Dump:
     def lone_step(self) -> int | None:
         return next((line for job, line in self._steps.items() if job not in self._jobs), None)
 
-    def runs(self, row: Row, cells: Cells) -> Iterator[Run]:
+    def runs(self, row: Row, cells: Cells) -> Iterator[JobRun]:
         column = "JobID" if "jobid" in cells.values else "JobIDRaw"
         job = cells.values[column.lower()]
         if _STEP.match(job) or (cells.shortened and _is_shortened_step(cells)):
@@ -145,7 +152,7 @@ class _Dump:
         self._waiting_tasks += count
         return [f"{array}_{task}" for span in spans for task in span]
 
-    def _run(self, row: Row, cells: Cells, job: str) -> Run:
+    def _run(self, row: Row, cells: Cells, job: str) -> JobRun:
         values = cells.values
         state = _state(row, cells)
         submit, start, end = self._times(row, cells, state)
@@ -163,7 +170,7 @@ class _Dump:
             attrs["eligible"] = utc_text(eligible or 0)
         ending = {"exit_code": values.get("exitcode"), "failed_node": values.get("failednode")}
         ending["cancelled_by"] = values.get("state", "").lower().partition(" by ")[2]
-        return Run(
+        return JobRun(
             where=row.where,
             cluster=(self._file.options.cluster or values.get("cluster", "")).lower(),
             job=job,
@@ -193,7 +200,9 @@ class _Dump:
             if elapsed is None and end is None:
                 raise row.error("End", f"is needed for a job that is {state}. {_ADVICE}")
             if elapsed is None:
-                self._file.warn("a job ends before it starts, and gets no length", row.line)
+                self._file.warn(
+                    "a job ends before it starts, so its end is set to its start", row.line
+                )
             end = start + (elapsed or 0)
         if "start" not in cells.values:
             if end is None:

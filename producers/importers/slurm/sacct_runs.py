@@ -1,4 +1,18 @@
-"""Turns sacct's rows into allocations, so that any dumps in any order count each run once."""
+"""Turns sacct's rows into allocations, so that any dumps in any order count each run once.
+
+A job that is requeued has several runs, and each is one allocation. Dumps differ in their columns,
+so no one key names a run in all of them. A row is matched to a known run of its job by its submit
+time, or by its start time where one side has no submit time. A missing cluster matches any.
+
+1. The rows with the most columns go first. The known runs begin as those that the log has.
+2. A row that matches none makes a new run. That fixes the run's name and facts for good:
+   `sacct/JOB/CLUSTER/BEGAN/STEP`, where the step is requested, granted or released.
+3. A row with only an end time ends the latest run that began before it, or else becomes a note.
+4. A run that is still open when a later run of its job begins was requeued, and ends then.
+
+Each step of a run has one fact whichever dump tells of it, so it is added once. A request that is
+learnt after its run's grant is dropped, as it would open the allocation again.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +21,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from fabriclog.producers.importers.allocations import (
-    Step,
+    AllocationStep,
     events_near,
     life_of,
     short_names,
@@ -19,7 +33,7 @@ from fabriclog.producers.importers.format import Context, Draft, File, draft, na
 _STEPS = ("requested", "granted", "released")
 
 
-class Run(NamedTuple):
+class JobRun(NamedTuple):
     """One attempt at a job. `held` and `asked` are totals over its nodes."""
 
     where: str
@@ -42,7 +56,7 @@ class Run(NamedTuple):
 
 
 @dataclass
-class _Attempt:
+class _KnownRun:
     """What the log and this import know of a run. `times` has the steps that happened."""
 
     job: str
@@ -58,8 +72,11 @@ class _Attempt:
     def allocation(self) -> str:
         return f"{self.cluster}{'/' if self.cluster else ''}{self.job}@{utc_text(self.began)}"
 
-    def is_of(self, run: Run) -> bool:
-        """A dump may lack the Cluster or the Submit column that another had."""
+    def is_of(self, run: JobRun) -> bool:
+        """Whether a row tells of this run.
+
+        A dump may lack the Cluster or the Submit column that another had.
+        """
         if self.cluster and run.cluster and self.cluster != run.cluster:
             return False
         if run.submit is not None and "requested" in self.times:
@@ -69,7 +86,7 @@ class _Attempt:
         return False
 
 
-def relate(files: list[File[Run]], context: Context) -> Iterator[Draft]:
+def relate(files: list[File[JobRun]], context: Context) -> Iterator[Draft]:
     # The rows that say most go first, and so name the allocation.
     runs = sorted(
         (run for file in files for run in file.records),
@@ -83,7 +100,7 @@ def relate(files: list[File[Run]], context: Context) -> Iterator[Draft]:
             continue
         attempt = next((one for one in attempts[run.job] if one.is_of(run)), None)
         if attempt is None:
-            attempts[run.job].append(attempt := _Attempt(run.job, run.cluster, began))
+            attempts[run.job].append(attempt := _KnownRun(run.job, run.cluster, began))
         # A request that is learnt after its grant would reopen the allocation in a live log.
         is_late = bool(attempt.times) and "requested" not in attempt.times
         steps = [step for step in _steps(run) if step[0] != "requested" or not is_late]
@@ -98,7 +115,7 @@ def relate(files: list[File[Run]], context: Context) -> Iterator[Draft]:
             yield from _superseded(same_job)
 
 
-def _steps(run: Run) -> Iterator[Step]:
+def _steps(run: JobRun) -> Iterator[AllocationStep]:
     owner = {"job": run.job, "tenant": run.tenant, "attrs": run.attrs}
     if run.submit is not None:
         first = min(time for time in (run.submit, run.start, run.end) if time is not None)
@@ -109,7 +126,7 @@ def _steps(run: Run) -> Iterator[Step]:
         yield "released", run.end, {"reason": run.state, "attrs": run.ending}
 
 
-def _in_the_log(runs: list[Run], context: Context) -> defaultdict[str, list[_Attempt]]:
+def _in_the_log(runs: list[JobRun], context: Context) -> defaultdict[str, list[_KnownRun]]:
     """The earlier attempts of those jobs of which a run is new."""
     facts = [
         f"{natural_key('sacct', run.job, run.cluster, run.began)}/"
@@ -119,22 +136,25 @@ def _in_the_log(runs: list[Run], context: Context) -> defaultdict[str, list[_Att
     held = context.history.holders(facts)
     jobs = {run.job for run, fact in zip(runs, facts, strict=True) if fact not in held}
     prefixes = [natural_key("sacct", job, "") for job in jobs]
-    found: dict[tuple[str, str, str], _Attempt] = {}
+    found: dict[tuple[str, str, str], _KnownRun] = {}
     for step in _STEPS:
         for event in events_near(context, f"allocation.{step}", prefixes, []):
             parts = event["fact"].split("/")
             if len(parts) == 5 and parts[1] in jobs and parts[3].isdigit():
                 _, job, cluster, began, _ = parts
-                new = _Attempt(job, unquote(cluster), int(began))
+                new = _KnownRun(job, unquote(cluster), int(began))
                 found.setdefault((job, cluster, began), new).times[step] = event["time"]
-    attempts: defaultdict[str, list[_Attempt]] = defaultdict(list)
+    attempts: defaultdict[str, list[_KnownRun]] = defaultdict(list)
     for attempt in found.values():
         attempts[attempt.job].append(attempt)
     return attempts
 
 
-def _end_alone(run: Run, attempts: list[_Attempt], context: Context) -> Iterator[Draft]:
-    """A row with neither Submit nor Start can only end a run that another dump began."""
+def _end_alone(run: JobRun, attempts: list[_KnownRun], context: Context) -> Iterator[Draft]:
+    """The event for a row that has only an end.
+
+    A row with neither Submit nor Start can only end a run that another dump began.
+    """
     if run.end is None:
         return
     earlier = [
@@ -146,7 +166,7 @@ def _end_alone(run: Run, attempts: list[_Attempt], context: Context) -> Iterator
     if earlier:
         yield _release(max(earlier, key=lambda one: one.began), run.end, run.state, run.ending)
         return
-    warning = "jobs with no start, which no other dump gives either, are kept as notes only"
+    warning = "some jobs have no Submit or Start in any dump, so only a note records their end"
     if warning not in context.warnings:
         context.warnings.append(warning)
     fact = natural_key("sacct-note", run.job, run.cluster, run.end)
@@ -154,9 +174,12 @@ def _end_alone(run: Run, attempts: list[_Attempt], context: Context) -> Iterator
     yield draft(run.where, "note", run.end, fact, message=message, attrs={"job": run.job})
 
 
-def _superseded(attempts: list[_Attempt]) -> Iterator[Draft]:
-    """Without --duplicates a dump hides the end of a requeued run. The next run shows it."""
-    following: dict[str, _Attempt] = {}
+def _superseded(attempts: list[_KnownRun]) -> Iterator[Draft]:
+    """Releases the open runs of a job that a later run has followed.
+
+    Without --duplicates a dump hides the end of a requeued run. The next run shows it.
+    """
+    following: dict[str, _KnownRun] = {}
     for attempt in sorted(attempts, key=lambda one: one.began, reverse=True):
         later = following.get(attempt.cluster)
         if later and "released" not in attempt.times:
@@ -165,7 +188,7 @@ def _superseded(attempts: list[_Attempt]) -> Iterator[Draft]:
         following[attempt.cluster] = attempt
 
 
-def _release(attempt: _Attempt, time: int, reason: str | None, attrs: dict[str, str]) -> Draft:
+def _release(attempt: _KnownRun, time: int, reason: str | None, attrs: dict[str, str]) -> Draft:
     last = "granted" if "granted" in attempt.times else "requested"
     attempt.times["released"] = time
     return draft(

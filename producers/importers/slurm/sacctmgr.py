@@ -15,7 +15,7 @@ from fabriclog.producers.importers.options import CLUSTER, TZ
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.slurm.tables import (
     Cells,
-    Table,
+    SlurmTable,
     header_columns,
     is_time,
     read_table,
@@ -25,7 +25,7 @@ from fabriclog.producers.importers.slurm.tables import (
 from fabriclog.schemas.hardware_names import host_name
 
 _TIMES = ("timestart", "timeend", "start", "end")
-_TABLE = Table(
+_TABLE = SlurmTable(
     keys=frozenset(("nodename",)),
     columns=frozenset(("cluster", "nodename", "state", "user", "reason", *_TIMES)),
     checks={
@@ -83,7 +83,7 @@ def _interval(file: Input, row: Row, cells: Cells) -> Iterator[Draft]:
     if start is None or end_column.lower() not in values:
         raise row.error(end_column if start else start_column, f"is missing. {_TABLE.advice}")
     if end is not None and end < start:
-        file.warn("an event ends before it starts, and gets no length", row.line)
+        file.warn("an event ends before it starts, so its end is set to its start", row.line)
     node, state = host_name(values["nodename"]), values.get("state", "").upper()
     # Slurm keeps one row for each node and start, and a later dump revises its end.
     key, fault = natural_key("sacctmgr", node, start), f"slurm/{node}@{utc_text(start)}"

@@ -12,7 +12,7 @@ from fabriclog.producers.importers.parsers.fields import Row, plain_name
 from fabriclog.producers.importers.parsers.rows import first_lines
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 
-Record = TypeVar("Record")
+Parsed = TypeVar("Parsed")
 Check = Callable[[str], object]
 
 _ROW_LINES_MAX = 1000
@@ -27,7 +27,7 @@ def is_time(cell: str) -> object:
 
 
 @dataclass(frozen=True)
-class Table:
+class SlurmTable:
     """One command's output. Columns go by their plain names."""
 
     # A header names one of these, and two columns in all.
@@ -43,6 +43,8 @@ class Table:
 
 
 class Cells(NamedTuple):
+    """The text of one row, by column."""
+
     line: int
     values: dict[str, str]
     # The columns that the fixed-width layout shortened with a `+`.
@@ -54,7 +56,7 @@ class Cells(NamedTuple):
 class _Layout:
     """A header, and the cutting of text into its columns. With no delimiter, widths are fixed."""
 
-    def __init__(self, table: Table, names: list[str], delimiter: str) -> None:
+    def __init__(self, table: SlurmTable, names: list[str], delimiter: str) -> None:
         while not names[-1]:
             names.pop()
         self.table, self.names, self.delimiter = table, names, delimiter
@@ -112,7 +114,7 @@ class _Layout:
         return list(found.values())
 
 
-def _header(line: str, table: Table) -> _Layout | None:
+def _header(line: str, table: SlurmTable) -> _Layout | None:
     gaps = [gap.replace('"', "").strip(" ") for gap in _BETWEEN_NAMES.findall(line[:10_000])]
     for delimiter in sorted(set(gaps), key=lambda gap: (not gap, -gaps.count(gap), gap)):
         names = [plain_name(name) for name in line.split(delimiter or None)]
@@ -126,17 +128,17 @@ def _header(line: str, table: Table) -> _Layout | None:
     return None
 
 
-def header_columns(head: Iterable[str], table: Table) -> set[str]:
+def header_columns(head: Iterable[str], table: SlurmTable) -> set[str]:
     """The known columns of the header near the top. None of them if there is no header."""
     layouts = (_header(line, table) for _, line in first_lines(head))
     return next((set(layout.places) for layout in layouts if layout), set())
 
 
 def read_table(
-    file: Input, table: Table, read: Callable[[Row, Cells], Iterable[Record]]
-) -> Iterator[Record]:
+    file: Input, table: SlurmTable, read: Callable[[Row, Cells], Iterable[Parsed]]
+) -> Iterator[Parsed]:
     """What `read` makes of each row, as soon as the row has arrived."""
-    for cells in _Reader(file, table).rows():
+    for cells in _RowReader(file, table).rows():
         try:
             records = list(read(Row(file, cells.line, cells.values), cells))
         except InvalidEvent as error:
@@ -148,8 +150,10 @@ def read_table(
         yield from records
 
 
-class _Reader:
-    def __init__(self, file: Input, table: Table) -> None:
+class _RowReader:
+    """Finds the rows in a file, also where their text holds line breaks or the delimiter."""
+
+    def __init__(self, file: Input, table: SlurmTable) -> None:
         self._file, self._table = file, table
         # Lines that are no row by themselves, and may become one with those that follow.
         self._waiting: list[tuple[int, str]] = []
@@ -244,7 +248,7 @@ def refuse_shortened(row: Row, cells: Cells, *columns: str) -> None:
 
 
 def time_in(row: Row, cells: Cells, column: str) -> int | None:
-    """None for Slurm's `Unknown` (not yet) and `None` (never)."""
+    """The time in a column, or None for Slurm's `Unknown` (not yet) and `None` (never)."""
     name = plain_name(column)
     text = cells.values.get(name)
     if name == cells.unfinished:

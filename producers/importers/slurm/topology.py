@@ -106,7 +106,10 @@ def _members(where: str, key: str, given: dict[str, str]) -> list[str]:
 
 
 def relate(files: list[File[Place]], context: Context) -> Iterator[Draft]:
-    """Files of one instant add up, whether they come together or one by one."""
+    """Declares each resource with all its places.
+
+    Files of one instant add up, whether they come together or one by one.
+    """
     time = context.options.observed_at or 0
     prefix = natural_key(_NAME, time, "")
     earlier = defaultdict(list)
@@ -131,8 +134,9 @@ def relate(files: list[File[Place]], context: Context) -> Iterator[Draft]:
         yield draft(where, "resource.declared", time, fact, follows, resource=resource, **fields)
     if moved:
         context.warnings.append(
-            f"{len(moved):,} resources, such as {moved[0]}, have another place in a topology of "
-            "the same time, and the two were merged; --observed-at gives a newer one its own time"
+            f"{len(moved):,} resources, such as {moved[0]}, are placed differently by another "
+            "topology file of the same time, and the two were merged; if this file is newer, "
+            "give its time with --observed-at"
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from fabriclog.producers.importers.allocations import Step, life_of
+from fabriclog.producers.importers.allocations import AllocationStep, life_of
 from fabriclog.producers.importers.format import (
     Context,
     Draft,
@@ -55,7 +55,7 @@ def _pod(row: Row, file: Input) -> Iterator[Draft]:
     created = min(times.values(), default=file.options.observed_at or 0)
     pod = natural_key("alibaba", "pod", name, created, fingerprint(*claims[0].values()))
     held = {"job": name, "claims": claims, "attrs": row.texts("qos", "gpu_spec")}
-    steps: list[Step] = [("requested", created, held)]
+    steps: list[AllocationStep] = [("requested", created, held)]
     if "scheduled_time" in times:
         steps.append(("granted", times["scheduled_time"], held))
     if "deletion_time" in times:
@@ -85,7 +85,10 @@ def _quantities(row: Row, gpu_milli: int) -> dict[str, int]:
 
 
 def relate(files: list[File[Draft]], context: Context) -> Iterator[Draft]:
-    """The trace's pod lists are alternative workloads, which give one name to different pods."""
+    """The drafts as they are, with a warning if they reuse the names of imported pods.
+
+    The trace's pod lists are alternative workloads, which give one name to different pods.
+    """
     seen: dict[str, set[str]] = {}
     for event in context.history.events("allocation.requested", "alibaba/pod/", ["allocation"]):
         seen.setdefault(event["allocation"], set()).add(event["fact"])

@@ -28,7 +28,10 @@ def recognises(head: list[str]) -> bool:
 
 
 def parse(file: Input) -> Iterator[Draft]:
-    """A fact is `infinitehbd/NODE/TYPE/TIME/N/start` or `.../end`. Ends are not yet paired."""
+    """A draft for each start and each end.
+
+    A fact is `infinitehbd/NODE/TYPE/TIME/N/start` or `.../end`. Ends are not yet paired.
+    """
     occurrences: Counter[tuple[str, str]] = Counter()
     for row in json_rows(file):
         node, time = row.text("node_id"), row.time("event_time", DAY_US)
@@ -59,12 +62,15 @@ def parse(file: Input) -> Iterator[Draft]:
 
 
 def _as_compared(text: str) -> str:
-    """An end that was typed a little differently still finds its start."""
+    """The text in a form in which an end that was typed a little differently finds its start."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def relate(files: list[File[Draft]], context: Context) -> Iterator[Draft]:
-    """An end closes the oldest open fault of its node and type, whichever import brought that."""
+    """Pairs the ends with their starts.
+
+    An end closes the oldest open fault of its node and type, whichever import brought that.
+    """
     given = [one for file in files for one in file.records]
     raised = context.history.events("fault.raised", f"{_NAME}/", ["fault"])
     cleared = context.history.events("fault.cleared", f"{_NAME}/", ["fault"])

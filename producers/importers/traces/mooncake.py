@@ -29,7 +29,9 @@ _NAME = "mooncake"
 _BLOCK_TOKENS = 512
 
 
-class Request(NamedTuple):
+class TraceRequest(NamedTuple):
+    """One request of a trace, with the hashes of its prompt's blocks."""
+
     name: str
     time: int
     tokens: int
@@ -44,7 +46,7 @@ def recognises(head: list[str]) -> bool:
     return has_json_keys(head, ("timestamp", "input_length", "hash_ids"))
 
 
-def parse(file: Input) -> Iterator[Request]:
+def parse(file: Input) -> Iterator[TraceRequest]:
     occurrences: Counter[str] = Counter()
     for row in json_rows(file):
         time, tokens = row.time("timestamp", MILLISECOND_US), row.count("input_length")
@@ -57,18 +59,20 @@ def parse(file: Input) -> Iterator[Request]:
         content = fingerprint(time, tokens, blocks, output)
         occurrences[content] += 1
         attrs = {"output_length": output} if output else {}
-        yield Request(f"{content}-{occurrences[content]}", time, tokens, blocks, attrs, row.where)
+        yield TraceRequest(
+            f"{content}-{occurrences[content]}", time, tokens, blocks, attrs, row.where
+        )
 
 
-def relate(files: list[File[Request]], context: Context) -> Iterator[Draft]:
+def relate(files: list[File[TraceRequest]], context: Context) -> Iterator[Draft]:
     cache = _Cache(context.options)
     requests = _logged_requests(cache, context)
     for file in files:
         in_order = sorted(file.records, key=lambda request: request.time)
         if _is_another_trace(requests, in_order):
             raise InvalidInput(
-                f"{file.name}: its blocks chain differently from those that the holder "
-                f"{cache.holder!r} has for the same times, so it is another trace: "
+                f"{file.name}: the holder {cache.holder!r} has requests of the same hours in "
+                "which the same block ids follow other blocks, so this is another trace: "
                 "import it with its own --holder"
             )
         requests = _merged(requests, in_order)
@@ -94,7 +98,7 @@ def relate(files: list[File[Request]], context: Context) -> Iterator[Draft]:
         yield draft(str(epoch), "source.voided", requests[-1].time, fact, (), **fields)
 
 
-def _logged_requests(cache: "_Cache", context: Context) -> list[Request]:
+def _logged_requests(cache: "_Cache", context: Context) -> list[TraceRequest]:
     fields = ["request", "tokens", "blocks", "attrs"]
     requests = []
     for read in context.history.events("kv.read", cache.fact_prefix, fields):
@@ -107,12 +111,14 @@ def _logged_requests(cache: "_Cache", context: Context) -> list[Request]:
             )
         blocks = check_field("blocks", read["blocks"] or [])
         requests.append(
-            Request(read["request"], read["time"], read["tokens"], blocks, attrs, str(epoch), epoch)
+            TraceRequest(
+                read["request"], read["time"], read["tokens"], blocks, attrs, str(epoch), epoch
+            )
         )
     return requests
 
 
-def _merged(known: list[Request], given: list[Request]) -> list[Request]:
+def _merged(known: list[TraceRequest], given: list[TraceRequest]) -> list[TraceRequest]:
     """Both in one order. At one instant, a new request goes before the next one that both have."""
     places = {request.name: index for index, request in enumerate(known)}
     keyed = [((request.time, index, math.inf), request) for index, request in enumerate(known)]
@@ -125,8 +131,11 @@ def _merged(known: list[Request], given: list[Request]) -> list[Request]:
     return [request for _, request in sorted(keyed, key=lambda pair: pair[0])]
 
 
-def _is_another_trace(known: list[Request], given: list[Request]) -> bool:
-    """Each trace numbers its blocks from 0, but within one a block always has the same parent."""
+def _is_another_trace(known: list[TraceRequest], given: list[TraceRequest]) -> bool:
+    """Whether the given requests overlap the known ones in time, and are of another trace.
+
+    Each trace numbers its blocks from 0, but within one a block always has the same parent.
+    """
     known_names, given_names = ({request.name for request in side} for side in (known, given))
     old = [request for request in known if request.name not in given_names]
     new = [request for request in given if request.name not in known_names]
@@ -141,7 +150,7 @@ def _is_another_trace(known: list[Request], given: list[Request]) -> bool:
 
 
 class _Cache:
-    """Least recently used, with blocks touched one by one from the left."""
+    """A cache that evicts the least recently used block, and touches blocks from the left."""
 
     def __init__(self, options: Options) -> None:
         size = options.cache_blocks
@@ -151,7 +160,7 @@ class _Cache:
         self._capacity = size or math.inf
         self._resident: OrderedDict[int, None] = OrderedDict()
 
-    def serve(self, request: Request) -> Iterator[Draft]:
+    def serve(self, request: TraceRequest) -> Iterator[Draft]:
         def event(type_name: str, step: str, **fields: Any) -> Draft:
             follows = [] if step == "read" else [f"{key}/read"]
             fact, time = f"{key}/{step}", request.time

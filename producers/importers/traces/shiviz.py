@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fabriclog.producers.importers.format import CUT_OFF, Format, ImportOption, Input
 from fabriclog.producers.importers.options import whole_number
-from fabriclog.producers.importers.traces.vector_clocks import GUESSED, Entry, Vector, relate
+from fabriclog.producers.importers.traces.vector_clocks import GUESSED, Vector, VectorEvent, relate
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.validation import check_field
 
@@ -33,9 +33,9 @@ def recognises(head: list[str]) -> bool:
     return bool(head) and (_is_pattern(head[0]) or any(map(_stamp, head[:40])))
 
 
-def parse(file: Input) -> Iterator[Entry]:
+def parse(file: Input) -> Iterator[VectorEvent]:
     lines = list(file.lines)
-    entries: list[Entry] = []
+    entries: list[VectorEvent] = []
     if lines and _is_pattern(lines[0]):
         pattern = _compile(file, 1, lines[0])
         second = "".join(lines[1:2])
@@ -84,7 +84,7 @@ def _compile(file: Input, line: int, javascript: str) -> re.Pattern[str]:
 
 def _by_pattern(
     file: Input, first_line: int, lines: list[str], execution: int, pattern: re.Pattern[str]
-) -> Iterator[Entry]:
+) -> Iterator[VectorEvent]:
     starts = [0, *accumulate(map(len, lines))]
     unmatched = {index for index, line in enumerate(lines) if line.strip()}
     for match in pattern.finditer("".join(lines)):
@@ -97,13 +97,18 @@ def _by_pattern(
         vector = _vector(clock) or _vector(clock.replace('\\"', '"'))
         if host not in vector:
             raise InvalidEvent("clock", _BAD_CLOCK, where)
-        yield Entry(execution, host, vector, fields.pop("event", ""), fields, where)
+        yield VectorEvent(execution, host, vector, fields.pop("event", ""), fields, where)
     for index in sorted(unmatched):
         file.pass_over(first_line + index, _NO_EVENT)
 
 
-def _by_layout(file: Input, first_line: int, lines: list[str], execution: int) -> Iterator[Entry]:
-    """With no pattern to go by, the description is on the clock's line, before it or after it."""
+def _by_layout(
+    file: Input, first_line: int, lines: list[str], execution: int
+) -> Iterator[VectorEvent]:
+    """The events of a file that gives no pattern.
+
+    With no pattern to go by, the description is on the clock's line, before it or after it.
+    """
     stamps = {i: stamp for i, line in enumerate(lines) if (stamp := _stamp(line))}
     texts = {i: text for i, line in enumerate(lines) if i not in stamps and (text := line.strip())}
     hosts = {host for stamp in stamps.values() for host in stamp.vector}
@@ -136,7 +141,9 @@ def _by_layout(file: Input, first_line: int, lines: list[str], execution: int) -
     for index, stamp in stamps.items():
         parts = [stamp.text, texts[described[index]] if index in described else ""]
         where = file.where(first_line + index)
-        yield Entry(execution, stamp.host, stamp.vector, " ".join(parts).strip(), attrs, where)
+        yield VectorEvent(
+            execution, stamp.host, stamp.vector, " ".join(parts).strip(), attrs, where
+        )
     for index in sorted(texts.keys() - described.values()):
         file.pass_over(first_line + index, _NO_EVENT)
 
@@ -175,7 +182,7 @@ def _host(before: str, hosts: set[str]) -> str | None:
 
 
 def _vector(text: str) -> Vector:
-    """Empty if the text is no clock. A zero entry means none."""
+    """The clock in a text without its zeros, or an empty one if the text is no clock."""
     try:
         given = json.loads(text) if _CLOCK.fullmatch(text) else {}
     except ValueError:

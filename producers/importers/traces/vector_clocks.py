@@ -19,6 +19,8 @@ GUESSED = "description_guessed"
 
 
 class _Id(NamedTuple):
+    """An event's id: its host, its run, and its own count in the vector."""
+
     source: str
     epoch: int
     seq: int
@@ -27,8 +29,11 @@ class _Id(NamedTuple):
         return f"{self.source}/{self.epoch}#{self.seq}"
 
 
-class Entry(NamedTuple):
-    """`execution` counts the runs in one file from 0. Each gets an epoch of its own."""
+class VectorEvent(NamedTuple):
+    """One event of a log with vector clocks.
+
+    `execution` counts the runs in one file from 0. Each gets an epoch of its own.
+    """
 
     execution: int
     host: str
@@ -38,9 +43,9 @@ class Entry(NamedTuple):
     where: str
 
 
-def relate(files: list[File[Entry]], context: Context) -> Iterator[Draft]:
+def relate(files: list[File[VectorEvent]], context: Context) -> Iterator[Draft]:
     first_epoch = 1 if context.options.epoch is None else context.options.epoch
-    entries: dict[_Id, Entry] = {}
+    entries: dict[_Id, VectorEvent] = {}
     hosts: set[str] = set()
     for entry in (entry for file in files for entry in file.records):
         own = _Id(entry.host, first_epoch + entry.execution, entry.vector[entry.host])
@@ -77,7 +82,7 @@ def relate(files: list[File[Entry]], context: Context) -> Iterator[Draft]:
         yield Draft(checked(entry.where, fields))
 
 
-def _logged(entries: dict[_Id, Entry], context: Context) -> dict[_Id, Event]:
+def _logged(entries: dict[_Id, VectorEvent], context: Context) -> dict[_Id, Event]:
     """What the log has of these hosts' epochs, which must be a part of the same run."""
     wanted = {Epoch(own.source, own.epoch): entry.where for own, entry in entries.items()}
     cited = {Epoch(host, own.epoch) for own, entry in entries.items() for host in entry.vector}
@@ -100,17 +105,20 @@ def _logged(entries: dict[_Id, Entry], context: Context) -> dict[_Id, Event]:
     return logged
 
 
-def _as_entry(note: Event) -> Entry:
+def _as_entry(note: Event) -> VectorEvent:
     attrs = dict(note["attrs"])
     try:
         vector = dict(json.loads(attrs["vector"]))
     except (KeyError, TypeError, ValueError):
         vector = {}
-    return Entry(0, note["source"], vector, note["message"] or "", attrs, "")
+    return VectorEvent(0, note["source"], vector, note["message"] or "", attrs, "")
 
 
-def _is_same(one: Entry, other: Entry) -> bool:
-    """A file that was cut in two may have parted a clock from its description."""
+def _is_same(one: VectorEvent, other: VectorEvent) -> bool:
+    """Whether two entries can be the same event.
+
+    A file that was cut in two may have parted a clock from its description.
+    """
     is_unsure = not (one.message and other.message) or GUESSED in one.attrs | other.attrs
     has_same_text = is_unsure or one.message == other.message
     return bool(one.vector) and one.vector == other.vector and has_same_text
@@ -135,7 +143,7 @@ def _causes(own: _Id, vectors: dict[_Id, Vector]) -> list[_Id]:
     return causes
 
 
-def _causal_order(before: dict[_Id, list[_Id]], entries: dict[_Id, Entry]) -> list[_Id]:
+def _causal_order(before: dict[_Id, list[_Id]], entries: dict[_Id, VectorEvent]) -> list[_Id]:
     try:
         return [own for own in TopologicalSorter(before).static_order() if own in before]
     except CycleError as error:
