@@ -6,8 +6,10 @@ from fabriclog.producers.collectors.session import Collector, Recording, Unreach
 from fabriclog.producers.importers.format import (
     Draft,
     Format,
+    ImportContext,
     ImportOption,
     Input,
+    ParsedFile,
     draft,
     natural_key,
 )
@@ -32,8 +34,10 @@ __all__ = [
     "Format",
     "Harm",
     "Help",
+    "ImportContext",
     "ImportOption",
     "Input",
+    "ParsedFile",
     "Recording",
     "Row",
     "Settings",

@@ -11,7 +11,7 @@ from fabriclog.log.protocol import to_batches
 from fabriclog.operations.import_history import PastEventsInLog
 from fabriclog.producers.importers import builtin
 from fabriclog.producers.importers.files import FileReport, FilesRead, find_files, read_files
-from fabriclog.producers.importers.format import Context, Options, PastEvents
+from fabriclog.producers.importers.format import ImportContext, Options, PastEvents
 from fabriclog.producers.importers.options import read_options
 from fabriclog.producers.importers.registry import format_named, installed_formats, options_of
 from fabriclog.producers.importers.stamps import Stamped, stamp
@@ -83,7 +83,7 @@ def import_files(
     with _open_head(recorder) as state:
         history = PastEvents() if state is None else PastEventsInLog(state)
         notify(0, None)
-        context = Context(values, history, reading.warnings)
+        context = ImportContext(values, history, reading.warnings)
         drafts = [
             (formats[name], list(formats[name].relate(files, context)))
             for name, files in reading.files.items()

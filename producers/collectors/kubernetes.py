@@ -114,7 +114,7 @@ class _Watch:
             raise Unreachable("kubectl printed no list")
         present, self.has_listed = self._record(sightings), True
         self._recording.add_draft(*self._tracker.missing(self.kind, present, now_micros()))
-        memory, prefix = self._tracker.standing.memory, f"told:{self.kind}/"
+        memory, prefix = self._tracker.known.memory, f"told:{self.kind}/"
         for key in [key for key in memory if key.startswith(prefix)]:
             if key.removeprefix(prefix) not in present:
                 del memory[key]
@@ -130,7 +130,7 @@ class _Watch:
             self._recording.take_in(file)
 
     def _record(self, sightings: list[Sighting]) -> set[str]:
-        memory, recording, present = self._tracker.standing.memory, self._recording, set()
+        memory, recording, present = self._tracker.known.memory, self._recording, set()
         for sighting in sightings:
             recording.counts.read += 1
             try:

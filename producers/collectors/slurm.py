@@ -10,13 +10,12 @@ from fabriclog.producers.collectors.programs import output_of
 from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
 from fabriclog.producers.collectors.settings import positive_seconds
 from fabriclog.producers.importers.format import (
-    Context,
     Draft,
-    File,
     Format,
+    ImportContext,
     ImportOption,
     Input,
-    NoHistory,
+    ParsedFile,
 )
 from fabriclog.producers.importers.options import Time, read_options
 from fabriclog.producers.importers.slurm import sacct, sacctmgr
@@ -90,9 +89,9 @@ class Slurm:
 
     def _ask(self, recording: Recording, format: Format[Any], command: Sequence[str]) -> _Answer:
         file = Input(command[0], output_of(command, recording, _ENVIRONMENT), self._options)
-        context = Context(self._options, NoHistory())
+        context = ImportContext(self._options)
         try:
-            drafts = list(format.relate([File(file.name, list(format.parse(file)))], context))
+            drafts = list(format.relate([ParsedFile(file.name, list(format.parse(file)))], context))
         except InvalidInput as error:
             raise Unreachable(str(error)) from None
         recording.take_in(file)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from fabriclog.producers.importers.format import Context, Draft, draft, natural_key
+from fabriclog.producers.importers.format import Draft, ImportContext, draft, natural_key
 from fabriclog.schemas.hardware_names import host_aliases
 from fabriclog.schemas.model import Event
 
@@ -59,7 +59,7 @@ def short_names(first_seen: Mapping[str, int]) -> Iterator[Draft]:
 
 
 def events_near(
-    context: Context, type_name: str, prefixes: Collection[str], fields: Sequence[str]
+    context: ImportContext, type_name: str, prefixes: Collection[str], fields: Sequence[str]
 ) -> list[Event]:
     """The log's events whose facts start with one of the prefixes, and perhaps some others."""
     if not prefixes:

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fabriclog.producers.importers.format import HEAD_LINES, File, Format, Input, Options
+from fabriclog.producers.importers.format import HEAD_LINES, Format, Input, Options, ParsedFile
 from fabriclog.producers.importers.registry import installed_formats
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.text import (
@@ -49,7 +49,7 @@ class FileReport(NamedTuple):
 class FilesRead:
     """The records of every file by format, and what there is to say about them."""
 
-    files: dict[str, list[File[Any]]] = field(default_factory=dict)
+    files: dict[str, list[ParsedFile[Any]]] = field(default_factory=dict)
     reports: list[FileReport] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -107,7 +107,7 @@ def read_files(
             )
             records = list(chosen.parse(file))
         finished += size
-        reading.files.setdefault(chosen.name, []).append(File(name, records))
+        reading.files.setdefault(chosen.name, []).append(ParsedFile(name, records))
         reading.reports.append(FileReport(name, chosen.name, file.read, file.not_understood))
         reading.warnings += file.warnings.values()
     progress(total, total)

@@ -181,11 +181,8 @@ class PastEvents:
         return Placement()
 
 
-NoHistory = PastEvents
-
-
 @dataclass
-class Context:
+class ImportContext:
     """The whole import, for a format whose records depend on each other or on the log."""
 
     options: Options
@@ -195,14 +192,14 @@ class Context:
     already_had: int = 0
 
 
-class File(NamedTuple, Generic[Parsed]):
+class ParsedFile(NamedTuple, Generic[Parsed]):
     """The records that `parse` gave for one file."""
 
     name: str
     records: list[Parsed]
 
 
-def as_they_are(files: list[File[Any]], context: Context) -> Iterable[Draft]:
+def as_they_are(files: list[ParsedFile[Any]], context: ImportContext) -> Iterable[Draft]:
     """The `relate` of a format whose `parse` already gives drafts."""
     return (one for file in files for one in file.records)
 
@@ -219,7 +216,7 @@ class Format(Generic[Parsed]):
     name: str
     recognises: Callable[[list[str]], bool]
     parse: Callable[[Input], Iterable[Parsed]]
-    relate: Callable[[list[File[Parsed]], Context], Iterable[Draft]] = as_they_are
+    relate: Callable[[list[ParsedFile[Parsed]], ImportContext], Iterable[Draft]] = as_they_are
     # Otherwise, at one instant, ends come before starts.
     keeps_order: bool = False
     options: Sequence[ImportOption] = ()

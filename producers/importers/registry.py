@@ -14,7 +14,14 @@ from typing import Any
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
 from fabriclog.producers.importers import builtin
-from fabriclog.producers.importers.format import Context, Draft, File, Format, ImportOption, Input
+from fabriclog.producers.importers.format import (
+    Draft,
+    Format,
+    ImportContext,
+    ImportOption,
+    Input,
+    ParsedFile,
+)
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.plugins import load_plugins
 from fabriclog.schemas.validation import check_event
@@ -82,7 +89,7 @@ def _guarded(format: Format[Any]) -> Format[Any]:
         with blamed(f"to read {file.name}"):
             return list(format.parse(file))
 
-    def relate(files: list[File[Any]], context: Context) -> list[Draft]:
+    def relate(files: list[ParsedFile[Any]], context: ImportContext) -> list[Draft]:
         with blamed("to turn its records into events"):
             return [_checked(one) for one in format.relate(files, context)]
 

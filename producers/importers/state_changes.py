@@ -19,7 +19,7 @@ class KnownState:
         self.unchanged = 0
 
     def recall(self, history: PastEvents, before: int) -> None:
-        """Take in what the log's events of this prefix had left standing by a time."""
+        """Take in what the log's events of this prefix had left open or declared by a time."""
 
         def events(type_name: str, *fields: str) -> list[dict[str, Any]]:
             found = history.events(type_name, f"{self.prefix}/", fields)

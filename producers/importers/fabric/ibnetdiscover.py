@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from fabriclog.producers.importers.declarations import declare_host
 from fabriclog.producers.importers.fabric.link_dumps import declare_link, missing_links
 from fabriclog.producers.importers.format import (
-    Context,
     Draft,
-    File,
     Format,
+    ImportContext,
     Input,
+    ParsedFile,
     draft,
     fingerprint,
     natural_key,
@@ -122,7 +122,7 @@ def _mbps(lanes: str, speed: str) -> int | None:
     return int(lanes) * _LANE_MBPS.get(speed.upper(), 0) or None
 
 
-def relate(files: list[File[PortSighting]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[PortSighting]], context: ImportContext) -> Iterator[Draft]:
     dumps: dict[int, list[PortSighting]] = defaultdict(list)
     for sighting in (one for file in files for one in file.records):
         dumps[sighting.time].append(sighting)

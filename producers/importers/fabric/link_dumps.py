@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from fabriclog.producers.importers.fault_timeline import still_needed
-from fabriclog.producers.importers.format import Context, Draft, draft, natural_key
+from fabriclog.producers.importers.format import Draft, ImportContext, draft, natural_key
 from fabriclog.schemas.model import Event
 
 _WATCHED_MEDIA = ("infiniband", "nvlink")
@@ -24,7 +24,7 @@ def declare_link(
     return draft(where, "link.declared", time, fact, (), **named, **fields)
 
 
-def missing_links(format_name: str, drafts: list[Draft], context: Context) -> Iterator[Draft]:
+def missing_links(format_name: str, drafts: list[Draft], context: ImportContext) -> Iterator[Draft]:
     """Raises a fault where a dump lacks a link, and clears it where a dump has it again."""
     held = context.history.events(
         "link.declared", f"{format_name}/link/", ("resource", "from", "to", "medium")

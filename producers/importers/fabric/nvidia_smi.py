@@ -6,7 +6,14 @@ from itertools import combinations, takewhile
 
 from fabriclog.producers.importers.declarations import declare_host, declare_slot
 from fabriclog.producers.importers.fabric.link_dumps import declare_link, missing_links
-from fabriclog.producers.importers.format import CUT_OFF, Context, Draft, File, Format, Input
+from fabriclog.producers.importers.format import (
+    CUT_OFF,
+    Draft,
+    Format,
+    ImportContext,
+    Input,
+    ParsedFile,
+)
 from fabriclog.producers.importers.options import HOST, OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.rows import first_lines
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
@@ -100,7 +107,7 @@ def _drafts(
             yield declare_link(NAME, where, time, name, ends, medium=medium, attrs={"path": cell})
 
 
-def relate(files: list[File[Draft]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[Draft]], context: ImportContext) -> Iterator[Draft]:
     if len(files) > 1:
         context.warnings.append(
             f"all {len(files)} matrices are taken to be of {context.options.host}: "

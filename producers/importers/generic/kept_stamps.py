@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from fabriclog.producers.importers.format import Context, Draft, File
+from fabriclog.producers.importers.format import Draft, ImportContext, ParsedFile
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import STAMP_FIELDS
 
 
-def without_known_stamps(files: list[File[Draft]], context: Context) -> Iterator[Draft]:
+def without_known_stamps(files: list[ParsedFile[Draft]], context: ImportContext) -> Iterator[Draft]:
     """All drafts, but for the stamped ones that the log or an earlier file has."""
     drafts = [one for file in files for one in file.records]
     epochs = {

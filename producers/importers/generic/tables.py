@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.allocations import GPU_MILLI, events_near, spread, utc_text
 from fabriclog.producers.importers.format import (
-    Context,
     Draft,
-    File,
     Format,
+    ImportContext,
     ImportOption,
     Input,
+    ParsedFile,
     draft,
     fingerprint,
     natural_key,
@@ -129,7 +129,7 @@ class _TableKind(NamedTuple):
                 )
         return table_rows(file, list(needed.values()), optional=list(columns.values()))
 
-    def relate(self, files: list[File[Interval]], context: Context) -> Iterator[Draft]:
+    def relate(self, files: list[ParsedFile[Interval]], context: ImportContext) -> Iterator[Draft]:
         given = sorted(
             (one for file in files for one in file.records),
             key=lambda one: (one.start, one.end is None, one.end, one.key),
@@ -191,7 +191,7 @@ class _Names:
     Intervals that overlap get different names, as a second start would replace the first.
     """
 
-    def __init__(self, kind: _TableKind, given: list[Interval], context: Context) -> None:
+    def __init__(self, kind: _TableKind, given: list[Interval], context: ImportContext) -> None:
         self.renamed: list[str] = []
         prefixes = {natural_key(kind.name, one.name, "")[:200] for one in given}
         ends = {one["fact"]: one["time"] for one in events_near(context, kind.ends, prefixes, [])}

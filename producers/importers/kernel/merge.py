@@ -23,7 +23,7 @@ from itertools import zip_longest
 from typing import Any
 
 from fabriclog.producers.importers.fault_timeline import still_needed
-from fabriclog.producers.importers.format import Context, Draft, File, PastEvents
+from fabriclog.producers.importers.format import Draft, ImportContext, ParsedFile, PastEvents
 from fabriclog.producers.importers.kernel.meanings import Symptom
 from fabriclog.producers.importers.kernel.records import (
     MINUTE_US,
@@ -67,7 +67,7 @@ class _JoinedBursts:
     recounts: tuple[str, ...] = ()
 
 
-def relate(files: list[File[KernelRecord]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[KernelRecord]], context: ImportContext) -> Iterator[Draft]:
     given: defaultdict[str, list[KernelRecord]] = defaultdict(list)
     for file in files:
         for record in file.records:

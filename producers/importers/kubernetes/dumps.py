@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
-from fabriclog.producers.importers.format import Context, Draft, File, Format, Input
+from fabriclog.producers.importers.format import Draft, Format, ImportContext, Input, ParsedFile
 from fabriclog.producers.importers.kubernetes.objects import KINDS, Fields
 from fabriclog.producers.importers.kubernetes.tracker import NAME, Sighting, Tracker
 from fabriclog.producers.importers.options import CLUSTER, OBSERVED_AT, TZ
@@ -67,20 +67,20 @@ def read_document(file: Input, line: int, document: Any) -> Listing:
     return Listing(sightings, is_list)
 
 
-def relate(files: list[File[Listing]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[Listing]], context: ImportContext) -> Iterator[Draft]:
     now = context.options.observed_at
     tracker = Tracker({}, context.options.cluster)
-    tracker.standing.recall(context.history, TIME_LIMIT if now is None else now)
+    tracker.known.recall(context.history, TIME_LIMIT if now is None else now)
     listings = [listing for file in sorted(files, key=_version) for listing in file.records]
     for sighting in (each for listing in listings for each in listing.sightings):
         yield from tracker.observe(sighting, now)
-    context.already_had += tracker.standing.unchanged
+    context.already_had += tracker.known.unchanged
     if now is not None:
         yield from _no_longer_listed(tracker, listings, now, context)
 
 
 def _no_longer_listed(
-    tracker: Tracker, listings: list[Listing], now: int, context: Context
+    tracker: Tracker, listings: list[Listing], now: int, context: ImportContext
 ) -> list[Draft]:
     present = {each.identity for listing in listings for each in listing.sightings}
     gone = []
@@ -98,7 +98,7 @@ def _no_longer_listed(
     return gone
 
 
-def _version(file: File[Listing]) -> int:
+def _version(file: ParsedFile[Listing]) -> int:
     """The file's highest resource version. Later files have higher ones, whatever their names."""
     versions = (
         s.object["metadata"].text("resourceVersion") or ""

@@ -53,7 +53,7 @@ class Tracker:
     """Compares each sighting with what it remembers, and gives events for what has changed."""
 
     def __init__(self, memory: Memory, cluster: str | None) -> None:
-        self.standing = KnownState(natural_key(NAME, cluster or ""), memory)
+        self.known = KnownState(natural_key(NAME, cluster or ""), memory)
         self.latest = 0
         """The latest time that any object has told of. A watch's events have none."""
         self._scope = f"{cluster}/" if cluster else ""
@@ -79,12 +79,12 @@ class Tracker:
     def missing(self, kind: str, present: set[str], now: int, namespace: str = "") -> list[Draft]:
         """Ends what a whole listing no longer has."""
         if kind == "Node":
-            nodes = {name for name in self.standing.names("node") if name not in present}
+            nodes = {name for name in self.known.names("node") if name not in present}
             return [one for name in sorted(nodes) for one in self._retire(NAME, now, name)]
         prefix = f"{self._scope}{kind.lower()}/"
         drafts: list[Draft] = []
         for noun, end in (("allocation", self._release_about), ("queued", self._withdraw)):
-            for name in self.standing.names(noun, prefix + namespace):
+            for name in self.known.names(noun, prefix + namespace):
                 if name.removeprefix(prefix) not in present:
                     drafts += end(NAME, now, name, "deleted")
         return drafts
@@ -93,16 +93,16 @@ class Tracker:
         self, where: str, time: int, name: str, reason: str | None
     ) -> Iterator[Draft]:
         """Ends an allocation whose end was not seen, with the time marked as an estimate."""
-        return self.standing.end(where, time, "allocation", name, reason=reason, attrs=_ESTIMATED)
+        return self.known.end(where, time, "allocation", name, reason=reason, attrs=_ESTIMATED)
 
     def _pod(self, sighting: Sighting, created: int, now: int) -> Iterator[Draft]:
-        pod, standing = sighting.object, self.standing
+        pod, known = sighting.object, self.known
         spec, status, where = pod["spec"], pod["status"], pod.where
         name = f"{self._scope}pod/{sighting.identity}"
         if not spec:
             return
         owner = {"job": _job_of(pod["metadata"]), "tenant": pod["metadata"].text("namespace")}
-        amounts, asked = pod_amounts(spec), f"{standing.prefix}/{natural_key(name)}/requested"
+        amounts, asked = pod_amounts(spec), f"{known.prefix}/{natural_key(name)}/requested"
         yield draft(
             where,
             "allocation.requested",
@@ -113,13 +113,13 @@ class Tracker:
             **owner,
         )
         conditions = {each.text("type"): each for each in status.each("conditions")}
-        standing.memory[f"queued:{name}"] = asked
+        known.memory[f"queued:{name}"] = asked
         if node := spec.text("nodeName"):
-            del standing.memory[f"queued:{name}"]
+            del known.memory[f"queued:{name}"]
             scheduled = conditions.get("PodScheduled")
             start = (scheduled and scheduled.time("lastTransitionTime")) or status.time("startTime")
             claims = [{"resource": host_name(node), **amounts}]
-            yield from standing.begin(
+            yield from known.begin(
                 where,
                 max(start or 0, created),
                 "allocation",
@@ -139,33 +139,31 @@ class Tracker:
         words += [end.text("reason") for end in ends if end.text("reason") != "Completed"]
         reason = " ".join(dict.fromkeys(filter(None, words)))
         attrs = None if finished else _ESTIMATED
-        yield from standing.end(
-            where, finished or now, "allocation", name, reason=reason, attrs=attrs
-        )
+        yield from known.end(where, finished or now, "allocation", name, reason=reason, attrs=attrs)
         yield from self._withdraw(where, max(now, created), name, reason)
 
     def _withdraw(self, where: str, time: int, name: str, reason: str) -> Iterator[Draft]:
-        if asked := self.standing.memory.pop(f"queued:{name}", None):
+        if asked := self.known.memory.pop(f"queued:{name}", None):
             fact = f"{asked.rpartition('/')[0]}/released"
             yield draft(
                 where, "allocation.released", time, fact, [asked], allocation=name, reason=reason
             )
 
     def _node(self, sighting: Sighting, created: int, now: int) -> Iterator[Draft]:
-        node, standing = sighting.object, self.standing
+        node, known = sighting.object, self.known
         name, status, where = host_name(sighting.identity), node["status"], node.where
         if sighting.is_deleted:
             yield from self._retire(where, now, sighting.identity)
             return
-        standing.memory[f"node:{sighting.identity}"] = True
+        known.memory[f"node:{sighting.identity}"] = True
         capacity = status["capacity"].amounts()
         aliases = host_aliases(name) or None
-        yield from standing.declare(
+        yield from known.declare(
             where, created, now, name, kind="node", aliases=aliases, **capacity
         )
 
         def fault(label: str, is_open: bool, time: int, **fields: str | None) -> Iterator[Draft]:
-            return standing.set_fault(where, time, name, label, is_open, kind=label, **fields)
+            return known.set_fault(where, time, name, label, is_open, kind=label, **fields)
 
         for each in status.each("conditions"):
             label, holds = each.name("type"), each.is_true("status")
@@ -191,10 +189,10 @@ class Tracker:
         yield from fault("Cordoned", is_cordoned, next(cordoned, None) or now, severity="info")
 
     def _retire(self, where: str, time: int, node: str) -> Iterator[Draft]:
-        self.standing.memory.pop(f"node:{node}", None)
-        for fault in self.standing.names("fault", f"{host_name(node)}/"):
-            yield from self.standing.end(where, time, "fault", fault)
-        yield from self.standing.retire(where, time, host_name(node))
+        self.known.memory.pop(f"node:{node}", None)
+        for fault in self.known.names("fault", f"{host_name(node)}/"):
+            yield from self.known.end(where, time, "fault", fault)
+        yield from self.known.retire(where, time, host_name(node))
 
     def _claim(self, sighting: Sighting, created: int, now: int) -> Iterator[Draft]:
         claim, name = sighting.object, f"{self._scope}resourceclaim/{sighting.identity}"
@@ -213,15 +211,15 @@ class Tracker:
                 "job": next(filter(None, users), metadata.name("name")),
                 "tenant": metadata.text("namespace"),
             }
-            was_freed = self.standing.memory.pop(f"freed:{name}", None)
+            was_freed = self.known.memory.pop(f"freed:{name}", None)
             time = allocation.time("allocationTimestamp") or (now if was_freed else created)
-            yield from self.standing.begin(where, time, "allocation", name, claims=claims, **owner)
+            yield from self.known.begin(where, time, "allocation", name, claims=claims, **owner)
         if sighting.is_deleted or not claims:
             ended = list(self._release_about(where, now, name, None))
             if sighting.is_deleted:
-                self.standing.memory.pop(f"freed:{name}", None)
+                self.known.memory.pop(f"freed:{name}", None)
             elif ended:
-                self.standing.memory[f"freed:{name}"] = True
+                self.known.memory[f"freed:{name}"] = True
             yield from ended
 
     def _slice(self, sighting: Sighting, created: int, now: int) -> Iterator[Draft]:
@@ -246,7 +244,7 @@ class Tracker:
             memory = round(details["capacity"]["memory"].quantity("value"))
             if host:
                 yield declare_host(where, host_name(host), created)
-            yield from self.standing.declare(
+            yield from self.known.declare(
                 where,
                 created,
                 now,

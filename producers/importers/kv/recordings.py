@@ -5,11 +5,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from fabriclog.producers.importers.format import (
-    Context,
     Draft,
-    File,
     Format,
+    ImportContext,
     Input,
+    ParsedFile,
     draft,
     fingerprint,
     natural_key,
@@ -81,7 +81,7 @@ def _frames(row: Row) -> list[bytes]:
         raise row.error("frames_hex", "must be a list of strings of hexadecimal digits") from None
 
 
-def relate(files: list[File[Recorded]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[Recorded]], context: ImportContext) -> Iterator[Draft]:
     engine = context.options.holder or DEFAULT_ENGINE
     if len(files) > 1 and context.options.holder is None:
         context.warnings.append(
@@ -94,7 +94,7 @@ def relate(files: list[File[Recorded]], context: Context) -> Iterator[Draft]:
         yield from _follow(engine, rank, _once_each(list(of_rank), context), context)
 
 
-def _known(engine: str, context: Context) -> list[Recorded]:
+def _known(engine: str, context: ImportContext) -> list[Recorded]:
     """What earlier imports had, so that a later file continues them or shows a restart."""
     known = set()
     for type_name in (WRITTEN, EVICTED, CLEARED):
@@ -104,7 +104,7 @@ def _known(engine: str, context: Context) -> list[Recorded]:
     return list(known)
 
 
-def _once_each(batches: list[Recorded], context: Context) -> Iterator[Recorded]:
+def _once_each(batches: list[Recorded], context: ImportContext) -> Iterator[Recorded]:
     """The batches, less the replayed copies of those whose time was raised.
 
     A replayed batch has the time that it was sent with, which `parse` may have raised.
@@ -120,7 +120,7 @@ def _once_each(batches: list[Recorded], context: Context) -> Iterator[Recorded]:
 
 
 def _follow(
-    engine: str, rank: int, batches: Iterator[Recorded], context: Context
+    engine: str, rank: int, batches: Iterator[Recorded], context: ImportContext
 ) -> Iterator[Draft]:
     holder = holder_of(engine, rank)
     last = Recorded(-1, -1, rank)
@@ -151,7 +151,7 @@ def _drafts(holder: str, key: str, recorded: Recorded, batch: Batch) -> Iterator
         yield draft(recorded.where, change.type, recorded.time, fact, holder=holder, **fields)
 
 
-def _gap(holder: str, first_lost: int, after: Recorded, context: Context) -> Iterator[Draft]:
+def _gap(holder: str, first_lost: int, after: Recorded, context: ImportContext) -> Iterator[Draft]:
     """An epoch of its own that lacks all but its close, so that it can be voided once filled."""
     epoch = Epoch(NAME, int(fingerprint(holder, first_lost, after.seq, after.time), 16) >> 11)
     if epoch in context.history.epochs([NAME]):

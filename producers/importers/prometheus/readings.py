@@ -66,7 +66,7 @@ class Readings:
     """Compares each scrape with what it remembers, and gives events for what has changed."""
 
     def __init__(self, memory: Memory) -> None:
-        self.standing = KnownState(NAME, memory)
+        self.known = KnownState(NAME, memory)
         self._memory = memory
 
     def observe(
@@ -95,9 +95,7 @@ class Readings:
                 devices["port", host_name(machine), labels["device"] + port].append(each)
         for machine in sorted({key[1] for key in devices} - {""}):
             aliases = host_aliases(machine) or None
-            yield from self.standing.declare(
-                where, time, time, machine, kind="node", aliases=aliases
-            )
+            yield from self.known.declare(where, time, time, machine, kind="node", aliases=aliases)
         for (kind, machine, name), its in devices.items():
             values = {
                 _short(each.name): each.value
@@ -115,7 +113,7 @@ class Readings:
         places = [f"gpu{labels['gpu']}"] if "gpu" in labels else []
         places += [labels["pci_bus_id"]] if "pci_bus_id" in labels else []
         model = labels.get("modelname") or labels.get("model_name")
-        yield from self.standing.declare(
+        yield from self.known.declare(
             gpu.where,
             gpu.time,
             gpu.time,
@@ -140,10 +138,10 @@ class Readings:
                 gpu, f"xid-{int(code)}", True, kind="xid", code=str(int(code)), **fields
             )
         else:
-            for fault in self.standing.names("fault", f"{gpu.name}/xid-"):
+            for fault in self.known.names("fault", f"{gpu.name}/xid-"):
                 # Another file of the same moment may have had the series.
-                if code is not None or self.standing.began("fault", fault) < gpu.time:
-                    yield from self.standing.end(gpu.where, gpu.time, "fault", fault)
+                if code is not None or self.known.began("fault", fault) < gpu.time:
+                    yield from self.known.end(gpu.where, gpu.time, "fault", fault)
         for name, label in (("row_remap_failure", "remap"), ("ecc_dbe_vol_total", "ecc")):
             if name in gpu.values:
                 yield from self._fault(gpu, label, gpu.values[name] > 0, kind=label, message=name)
@@ -156,7 +154,7 @@ class Readings:
         """
         before, self._memory[f"slot:{slot}"] = self._memory.get(f"slot:{slot}"), gpu.name
         if is_sure and before not in (None, gpu.name):
-            yield from self.standing.retire(gpu.where, gpu.time, before)
+            yield from self.known.retire(gpu.where, gpu.time, before)
 
     def _users(self, gpu: _Device, series: list[Series]) -> Iterator[Draft]:
         """Allocations for the pods and jobs that the labels name.
@@ -168,17 +166,17 @@ class Readings:
             if job := labels.get("pod") or labels.get("pod_name") or labels.get("hpc_job"):
                 tenant = labels.get("namespace") or labels.get("pod_namespace")
                 users[f"dcgm/{gpu.name}/{tenant or ''}/{job}"] = {"job": job, "tenant": tenant}
-        for name in set(self.standing.names("allocation", f"dcgm/{gpu.name}/")) - users.keys():
-            yield from self.standing.end(gpu.where, gpu.time, "allocation", name)
+        for name in set(self.known.names("allocation", f"dcgm/{gpu.name}/")) - users.keys():
+            yield from self.known.end(gpu.where, gpu.time, "allocation", name)
         for name, owner in users.items():
             claims = [{"resource": gpu.name}]
-            yield from self.standing.begin(
+            yield from self.known.begin(
                 gpu.where, gpu.time, "allocation", name, (), claims=claims, **owner
             )
 
     def _port(self, port: _Device, host: str, aliases: list[str]) -> Iterator[Draft]:
         where, name, time, values = port
-        yield from self.standing.declare(
+        yield from self.known.declare(
             where, time, time, name, kind="nic", parent=host, aliases=aliases or None
         )
         increases: dict[str, float] = {}
@@ -256,7 +254,7 @@ class Readings:
         self, device: _Device, label: str, is_open: bool, **fields: str | None
     ) -> Iterator[Draft]:
         where, name, time, _ = device
-        return self.standing.set_fault(where, time, name, label, is_open, **fields)
+        return self.known.set_fault(where, time, name, label, is_open, **fields)
 
 
 def _sampled(device: _Device, name: str, value: float) -> Draft:

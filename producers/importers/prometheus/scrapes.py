@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator
 
-from fabriclog.producers.importers.format import Context, Draft, File, Format, Input, PastEvents
+from fabriclog.producers.importers.format import (
+    Draft,
+    Format,
+    ImportContext,
+    Input,
+    ParsedFile,
+    PastEvents,
+)
 from fabriclog.producers.importers.options import HOST, OBSERVED_AT, TZ
 from fabriclog.producers.importers.prometheus.exposition import Scrape, read_scrapes, recognises
 from fabriclog.producers.importers.prometheus.readings import NAME, Readings
@@ -20,7 +27,7 @@ def parse(file: Input) -> Iterator[Scrape]:
         file.warn("a scrape has no time, and is put at time 0; --observed-at gives one")
 
 
-def relate(files: list[File[Scrape]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[Scrape]], context: ImportContext) -> Iterator[Draft]:
     scrapes = sorted(
         ((scrape.time or 0, file.name, scrape) for file in files for scrape in file.records),
         key=lambda one: one[0],
@@ -33,8 +40,8 @@ def relate(files: list[File[Scrape]], context: Context) -> Iterator[Draft]:
 
 
 def _recall(readings: Readings, history: PastEvents, before: int) -> None:
-    readings.standing.recall(history, before)
-    memory = readings.standing.memory
+    readings.known.recall(history, before)
+    memory = readings.known.memory
     for event in history.events("metric.sampled", f"{NAME}/", ("resource", "name", "value")):
         if event["time"] < before:
             memory[f"value:{event['resource']} {event['name']}"] = event["value"]

@@ -9,12 +9,12 @@ from typing import IO, Any
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
 from fabriclog.producers.importers.format import (
-    Context,
     Draft,
-    File,
     Format,
+    ImportContext,
     ImportOption,
     Input,
+    ParsedFile,
     draft,
     fingerprint,
     natural_key,
@@ -166,7 +166,7 @@ def _objects(top: Row, field: str) -> dict[str, dict[str, Any]]:
     return value
 
 
-def relate(files: list[File[RankDump]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[RankDump]], context: ImportContext) -> Iterator[Draft]:
     job = context.options.job or NAME
     if context.options.job is None:
         context.warnings.append(f"dumps do not name their job, so it is {job!r}; --job names it")

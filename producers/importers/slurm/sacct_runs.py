@@ -28,7 +28,13 @@ from fabriclog.producers.importers.allocations import (
     spread,
     utc_text,
 )
-from fabriclog.producers.importers.format import Context, Draft, File, draft, natural_key
+from fabriclog.producers.importers.format import (
+    Draft,
+    ImportContext,
+    ParsedFile,
+    draft,
+    natural_key,
+)
 
 _STEPS = ("requested", "granted", "released")
 
@@ -86,7 +92,7 @@ class _KnownRun:
         return False
 
 
-def relate(files: list[File[JobRun]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[JobRun]], context: ImportContext) -> Iterator[Draft]:
     # The rows that say most go first, and so name the allocation.
     runs = sorted(
         (run for file in files for run in file.records),
@@ -126,7 +132,7 @@ def _steps(run: JobRun) -> Iterator[AllocationStep]:
         yield "released", run.end, {"reason": run.state, "attrs": run.ending}
 
 
-def _in_the_log(runs: list[JobRun], context: Context) -> defaultdict[str, list[_KnownRun]]:
+def _in_the_log(runs: list[JobRun], context: ImportContext) -> defaultdict[str, list[_KnownRun]]:
     """The earlier attempts of those jobs of which a run is new."""
     facts = [
         f"{natural_key('sacct', run.job, run.cluster, run.began)}/"
@@ -150,7 +156,7 @@ def _in_the_log(runs: list[JobRun], context: Context) -> defaultdict[str, list[_
     return attempts
 
 
-def _end_alone(run: JobRun, attempts: list[_KnownRun], context: Context) -> Iterator[Draft]:
+def _end_alone(run: JobRun, attempts: list[_KnownRun], context: ImportContext) -> Iterator[Draft]:
     """The event for a row that has only an end.
 
     A row with neither Submit nor Start can only end a run that another dump began.

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.format import (
     CUT_OFF,
-    Context,
     Draft,
-    File,
     Format,
+    ImportContext,
     Input,
+    ParsedFile,
     draft,
     fingerprint,
     natural_key,
@@ -105,7 +105,7 @@ def _members(where: str, key: str, given: dict[str, str]) -> list[str]:
         raise InvalidEvent(key, str(error), where) from None
 
 
-def relate(files: list[File[Place]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[Place]], context: ImportContext) -> Iterator[Draft]:
     """Declares each resource with all its places.
 
     Files of one instant add up, whether they come together or one by one.

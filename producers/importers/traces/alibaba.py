@@ -5,11 +5,11 @@ from itertools import pairwise
 
 from fabriclog.producers.importers.allocations import AllocationStep, life_of
 from fabriclog.producers.importers.format import (
-    Context,
     Draft,
-    File,
     Format,
+    ImportContext,
     Input,
+    ParsedFile,
     as_they_are,
     draft,
     fingerprint,
@@ -84,7 +84,7 @@ def _quantities(row: Row, gpu_milli: int) -> dict[str, int]:
     }
 
 
-def relate(files: list[File[Draft]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[Draft]], context: ImportContext) -> Iterator[Draft]:
     """The drafts as they are, with a warning if they reuse the names of imported pods.
 
     The trace's pod lists are alternative workloads, which give one name to different pods.

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 
 from fabriclog.producers.importers.format import (
-    Context,
     Draft,
-    File,
     Format,
+    ImportContext,
     Input,
+    ParsedFile,
     draft,
     fingerprint,
     natural_key,
@@ -66,7 +66,7 @@ def _as_compared(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
-def relate(files: list[File[Draft]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[Draft]], context: ImportContext) -> Iterator[Draft]:
     """Pairs the ends with their starts.
 
     An end closes the oldest open fault of its node and type, whichever import brought that.

@@ -7,13 +7,13 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.format import (
-    Context,
     Draft,
-    File,
     Format,
+    ImportContext,
     ImportOption,
     Input,
     Options,
+    ParsedFile,
     draft,
     fingerprint,
     natural_key,
@@ -64,7 +64,7 @@ def parse(file: Input) -> Iterator[TraceRequest]:
         )
 
 
-def relate(files: list[File[TraceRequest]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[TraceRequest]], context: ImportContext) -> Iterator[Draft]:
     cache = _Cache(context.options)
     requests = _logged_requests(cache, context)
     for file in files:
@@ -98,7 +98,7 @@ def relate(files: list[File[TraceRequest]], context: Context) -> Iterator[Draft]
         yield draft(str(epoch), "source.voided", requests[-1].time, fact, (), **fields)
 
 
-def _logged_requests(cache: "_Cache", context: Context) -> list[TraceRequest]:
+def _logged_requests(cache: "_Cache", context: ImportContext) -> list[TraceRequest]:
     fields = ["request", "tokens", "blocks", "attrs"]
     requests = []
     for read in context.history.events("kv.read", cache.fact_prefix, fields):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from fabriclog.producers.importers.format import Context, Draft, File, checked
+from fabriclog.producers.importers.format import Draft, ImportContext, ParsedFile, checked
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import Event
@@ -43,7 +43,7 @@ class VectorEvent(NamedTuple):
     where: str
 
 
-def relate(files: list[File[VectorEvent]], context: Context) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[VectorEvent]], context: ImportContext) -> Iterator[Draft]:
     first_epoch = 1 if context.options.epoch is None else context.options.epoch
     entries: dict[_Id, VectorEvent] = {}
     hosts: set[str] = set()
@@ -82,7 +82,7 @@ def relate(files: list[File[VectorEvent]], context: Context) -> Iterator[Draft]:
         yield Draft(checked(entry.where, fields))
 
 
-def _logged(entries: dict[_Id, VectorEvent], context: Context) -> dict[_Id, Event]:
+def _logged(entries: dict[_Id, VectorEvent], context: ImportContext) -> dict[_Id, Event]:
     """What the log has of these hosts' epochs, which must be a part of the same run."""
     wanted = {Epoch(own.source, own.epoch): entry.where for own, entry in entries.items()}
     cited = {Epoch(host, own.epoch) for own, entry in entries.items() for host in entry.vector}
