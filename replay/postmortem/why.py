@@ -11,6 +11,7 @@ from fabriclog.replay.phrases import some
 from fabriclog.replay.postmortem.advice import advice, missing_inputs
 from fabriclog.replay.postmortem.answers import Cause, Why
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
+from fabriclog.replay.postmortem.causes.lines import also_seen_lines, cause_lines
 from fabriclog.replay.postmortem.causes.problem import find_problem, of_ending
 from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex, index_suspects
 from fabriclog.replay.postmortem.causes.suspects import area_of
@@ -28,7 +29,7 @@ def why(context: Context, name: str, config: Config = None, *, deep: bool = Fals
     )
     index = index_suspects(context, config, deep=deep)
     diagnosis = Diagnosis(index, problem := find_problem(index, subject))
-    causes = diagnosis.causes()
+    causes = cause_lines(diagnosis)
     record = context.cluster.records.get(diagnosis.event) if diagnosis.event else None
     job = context.cluster.jobs.get(problem.job) if problem.job else None
     is_settled = diagnosis.first is not None and diagnosis.first.harm in (
@@ -48,7 +49,7 @@ def why(context: Context, name: str, config: Config = None, *, deep: bool = Fals
         notes=tuple(_notes(index, diagnosis, causes)),
         verdict=diagnosis.verdict,
         advice=advice(index, diagnosis) if job else None,
-        also_seen=diagnosis.also_seen(),
+        also_seen=also_seen_lines(diagnosis),
         job=problem.job,
         name=job.name if job else None,
         user=job.user if job else None,

@@ -8,6 +8,7 @@ from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.phrases import distinct, some
 from fabriclog.replay.postmortem.answers import Cause, Entry, Impact, Incident
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
+from fabriclog.replay.postmortem.causes.lines import cause_lines
 from fabriclog.replay.postmortem.causes.problem import find_problem
 from fabriclog.replay.postmortem.causes.suspects import (
     Suspect,
@@ -181,7 +182,7 @@ class _WriteUp:
         rivals: list[Cause] = []
         firsts = {diagnosis.first for diagnosis in diagnoses}
         if len(firsts) == 1 and all(each and each.root is root for each in firsts):
-            first, *others = diagnoses[0].causes()
+            first, *others = cause_lines(diagnoses[0])
             lead = diagnoses[0].first or root
             own = {each.event for each in self._family} | {
                 e for s in self._family for e in s.events

@@ -7,14 +7,17 @@ from functools import cached_property
 from fabriclog.replay.cluster.harm import STATES, Harm
 from fabriclog.replay.cluster.jobs import Progress
 from fabriclog.replay.postmortem.causes.dependencies import Dependencies, Dependency, Reliance
-from fabriclog.replay.postmortem.causes.problem import Problem
+from fabriclog.replay.postmortem.causes.problem import Problem, of_attempt
 from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
 from fabriclog.replay.postmortem.causes.suspects import Suspect
-from fabriclog.schemas.times import MINUTE
+from fabriclog.schemas.times import MINUTE, SECOND
 
 STOPS_A_HOST = (Harm.FATAL, Harm.HOST_DOWN)
 TEARDOWN = 2 * MINUTE
 """How long a job may take to end, once it has crashed or timed out."""
+
+USUAL_SKEW = 10 * SECOND
+"""By how much two sound clocks, and the writing of their logs, may differ."""
 
 # PyTorch gives up on a collective after 10 minutes with NCCL, and after 30 otherwise.
 _USUAL_TIMEOUTS = (10 * MINUTE, 30 * MINUTE)
@@ -58,6 +61,12 @@ class Candidate:
             if not started - skew <= suspect.time <= problem.time + skew:
                 return None
         return problem.time - self.time
+
+    @property
+    def is_late(self) -> bool:
+        """Whether its host dated it after the job's end."""
+        is_after = self.gap is not None and self.gap < -USUAL_SKEW
+        return is_after and self.suspect.harm not in STATES
 
     @property
     def is_named(self) -> bool:
@@ -139,3 +148,62 @@ class Candidate:
             return self.dependencies.is_distributed
         ending = self.problem.ending
         return self.dependencies.is_distributed or ending is None or ending.gpu_milli > 1000
+
+
+def find_candidates(
+    index: SuspectIndex, problem: Problem, dependencies: Dependencies
+) -> list[Candidate]:
+    """The suspects that touched what a job depended on, during its run or soon after."""
+    found = dict.fromkeys(
+        index.about(problem.names), Dependency(Reliance.HELD, "it is about this job")
+    )
+    for name, suspect in index.near(sorted(dependencies.places)):
+        is_new = suspect not in found and _may_matter(index, problem, suspect)
+        if is_new and (dependency := dependencies.on(name, suspect)):
+            found[suspect] = dependency
+    found = _dependencies_of_peers(index, problem) | found
+    progress = _progress(index, problem) if found else []
+    return [
+        Candidate(index, problem, dependencies, suspect, dependency, progress)
+        for suspect, dependency in found.items()
+        if _may_matter(index, problem, suspect)
+    ]
+
+
+def _dependencies_of_peers(index: SuspectIndex, problem: Problem) -> dict[Suspect, Dependency]:
+    """What stopped the job's other pods, where only some of them failed. The rest may hang."""
+    ending = problem.ending
+    if ending is None or ending.is_whole or ending.outcome != "failed":
+        return {}
+
+    def find() -> dict[Suspect, Dependency]:
+        whole = Dependencies(index.cluster, of_attempt(index, ending.job, ending.attempt))
+        return {
+            suspect: Dependency(Reliance.PEER, "it hit another worker of the job")
+            for name, suspect in index.near(sorted(whole.places))
+            if suspect.harm in (*STOPS_A_HOST, Harm.LINK_DOWN) and whole.on(name, suspect)
+        }
+
+    return index.context.once((index, "peers", ending.job, ending.attempt), find)
+
+
+def _progress(index: SuspectIndex, problem: Problem) -> list[Progress]:
+    """The steps and saves of this attempt. One replica's problem stops none of them."""
+    if problem.job is None or (problem.ending and not problem.ending.is_whole):
+        return []
+    marks = index.cluster.jobs.progress(problem.job)
+    return [mark for mark in marks if problem.low <= mark.clock <= problem.high]
+
+
+def _may_matter(index: SuspectIndex, problem: Problem, suspect: Suspect) -> bool:
+    """Whether it had not passed before the job began, and did not come long after it ended."""
+    if suspect.fault and suspect.fault is problem.fault:
+        return False
+    if suspect.ended <= problem.low:
+        # A clock that is behind can put a fault before the start of the job that it names.
+        is_named = suspect.fault is not None and suspect.fault.job == problem.job is not None
+        early = (problem.start or 0) - (suspect.time or 0)
+        return is_named and 0 < early <= index.windows.skew
+    if suspect.began <= problem.high or suspect.time is None or problem.time is None:
+        return True
+    return suspect.time - problem.time <= index.windows.hang

@@ -6,31 +6,31 @@ link. Roots are ranked by `Rank`, and the rest of what was seen is either a symp
 or is set aside with the reason.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
 from fabriclog.replay.cluster.harm import Harm
-from fabriclog.replay.cluster.jobs import FAILURES, Progress
+from fabriclog.replay.cluster.jobs import FAILURES
 from fabriclog.replay.cluster.records import EventRow
-from fabriclog.replay.postmortem.answers import Cause, Verdict
-from fabriclog.replay.postmortem.causes.candidate import STOPS_A_HOST, Candidate
+from fabriclog.replay.postmortem.answers import Verdict
+from fabriclog.replay.postmortem.causes.candidate import STOPS_A_HOST, Candidate, find_candidates
 from fabriclog.replay.postmortem.causes.chain import Chain
-from fabriclog.replay.postmortem.causes.dependencies import Dependencies, Dependency, Reliance
-from fabriclog.replay.postmortem.causes.problem import Problem, of_attempt
+from fabriclog.replay.postmortem.causes.dependencies import Dependencies, Reliance
+from fabriclog.replay.postmortem.causes.problem import Problem
 from fabriclog.replay.postmortem.causes.rules import lateness_allowed, objection
 from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
-from fabriclog.replay.postmortem.causes.suspects import Suspect, fold_alike, named, to_cause
+from fabriclog.replay.postmortem.causes.suspects import Suspect
 
-_ALSO_SEEN_MAX = 20
 # These pass a cause on, and are none themselves.
 _MESSENGERS = (
     *("source.", "round.", "job.", "kv.written", "kv.read", "link.", "resource.declared"),
     "fault.cleared",
 )
-_REPORTS = (Harm.TIMEOUT, Harm.JOB_ERROR, Harm.NOTICE)
+REPORTS = (Harm.TIMEOUT, Harm.JOB_ERROR, Harm.NOTICE)
+"""What programs say as they fail, which may be only the echo of a cause."""
+
 _OWN_VERDICTS: dict[str, Verdict | None] = {
     "failed": "unknown",
     "node_failed": "hardware",
@@ -54,6 +54,9 @@ class Rank(NamedTuple):
     """The order of causes that nothing cites. Lowest first."""
 
     strength: Strength
+    is_late: bool
+    """It is dated after the end, and so needs a wrong clock."""
+
     is_stale: bool
     """It fits the time of the end less well, or had passed by then."""
 
@@ -64,12 +67,12 @@ class Diagnosis:
     """The causes of one problem."""
 
     def __init__(self, index: SuspectIndex, problem: Problem) -> None:
-        self._index, self._cluster, self.problem = index, index.cluster, problem
+        self._index, self.cluster, self.problem = index, index.cluster, problem
         cited = (cause for _, cause in problem.citations)
-        self.chain = Chain(self._cluster.records, cited, self._is_before_it)
-        self._cited = dict(self._cited_suspects())
-        self._reasons: dict[Suspect, str] = {}
-        self._objections: dict[Suspect, str] = {}
+        self.chain = Chain(self.cluster.records, cited, self._is_before_it)
+        self.cited = dict(self._cited_suspects())
+        self.reasons: dict[Suspect, str] = {}
+        self.objections: dict[Suspect, str] = {}
         self.roots = self._rank(self._judge())
         """The causes that nothing else explains, the best first."""
 
@@ -79,7 +82,7 @@ class Diagnosis:
 
     @cached_property
     def dependencies(self) -> Dependencies:
-        return Dependencies(self._cluster, self.problem)
+        return Dependencies(self.cluster, self.problem)
 
     @property
     def culprit(self) -> Suspect | None:
@@ -122,8 +125,8 @@ class Diagnosis:
             return None
         root = culprit.root
         struck = (
-            self._candidates[each].time if each in self._candidates else each.time
-            for each in (*self._cited, *self._reasons)
+            self.candidates[each].time if each in self.candidates else each.time
+            for each in (*self.cited, *self.reasons)
             if each.root is root
         )
         first = min((time for time in struck if time is not None), default=root.time)
@@ -135,7 +138,7 @@ class Diagnosis:
     @property
     def waited_for_peers(self) -> bool:
         """Whether it failed of another pod's fault, which shows that they work as one."""
-        candidate = self._candidates.get(self.culprit) if self.culprit else None
+        candidate = self.candidates.get(self.culprit) if self.culprit else None
         return candidate is not None and candidate.dependency.reliance == Reliance.PEER
 
     @property
@@ -144,7 +147,7 @@ class Diagnosis:
         return next(
             (
                 suspect
-                for suspect, candidate in self._candidates.items()
+                for suspect, candidate in self.candidates.items()
                 if suspect.fault
                 and suspect.harm == Harm.FATAL
                 and candidate.is_sure
@@ -158,9 +161,9 @@ class Diagnosis:
     @cached_property
     def event(self) -> str | None:
         """The event that is explained. Of several releases, it is the one that cites the most."""
-        for suspect in (*self.roots, *self._cited):
-            for release, cause in self.problem.citations if suspect in self._cited else ():
-                if self._cited[suspect] in self.chain.reach([cause]):
+        for suspect in (*self.roots, *self.cited):
+            for release, cause in self.problem.citations if suspect in self.cited else ():
+                if self.cited[suspect] in self.chain.reach([cause]):
                     return release
         return self.problem.event
 
@@ -169,104 +172,25 @@ class Diagnosis:
         """What followed from a cause, each with the cause or the symptom that explains it."""
         roots, found = set(self.roots), {}
         known = {root.root: root for root in reversed(self.roots)}
-        for suspect in sorted({*self._cited, *self._candidates} - roots, key=lambda s: s.turn):
+        for suspect in sorted({*self.cited, *self.candidates} - roots, key=lambda s: s.turn):
             if suspect.root in known and not self._is_later_harm(suspect):
                 found[suspect] = known[suspect.root]
-            elif self.first and (suspect in self._cited or self._is_peers_report(suspect)):
+            elif self.first and (suspect in self.cited or self._is_peers_report(suspect)):
                 found[suspect] = self.first
         faults = {each.event: each for each in (*self.roots, *found)}
-        for suspect in self._candidates:
+        for suspect in self.candidates:
             made_of = suspect.finding.faults if suspect.finding and suspect not in roots else ()
             if part := next((faults[event] for event in made_of if event in faults), None):
                 found.setdefault(suspect, found.get(part, part))
         return found
 
-    def causes(self) -> tuple[Cause, ...]:
-        """The roots and then their symptoms, with repeats folded."""
-        repeats: dict[tuple[object, ...], list[Suspect]] = defaultdict(list)
-        heads = {(root.resource, root.signature) for root in self.roots}
-        others: list[Suspect] = []
-        for suspect in self.symptoms:
-            key = suspect.resource, suspect.signature
-            (repeats[key] if key in heads else others).append(suspect)
-        lines = [
-            self._line([*alike, *repeats.pop((alike[0].resource, alike[0].signature), ())], None)
-            for alike in self._fold(self.roots)
-        ]
-        return (*lines, *(self._line(each, self.symptoms[each[0]]) for each in self._fold(others)))
-
-    def also_seen(self) -> tuple[Cause, ...]:
-        """What was wrong with things that the job depended on, and is no cause. The latest first."""
-        told = {*self.roots, *self.symptoms}
-        seen = [each for each in self._objections if each not in told and self._is_near(each)]
-        # What earlier jobs left on its hosts is of no interest.
-        seen = [s for s in seen if s.harm not in _REPORTS or s.clock >= self.problem.low]
-        # Of an unrelated incident, its first fault is enough.
-        shown = set(seen)
-        seen = [each for each in seen if each.follows not in shown]
-        seen.sort(key=lambda each: (each.harm == Harm.NOTICE, -each.clock))
-        return tuple(
-            to_cause(self._cluster, alike, self._objections[alike[0]])
-            for alike in fold_alike(seen)[:_ALSO_SEEN_MAX]
-        )
-
     @cached_property
-    def _candidates(self) -> dict[Suspect, Candidate]:
-        index, problem = self._index, self.problem
-        if not index.suspects:
+    def candidates(self) -> dict[Suspect, Candidate]:
+        """The suspects that touched what the job depended on, but for those of its own doing."""
+        if not self._index.suspects:
             return {}
-        found = dict.fromkeys(
-            index.about(problem.names), Dependency(Reliance.HELD, "it is about this job")
-        )
-        for name, suspect in index.near(sorted(self.dependencies.places)):
-            is_new = suspect not in found and self._may_matter(suspect)
-            if is_new and (dependency := self.dependencies.on(name, suspect)):
-                found[suspect] = dependency
-        found = self._dependencies_of_peers() | found
-        progress = self._progress() if found else []
-        return {
-            suspect: Candidate(index, problem, self.dependencies, suspect, dependency, progress)
-            for suspect, dependency in found.items()
-            if self._may_matter(suspect) and not self._came_of_the_job(suspect)
-        }
-
-    def _dependencies_of_peers(self) -> dict[Suspect, Dependency]:
-        """What stopped the job's other pods, where only some of them failed. The rest may hang."""
-        index, ending = self._index, self.problem.ending
-        if ending is None or ending.is_whole or ending.outcome != "failed":
-            return {}
-
-        def find() -> dict[Suspect, Dependency]:
-            whole = Dependencies(self._cluster, of_attempt(index, ending.job, ending.attempt))
-            return {
-                suspect: Dependency(Reliance.PEER, "it hit another worker of the job")
-                for name, suspect in index.near(sorted(whole.places))
-                if suspect.harm in (*STOPS_A_HOST, Harm.LINK_DOWN) and whole.on(name, suspect)
-            }
-
-        return index.context.once((index, "peers", ending.job, ending.attempt), find)
-
-    def _progress(self) -> list[Progress]:
-        """The steps and saves of this attempt. One replica's problem stops none of them."""
-        problem = self.problem
-        if problem.job is None or (problem.ending and not problem.ending.is_whole):
-            return []
-        marks = self._cluster.jobs.progress(problem.job)
-        return [mark for mark in marks if problem.low <= mark.clock <= problem.high]
-
-    def _may_matter(self, suspect: Suspect) -> bool:
-        """Whether it had not passed before the job began, and did not come long after it ended."""
-        problem = self.problem
-        if suspect.fault and suspect.fault is problem.fault:
-            return False
-        if suspect.ended <= problem.low:
-            # A clock that is behind can put a fault before the start of the job that it names.
-            is_named = suspect.fault is not None and suspect.fault.job == problem.job is not None
-            early = (problem.start or 0) - (suspect.time or 0)
-            return is_named and 0 < early <= self._index.windows.skew
-        if suspect.began <= problem.high or suspect.time is None or problem.time is None:
-            return True
-        return suspect.time - problem.time <= self._index.windows.hang
+        found = find_candidates(self._index, self.problem, self.dependencies)
+        return {each.suspect: each for each in found if not self._came_of_the_job(each.suspect)}
 
     def _judge(self) -> dict[Suspect, Rank]:
         """Put each candidate to the rules. Gives the roots of those that pass."""
@@ -275,13 +199,15 @@ class Diagnosis:
         if asked and asked.is_hardware_severity:
             # Hardware fails by what it follows from, whatever else was wrong around it.
             root = self._index.of_fault(asked).root
-            self._reasons[root] = "the fault followed from it"
-            return {} if root.fault is asked else {root: Rank(Strength.SURE, False, root.turn)}
-        for suspect, candidate in self._candidates.items():
+            self.reasons[root] = "the fault followed from it"
+            return (
+                {} if root.fault is asked else {root: Rank(Strength.SURE, False, False, root.turn)}
+            )
+        for suspect, candidate in self.candidates.items():
             if reason := objection(candidate):
-                self._objections[suspect] = reason
+                self.objections[suspect] = reason
                 continue
-            self._reasons[suspect] = candidate.dependency.reason
+            self.reasons[suspect] = candidate.dependency.reason
             root, rank = suspect.root, _rank_of(candidate)
             ranks[root] = min(ranks.get(root, rank), rank)
         return ranks
@@ -290,16 +216,18 @@ class Diagnosis:
         inferred = sorted(ranks, key=ranks.__getitem__)
         if not any(each.is_hardware for each in inferred):
             inferred = [*self._failed_node(), *inferred]
-        cited = [each for each in self._cited if not self._is_cited_symptom(each, inferred)]
+        cited = [each for each in self.cited if not self._is_cited_symptom(each, inferred)]
         cited.sort(key=lambda each: (each.harm == Harm.TIMEOUT, not each.is_hardware, each.turn))
-        behind = [each.root for each in self._cited if each.root not in self._cited]
+        behind = [each.root for each in self.cited if each.root not in self.cited]
         is_told = bool(behind) or any(not each.is_bare_event for each in cited)
         if inferred and (is_told or inferred[0] in ranks):
-            best = Strength.SURE if is_told else ranks[inferred[0]].strength
+            best = (Strength.SURE, False) if is_told else ranks[inferred[0]][:2]
             inferred = [each for each in inferred if not self._is_outdone(each, ranks, best)]
         return list(dict.fromkeys((*cited, *behind, *inferred)))
 
-    def _is_outdone(self, root: Suspect, ranks: dict[Suspect, Rank], best: Strength) -> bool:
+    def _is_outdone(
+        self, root: Suspect, ranks: dict[Suspect, Rank], best: tuple[Strength, bool]
+    ) -> bool:
         """Whether a root gives way to a stronger one.
 
         Where times can tell, a weaker cause beside a stronger one is only a coincidence.
@@ -307,9 +235,9 @@ class Diagnosis:
         is_timed = root.time is not None and self.problem.time is not None
         if root not in ranks or not is_timed or self.problem.outcome in ("running", "succeeded"):
             return False
-        if ranks[root].strength <= best or root in self._cited or root.harm == Harm.BREAKS:
+        if ranks[root][:2] <= best or root in self.cited or root.harm == Harm.BREAKS:
             return False
-        self._objections[root] = "another cause explains the end better"
+        self.objections[root] = "another cause explains the end better"
         return True
 
     def _failed_node(self) -> Iterator[Suspect]:
@@ -321,14 +249,14 @@ class Diagnosis:
         if ending is None or ending.outcome != "node_failed":
             return
         hosts = [ending.failed_node] if ending.failed_node else sorted(self.dependencies.hosts)
-        is_explained = any(each.harm == Harm.HOST_DOWN for each in self._reasons) or any(
-            each.harm != Harm.TIMEOUT for each in self._cited
+        is_explained = any(each.harm == Harm.HOST_DOWN for each in self.reasons) or any(
+            each.harm != Harm.TIMEOUT for each in self.cited
         )
         if len(hosts) == 1 and not is_explained:
-            host = self._cluster.topology(ending.clock).resolve(hosts[0])
-            release = self._cluster.records.fetch([ending.event])[ending.event]
+            host = self.cluster.topology(ending.clock).resolve(hosts[0])
+            release = self.cluster.records.fetch([ending.event])[ending.event]
             suspect = self._index.of_failed_node(host, release)
-            self._reasons[suspect] = "the job ran on this host"
+            self.reasons[suspect] = "the job ran on this host"
             yield suspect
 
     def _cited_suspects(self) -> Iterator[tuple[Suspect, str]]:
@@ -344,19 +272,19 @@ class Diagnosis:
     def _is_cited_symptom(self, suspect: Suspect, inferred: list[Suspect]) -> bool:
         """Whether something cited gives way: to what it cites, or as a mere report to its cause."""
         parent = suspect.follows
-        while parent is not None and parent not in self._cited:
+        while parent is not None and parent not in self.cited:
             parent = parent.follows
-        if parent is not None and (suspect.harm in _REPORTS or parent.turn < suspect.turn):
+        if parent is not None and (suspect.harm in REPORTS or parent.turn < suspect.turn):
             return True
         if suspect.harm == Harm.TIMEOUT:
-            others = any(each.harm != Harm.TIMEOUT for each in self._cited)
+            others = any(each.harm != Harm.TIMEOUT for each in self.cited)
             return others or (suspect.fault is not None and bool(inferred or suspect.follows))
         if (
             suspect.harm == Harm.JOB_ERROR
             and suspect.fault
             and not suspect.fault.is_hardware_severity
         ):
-            is_provoked = any(each.harm == Harm.BREAKS for each in self._reasons)
+            is_provoked = any(each.harm == Harm.BREAKS for each in self.reasons)
             return is_provoked or suspect.root.harm == Harm.FATAL
         return False
 
@@ -381,24 +309,22 @@ class Diagnosis:
     def _came_of_the_job(self, suspect: Suspect) -> bool:
         """Whether a fault cites the job's own events, and so is its doing or came after its end."""
         fault = suspect.fault
-        if fault is None or not fault.causes or fault.began < fault.clock or suspect in self._cited:
+        if fault is None or not fault.causes or fault.began < fault.clock or suspect in self.cited:
             return False
-        cited = self._cluster.records.fetch(fault.causes).values()
+        cited = self.cluster.records.fetch(fault.causes).values()
         return self.problem.fault is None and any(
             self._is_own(record) and fault.is_hardware_severity for record in cited
         )
 
     def _is_peers_report(self, suspect: Suspect) -> bool:
         """Whether a worker's error came between the first cause and the end, as its peers' do."""
-        first, candidate = self.first, self._candidates.get(suspect)
-        if first is None or candidate is None or suspect.finding or suspect.harm not in _REPORTS:
+        first, candidate = self.first, self.candidates.get(suspect)
+        if first is None or candidate is None or suspect.finding or suspect.harm not in REPORTS:
             return False
         if first.harm == Harm.SLOWS or candidate.is_another_jobs:
             return False
         if candidate.gap is None or first.time is None or suspect.time is None:
-            return (suspect.began >= first.began or not first.order_known) and self._is_near(
-                suspect
-            )
+            return (suspect.began >= first.began or not first.order_known) and self.is_near(suspect)
         skew = self._index.windows.skew
         is_at_the_end = -skew <= candidate.gap <= self._index.windows.crash
         return suspect.time >= first.time - skew and (is_at_the_end or suspect.harm == Harm.TIMEOUT)
@@ -406,42 +332,14 @@ class Diagnosis:
     def _is_later_harm(self, suspect: Suspect) -> bool:
         """Whether it is of the same incident, but came after the end and is no drain or the like."""
         is_state = suspect.harm in (Harm.HOST_DOWN, Harm.HEALTH_CHECK, Harm.DRAIN)
-        return suspect not in self._cited and not is_state and not self._is_near(suspect)
+        return suspect not in self.cited and not is_state and not self.is_near(suspect)
 
-    def _is_near(self, suspect: Suspect) -> bool:
+    def is_near(self, suspect: Suspect) -> bool:
         """Whether it came before the end, or so soon after that a reader would want to know."""
-        candidate = self._candidates.get(suspect)
+        candidate = self.candidates.get(suspect)
         if candidate is None or candidate.gap is None:
             return suspect.began <= self.problem.high
         return -candidate.gap <= max(lateness_allowed(candidate), 0)
-
-    def _fold(self, suspects: list[Suspect]) -> list[list[Suspect]]:
-        """Group repeats into lines, each led by what is cited."""
-        return [sorted(g, key=lambda s: s not in self._cited) for g in fold_alike(suspects)]
-
-    def _line(self, alike: list[Suspect], symptom_of: Suspect | None) -> Cause:
-        first = alike[0]
-        cited = self._cited.get(first)
-        if cited:
-            is_direct = any(cause == cited for _, cause in self.problem.citations)
-            reason = "it is cited as a cause" if is_direct else "a chain of causes leads to it"
-        elif symptom_of:
-            reason = f"it followed from {named(self._cluster, symptom_of)}"
-        else:
-            reason = self._reasons.get(first) or self._reason_of_root(first)
-        is_causal = cited in self._causal_events
-        return to_cause(
-            self._cluster, alike, reason, cited=cited if is_causal else None, symptom_of=symptom_of
-        )
-
-    @cached_property
-    def _causal_events(self) -> set[str]:
-        """What `event` itself leads back to."""
-        return self.chain.reach(c for release, c in self.problem.citations if release == self.event)
-
-    def _reason_of_root(self, root: Suspect) -> str:
-        effect = next(s for s in (*self._cited, *self._reasons) if s.root is root)
-        return f"it led to {named(self._cluster, effect)}"
 
 
 def verdict_of(suspect: Suspect) -> Verdict:
@@ -463,4 +361,4 @@ def _rank_of(candidate: Candidate) -> Rank:
         strength = Strength.POSSIBLE if is_weak and not candidate.is_condition else Strength.LIKELY
         strength = Strength.ONLY_SLOWS if suspect.harm == Harm.SLOWS else strength
         is_stale = not (candidate.fits_closely or candidate.is_condition)
-    return Rank(strength, is_stale, suspect.root.turn)
+    return Rank(strength, candidate.is_late, is_stale, suspect.root.turn)

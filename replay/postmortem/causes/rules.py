@@ -10,7 +10,12 @@ from collections.abc import Callable, Iterator
 from fabriclog.replay.cluster.harm import STATES, Harm
 from fabriclog.replay.cluster.jobs import FAILURES, Holding
 from fabriclog.replay.phrases import duration
-from fabriclog.replay.postmortem.causes.candidate import STOPS_A_HOST, TEARDOWN, Candidate
+from fabriclog.replay.postmortem.causes.candidate import (
+    STOPS_A_HOST,
+    TEARDOWN,
+    USUAL_SKEW,
+    Candidate,
+)
 from fabriclog.replay.postmortem.causes.dependencies import Reliance
 from fabriclog.replay.postmortem.causes.suspects import named
 from fabriclog.schemas.ids import CLOCK_LIMIT
@@ -18,7 +23,6 @@ from fabriclog.schemas.times import MINUTE, SECOND
 
 _CAN_FAIL_A_HOST = (*STOPS_A_HOST, Harm.LINK_DOWN, Harm.GLITCH, Harm.HEALTH_CHECK)
 _CAN_FAIL_A_JOB = (*_CAN_FAIL_A_HOST, Harm.FILESYSTEM, Harm.JOB_ERROR, Harm.BREAKS)
-_USUAL_SKEW = 10 * SECOND
 
 
 def can_do_this_harm(candidate: Candidate) -> str | None:
@@ -131,19 +135,19 @@ def lateness_allowed(candidate: Candidate) -> int:
         return 2 * skew + max(teardown, 0)
     # Someone who empties a host and then sets it down did not end the job by that.
     is_chosen = (fault := candidate.suspect.fault) is not None and not fault.is_silence
-    return MINUTE if problem.outcome in (*FAILURES, "requeued") or not is_chosen else _USUAL_SKEW
+    return MINUTE if problem.outcome in (*FAILURES, "requeued") or not is_chosen else USUAL_SKEW
 
 
 def needs_no_wrong_clock(candidate: Candidate) -> str | None:
     """What is dated after the end needs its host's clock to be ahead. Nothing may speak against that."""
-    suspect, problem, gap = candidate.suspect, candidate.problem, candidate.gap
-    if gap is None or gap >= -_USUAL_SKEW or suspect.harm in STATES or suspect.host is None:
+    suspect, problem = candidate.suspect, candidate.problem
+    if not candidate.is_late or suspect.host is None:
         return None
     if candidate.is_named or candidate.is_silent or candidate.is_condition:
         return None
     for _, other in candidate.index.near([suspect.host]):
         is_a_crash = other.harm in (Harm.JOB_ERROR, Harm.FATAL) or other.label == "xid 45"
-        is_at_the_end = -_USUAL_SKEW <= (problem.time or 0) - (other.time or 0) <= MINUTE
+        is_at_the_end = -USUAL_SKEW <= (problem.time or 0) - (other.time or 0) <= MINUTE
         if is_a_crash and is_at_the_end and other.root is not suspect.root:
             return "it came after the end, by the same clock that dated the job's last lines"
     for holding in _others_on_the_host(candidate):

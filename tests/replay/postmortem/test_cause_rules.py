@@ -192,6 +192,14 @@ def test_needs_no_wrong_clock_if_the_next_job_was_hit_or_the_host_dated_the_end(
     assert list(map(blamed, answers)) == [[], ["n0/g0"], ["n1/g0"], ["n2/g0"]]
 
 
+def test_a_fault_after_the_end_is_no_second_cause(night, why):
+    night.job("j", "n0 n1")
+    night.trouble(11 * MINUTE, "n0/g0", **XID_79)
+    night.trouble(-2 * MINUTE, "n1/g0", kind="xid", code="95")
+
+    assert blamed(why("j")) == ["n0/g0"]
+
+
 def test_was_still_broken(night, why):
     night.trouble(3 * HOUR, "n0/g0", **XID_79)
     night.trouble(3 * HOUR, "n1/g0", **XID_79)
