@@ -14,7 +14,7 @@ from fabriclog.schemas.event_objects import to_objects
 from fabriclog.schemas.events import Event
 from fabriclog.schemas.model import TOPICS
 from fabriclog.subscription.bookmark import Bookmark
-from fabriclog.subscription.subscription import Patience, Subscription
+from fabriclog.subscription.subscription import Subscription, WaitLimits
 
 
 class _Options(TypedDict, total=False):
@@ -73,11 +73,11 @@ def subscribe(
     if where.log_url is None and not (where.home / LOG_FILE).exists():
         raise HomeNotFound(f"there is no log in {where.home}: name a home, or a Kafka log")
     bookmark = _bookmark(where, _chosen(topics), start)
-    patience = Patience(follow, wait_seconds, settle_seconds, held_events_max)
+    limits = WaitLimits(follow, wait_seconds, settle_seconds, held_events_max)
     opened = open_log(where.home, where.log_url)
     if batches:
-        return Subscription(opened, bookmark, patience, _as_batch)
-    return Subscription(opened, bookmark, patience, _as_objects)
+        return Subscription(opened, bookmark, limits, _as_batch)
+    return Subscription(opened, bookmark, limits, _as_objects)
 
 
 def _chosen(topics: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -21,10 +21,10 @@ from fabriclog.schemas.model import (
     Kind,
     ListOf,
     MapOf,
-    Record,
+    RecordOf,
     Rule,
 )
-from fabriclog.schemas.tables import DEFAULTS, arrow_schema, arrow_type, default_column
+from fabriclog.schemas.tables import DEFAULTS, arrow_schema, arrow_type, conform, default_column
 from fabriclog.schemas.times import TIME_MAX, TIME_MIN
 from fabriclog.schemas.validation import check_field, unknown_field, unknown_type
 
@@ -34,6 +34,8 @@ _NO_ROWS = np.empty(0, np.int64)
 
 
 class Problem(NamedTuple):
+    """The rows of a table that break one rule in one field."""
+
     rows: Rows
     field: str
     cause: str
@@ -59,11 +61,7 @@ def check_batch(batch: pa.Table) -> dict[str, TopicRows]:
             raise InvalidEvent(name, "is given twice")
     if "type" not in names:
         raise unknown_type(None)
-    columns = {
-        name: _convert_column(name, _whole(column))
-        for name, column in zip(names, batch.columns, strict=True)
-        if name == "type" or column.null_count < len(column)
-    }
+    columns = {name: _convert_column(name, each) for name, each in _used_columns(batch).items()}
     types = _Types(columns["type"])
     for code, type_name in enumerate(types.names):
         if type_name not in EVENT_TYPES:
@@ -89,11 +87,7 @@ def check_batch(batch: pa.Table) -> dict[str, TopicRows]:
 
 def find_problems(topic: str, table: pa.Table) -> Iterator[Problem]:
     """What is malformed in a table that has the topic's layout. An unknown type is no problem."""
-    columns = {
-        name: _whole(column)
-        for name, column in zip(table.column_names, table.columns, strict=True)
-        if name == "type" or column.null_count < len(column)
-    }
+    columns = _used_columns(table)
     return _problems(columns, _Types(columns["type"]), topic)
 
 
@@ -142,8 +136,13 @@ def _problems(
             yield Problem(rows, "prev", "must be below seq")
 
 
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+def _used_columns(table: pa.Table) -> dict[str, pa.Array]:
+    """The type, and each column that has a value, in one piece."""
+    return {
+        name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if name == "type" or column.null_count < len(column)
+    }
 
 
 def _validity(column: pa.Array) -> npt.NDArray[np.bool_]:
@@ -172,7 +171,7 @@ def _outside(values: pa.Array, low: int, high: int) -> Rows:
 
 def _broken(rule: Rule, values: pa.Array) -> Iterator[tuple[Rows, str]]:
     match rule:
-        case _ if values.null_count == len(values) and not isinstance(rule, Record):
+        case _ if values.null_count == len(values) and not isinstance(rule, RecordOf):
             return
         case Integer():
             yield _outside(values, rule.low, rule.limit - 1), f"must be {rule.describe()}"
@@ -195,9 +194,9 @@ def _broken(rule: Rule, values: pa.Array) -> Iterator[tuple[Rows, str]]:
             yield from _broken_items(rule.item, values)
         case MapOf() if len(values.keys):
             entries = _entry_lists(values)
-            yield from _broken_items(Record({"value": rule.value}, required=True), entries)
+            yield from _broken_items(RecordOf({"value": rule.value}, required=True), entries)
             yield _repeated_keys(entries), "has a key twice"
-        case Record():
+        case RecordOf():
             for name, inner in rule.fields.items():
                 field = pc.struct_field(values, name)
                 if rule.required:
@@ -238,26 +237,21 @@ def _repeated_keys(entries: pa.Array) -> Rows:
 
 def _malformed_ids(ids: pa.Array) -> Rows:
     parts = pc.extract_regex(ids, ID_PATTERN)
-    sound = pc.less_equal(pc.utf8_length(pc.struct_field(parts, "source")), NAME_LENGTH_MAX)
+    valid = pc.less_equal(pc.utf8_length(pc.struct_field(parts, "source")), NAME_LENGTH_MAX)
     for name, limit in (("epoch", INT64_LIMIT), ("seq", SEQ_LIMIT)):
         number = pc.struct_field(parts, name).cast(pa.uint64())
-        sound = pc.and_(sound, pc.less(number, pa.scalar(limit, pa.uint64())))
-    return _where(pc.and_(pc.is_valid(ids), pc.invert(sound.fill_null(False))))
+        valid = pc.and_(valid, pc.less(number, pa.scalar(limit, pa.uint64())))
+    return _where(pc.and_(pc.is_valid(ids), pc.invert(valid.fill_null(False))))
 
 
 def _topic_table(topic: str, columns: dict[str, pa.Array], rows: Rows) -> pa.Table:
-    schema, arrays = arrow_schema(topic), []
+    schema = arrow_schema(topic)
     given = {name: columns[name] for name in schema.names if name in columns}
-    if len(rows) < len(columns["type"]):
-        taken = pa.record_batch(given).take(pa.array(rows, pa.int64()))
-        given = dict(zip(given, taken.columns, strict=True))
-    for field in schema:
-        if (column := given.get(field.name)) is None:
-            column = default_column(field, len(rows))
-        if field.name in DEFAULTS and column.null_count:
-            column = pc.coalesce(column, default_column(field, len(rows)))
-        arrays.append(column)
-    return pa.Table.from_arrays(arrays, schema=schema)
+    for name in DEFAULTS.keys() & given.keys():
+        if (column := given[name]).null_count:
+            given[name] = pc.coalesce(column, default_column(schema.field(name), len(column)))
+    table = pa.table(given)
+    return conform(table if len(rows) == len(table) else table.take(rows), schema)
 
 
 def _convert_column(name: str, values: pa.Array) -> pa.Array:
@@ -309,7 +303,7 @@ def _convert(rule: Rule, values: pa.Array) -> pa.Array:
             return values.cast(target)
         case MapOf() if pa.types.is_struct(given):
             return _maps_from_structs(rule, values)
-        case Record() if pa.types.is_struct(given):
+        case RecordOf() if pa.types.is_struct(given):
             return _convert_records(rule, values)
         case _ if is_text and target == pa.string():
             return values.cast(target)
@@ -323,7 +317,7 @@ def _blocks_from_text(texts: pa.Array) -> pa.Array:
     return pc.if_else(negative, signed, unsigned.view(pa.int64()))
 
 
-def _convert_records(rule: Record, values: pa.Array) -> pa.Array:
+def _convert_records(rule: RecordOf, values: pa.Array) -> pa.Array:
     given = {field.name: pc.struct_field(values, field.name) for field in values.type}
     for name in given.keys() - rule.fields.keys():
         raise unknown_field(name, "this object", rule.fields)

@@ -1,4 +1,4 @@
-"""Between a topic's Arrow table and its framed Avro records."""
+"""Encodes a topic's Arrow table as framed Avro records, and decodes them again."""
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
@@ -20,7 +20,7 @@ from fabriclog.schemas.header import (
     registry_id,
 )
 from fabriclog.schemas.model import EVENT_BYTES_MAX, TOPICS, schema_text
-from fabriclog.schemas.resolution import Part, UnusableSchema, body_reader
+from fabriclog.schemas.resolution import DecodedRows, UnusableSchema, body_reader
 from fabriclog.schemas.tables import arrow_schema
 
 BLOCK_BYTES_MAX = 64 << 20
@@ -31,7 +31,7 @@ FindSchemas = Callable[[Collection[bytes]], Mapping[bytes, str]]
 
 
 class Decoded(NamedTuple):
-    """The sound records in their order, and why each of the others was rejected, by its index."""
+    """The valid records in their order, and why each of the others was rejected, by its index."""
 
     table: pa.Table
     rejects: dict[int, str]
@@ -80,9 +80,9 @@ class Codec:
         return pc.binary_join_element_wise(single_object_header(topic), bodies, b"")
 
     def decode(self, topic: str, values: pa.Array) -> Decoded:
-        """Never raises for bad bytes: a bad record is rejected, and those around it are kept.
+        """Decode records. A bad one is rejected, and those around it are kept.
 
-        Raises `LogUnavailable` if a writer schema cannot be looked up, as its records may be sound.
+        Raises `LogUnavailable` if a writer schema cannot be looked up, as its records may be valid.
         """
         groups = group_by_header(values)
         unknown = [header for header in groups if header and header not in self._schemas]
@@ -90,7 +90,7 @@ class Codec:
             self._schemas.update(self._find_schemas(unknown))
 
         rejects: dict[int, str] = {}
-        parts = [Part(arrow_schema(topic).empty_table(), np.empty(0, np.int64))]
+        parts = [DecodedRows(arrow_schema(topic).empty_table(), np.empty(0, np.int64))]
         for header, rows in groups.items():
             if header not in self._schemas:
                 rejects.update(dict.fromkeys(rows.tolist(), _explain_unknown(header)))
@@ -107,12 +107,12 @@ class Codec:
             order = np.argsort(rows)
             table, rows = table.take(order), rows[order]
 
-        sound = np.ones(len(rows), dtype=bool)
+        valid = np.ones(len(rows), dtype=bool)
         for problem in find_problems(topic, table):
-            sound[problem.rows] = False
+            valid[problem.rows] = False
             for row in rows[problem.rows].tolist():
                 rejects.setdefault(row, f"field {problem.field!r}: {problem.cause}")
-        return Decoded(table if sound.all() else table.filter(sound), rejects)
+        return Decoded(table if valid.all() else table.filter(valid), rejects)
 
 
 def _explain_unknown(header: bytes) -> str:

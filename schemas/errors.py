@@ -2,7 +2,7 @@
 
 
 class FabriclogError(Exception):
-    """The base of all of them."""
+    """The base of every error that fabriclog raises on purpose."""
 
     exit_status = 2
 

@@ -9,6 +9,8 @@ from fabriclog.schemas.ids import EventId
 
 @dataclass(frozen=True, slots=True)
 class Claim:
+    """A share of one resource. `resource` is None where the placement is unknown."""
+
     resource: str | None = None
     gpu_milli: int = 0
     cpu_milli: int = 0
@@ -18,12 +20,16 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Dropped:
+    """A range of its own events that a producer dropped on purpose."""
+
     from_seq: int
     to_seq: int
 
 
 @dataclass(frozen=True, slots=True)
 class CutOff:
+    """Events stamped while their producer heard no rounds, with bounds on their clocks."""
+
     from_seq: int
     to_seq: int
     from_clock: int
@@ -49,19 +55,21 @@ class Event:
 
     @property
     def id(self) -> EventId:
-        """A producer takes it as a cause."""
+        """The event's id, which a producer takes as a cause."""
         return EventId(self.source, self.epoch, self.seq, self.clock)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UnknownEvent(Event):
-    """Of a type from a later release. `fields` has those of its fields that this one knows."""
+    """An event of a type from a later release. `fields` has those that this one knows."""
 
     fields: Mapping[str, object] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ResourceDeclared(Event):
+    """A resource was added, or the given fields of it were replaced."""
+
     resource: str
     kind: str
     parent: str | None = None
@@ -75,6 +83,8 @@ class ResourceDeclared(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LinkDeclared(Event):
+    """A link between two resources was added."""
+
     resource: str
     from_resource: str
     to_resource: str
@@ -85,11 +95,15 @@ class LinkDeclared(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ResourceRetired(Event):
+    """A resource or link was removed."""
+
     resource: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AllocationRequested(Event):
+    """An allocation was queued. It holds nothing yet."""
+
     allocation: str
     job: str | None = None
     tenant: str | None = None
@@ -98,6 +112,8 @@ class AllocationRequested(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AllocationGranted(Event):
+    """An allocation holds these claims, in place of any earlier ones."""
+
     allocation: str
     claims: tuple[Claim, ...]
     job: str | None = None
@@ -107,12 +123,16 @@ class AllocationGranted(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AllocationReleased(Event):
+    """An allocation gave up its claims, or left the queue."""
+
     allocation: str
     reason: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FaultRaised(Event):
+    """A fault on a resource began, or was reported again."""
+
     fault: str
     resource: str
     kind: str | None = None
@@ -124,11 +144,15 @@ class FaultRaised(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FaultCleared(Event):
+    """A fault ended."""
+
     fault: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class KvWritten(Event):
+    """Blocks were written to a KV cache."""
+
     holder: str
     blocks: tuple[int, ...]
     tier: str | None = None
@@ -143,6 +167,8 @@ class KvWritten(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class KvEvicted(Event):
+    """Blocks were evicted from a KV cache."""
+
     holder: str
     blocks: tuple[int, ...]
     tier: str | None = None
@@ -151,11 +177,15 @@ class KvEvicted(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class KvCleared(Event):
+    """A KV cache lost all its blocks."""
+
     holder: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class KvRead(Event):
+    """A KV cache was read."""
+
     holder: str
     blocks: tuple[int, ...] | None = None
     tier: str | None = None
@@ -169,6 +199,8 @@ class KvRead(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobSaved(Event):
+    """One rank of a job wrote its shard of a training checkpoint."""
+
     job: str
     save: str
     rank: int
@@ -178,6 +210,8 @@ class JobSaved(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobProgressed(Event):
+    """A job, or one of its ranks, reached a step."""
+
     job: str
     rank: int | None = None
     step: int | None = None
@@ -185,6 +219,8 @@ class JobProgressed(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MetricSampled(Event):
+    """A gauge of a resource was read."""
+
     resource: str
     name: str
     value: float
@@ -192,6 +228,8 @@ class MetricSampled(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OperatorActed(Event):
+    """An operator did something, such as draining a node."""
+
     action: str
     resource: str | None = None
     actor: str | None = None
@@ -200,11 +238,15 @@ class OperatorActed(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Note(Event):
+    """A line of text, which changes no state."""
+
     message: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SourceVoided(Event):
+    """A whole epoch was taken back. Its events lose their effect."""
+
     voided_source: str
     voided_epoch: int
     message: str | None = None
@@ -212,6 +254,8 @@ class SourceVoided(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CheckpointMarked(Event):
+    """One part of the record of a checkpoint, which is a named cut of the log."""
+
     name: str
     part: int
     parts: int
@@ -226,11 +270,15 @@ class CheckpointMarked(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RoundAnnounced(Event):
+    """A new round began, to which producers lift their clocks."""
+
     round: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SourceHeartbeat(Event):
+    """A producer is alive, and says what it has written and dropped."""
+
     last_on_topic: Mapping[str, int] | None = field(default=None, hash=False)
     dropped: tuple[Dropped, ...] | None = None
     cut_off: tuple[CutOff, ...] | None = None
@@ -238,6 +286,8 @@ class SourceHeartbeat(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SourceClosed(Event):
+    """A producer ended its epoch. This is its last event."""
+
     last_on_topic: Mapping[str, int] | None = field(default=None, hash=False)
     dropped: tuple[Dropped, ...] | None = None
     cut_off: tuple[CutOff, ...] | None = None

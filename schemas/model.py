@@ -1,7 +1,8 @@
 """The event types, and what each field may hold beyond what Avro can say.
 
-The `.avsc` files give each topic's wire layout. Both validators, for single events and for Arrow
-batches, take their rules from the tables here.
+The `.avsc` files give each topic's fields. Both validators, for single events and for Arrow
+batches, take their rules from the tables here. docs/wire-format.md says how to add a field or an
+event type.
 """
 
 import json
@@ -35,6 +36,8 @@ FIRST_LIVE_CLOCK = FIRST_ROUND << ROUND_BITS
 
 @dataclass(frozen=True)
 class EventType:
+    """The topic of one type of event, and its fields beyond the envelope."""
+
     topic: str
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
@@ -107,6 +110,8 @@ KEY_FIELDS = {
 
 
 class Kind(Enum):
+    """The rule for a single value other than an integer."""
+
     NAME = auto()
     TEXT = auto()
     EVENT_ID = auto()
@@ -119,6 +124,8 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Integer:
+    """The rule for an integer from `low` to below `limit`."""
+
     low: int = 0
     limit: int = INT64_LIMIT
 
@@ -129,22 +136,28 @@ class Integer:
 
 @dataclass(frozen=True)
 class ListOf:
+    """The rule for a list. A set is kept sorted, and without repeats."""
+
     item: "Rule"
     is_set: bool = False
 
 
 @dataclass(frozen=True)
 class MapOf:
+    """The rule for a map from texts to values."""
+
     value: "Rule"
 
 
 @dataclass(frozen=True)
-class Record:
+class RecordOf:
+    """The rule for an object with named fields. They are all required, or all optional."""
+
     fields: "dict[str, Rule]"
     required: bool = False
 
 
-Rule = Kind | Integer | ListOf | MapOf | Record
+Rule = Kind | Integer | ListOf | MapOf | RecordOf
 
 _COUNT = Integer()
 _SEQ = Integer(1, SEQ_LIMIT)
@@ -176,11 +189,11 @@ _STRICTER_RULES: dict[str, Rule] = {
     "severity": Kind.SEVERITY,
     "blocks": ListOf(Kind.BLOCK),
     "parent_block": Kind.BLOCK,
-    "claims": ListOf(Record({"resource": Kind.NAME, **dict.fromkeys(QUANTITIES, _COUNT)})),
+    "claims": ListOf(RecordOf({"resource": Kind.NAME, **dict.fromkeys(QUANTITIES, _COUNT)})),
     "last_on_topic": MapOf(_COUNT),
-    "dropped": ListOf(Record(_SEQ_RANGE, required=True)),
+    "dropped": ListOf(RecordOf(_SEQ_RANGE, required=True)),
     "cut_off": ListOf(
-        Record({**_SEQ_RANGE, "from_clock": _CLOCK, "to_clock": _CLOCK}, required=True)
+        RecordOf({**_SEQ_RANGE, "from_clock": _CLOCK, "to_clock": _CLOCK}, required=True)
     ),
 }
 

@@ -19,7 +19,7 @@ _Value = TypeVar("_Value")
 
 
 class Registry:
-    """`credentials` are `user:password`. They may also be in the URL."""
+    """A client of a schema registry. `credentials` are `user:password`, or else in the URL."""
 
     def __init__(
         self,
@@ -32,11 +32,11 @@ class Registry:
         try:
             parts = urlsplit(url)
             # A password with a bare slash would turn up as a port or a path, and then in messages.
-            is_sound = parts.port != 0 and "@" not in parts.path + parts.query + parts.fragment
-            is_sound = is_sound and parts.scheme in ("http", "https") and bool(parts.hostname)
+            is_valid = parts.port != 0 and "@" not in parts.path + parts.query + parts.fragment
+            is_valid = is_valid and parts.scheme in ("http", "https") and bool(parts.hostname)
         except ValueError:
-            is_sound = False
-        if not is_sound:
+            is_valid = False
+        if not is_valid:
             raise InvalidInput(
                 "the schema registry's URL must look like http://host:8081, "
                 "with any special character of a password percent-encoded"
@@ -90,19 +90,19 @@ class Registry:
             with response:
                 status, answer = response.status, _json_object(response.read())
         except (OSError, http.client.HTTPException) as error:
-            raise self._trouble(f"is out of reach: {getattr(error, 'reason', error)}") from None
+            raise self._unavailable(f"is out of reach: {getattr(error, 'reason', error)}") from None
         if status >= 300 and answer.get("error_code") not in allowed:
             # What a server says about a failed login may repeat the credentials.
             detail = "check the credentials" if status in (401, 403) else answer.get("message", "")
-            raise self._trouble(f"answered {method} {path} with status {status}: {detail}")
+            raise self._unavailable(f"answered {method} {path} with status {status}: {detail}")
         return answer
 
     def _field(self, answer: dict[str, Any], name: str, kind: type[_Value]) -> _Value:
         if not isinstance(value := answer.get(name), kind):
-            raise self._trouble(f"gave an answer without {name!r}: is that the right URL?")
+            raise self._unavailable(f"gave an answer without {name!r}: is that the right URL?")
         return value
 
-    def _trouble(self, what: str) -> LogUnavailable:
+    def _unavailable(self, what: str) -> LogUnavailable:
         return LogUnavailable(f"the schema registry {self.location} {what}")
 
 

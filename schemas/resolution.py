@@ -1,4 +1,16 @@
-"""Reads Avro bodies of any version of a topic's schema as rows of this release's version."""
+"""Reads Avro bodies of any version of a topic's schema as rows of this release's version.
+
+There are two paths, which tests hold to the same results. The slow one is fastavro's schema
+resolution, a record at a time. The fast one is for a writer schema that has only simple types, and
+differs from ours only in optional fields. It decodes a whole batch into Arrow, and then drops the
+unknown columns and fills in the missing ones.
+
+One bad body fails a whole batch. The batch is then halved until a piece is small enough to try each
+of its bodies with fastavro, and the others are decoded again.
+
+Invariants: each body ends up either as one row or as one reject, whatever its neighbours are. A
+schema with which a few bytes could take unbounded time is refused before any body is read.
+"""
 
 import io
 import json
@@ -26,7 +38,7 @@ class UnusableSchema(ValueError):
     """No record of this writer schema can be read as an event of the topic."""
 
 
-class Part(NamedTuple):
+class DecodedRows(NamedTuple):
     """Decoded records, and where they stood among all the records."""
 
     table: pa.Table
@@ -34,7 +46,7 @@ class Part(NamedTuple):
 
 
 class BodyReader:
-    """For one writer schema. Bodies that it cannot read go into `rejects`, by their row."""
+    """Decodes the bodies of one writer schema. Bad ones go into `rejects`, by their row."""
 
     def __init__(self, topic: str, writer_text: str) -> None:
         self._topic = topic
@@ -54,32 +66,32 @@ class BodyReader:
             raise UnusableSchema(f"describes a {name}, not a {reader['name']}")
         self.is_fast = _suits_fast_path(writer) and _differs_in_optional_fields(writer, reader)
 
-    def read(self, bodies: pa.Array, rows: Rows, rejects: dict[int, str]) -> list[Part]:
+    def read(self, bodies: pa.Array, rows: Rows, rejects: dict[int, str]) -> list[DecodedRows]:
         if self.is_fast:
             return self._read_batch(bodies, rows, rejects, screened=False)
         return [self.read_each(bodies, rows, rejects)]
 
-    def read_each(self, bodies: pa.Array, rows: Rows, rejects: dict[int, str]) -> Part:
+    def read_each(self, bodies: pa.Array, rows: Rows, rejects: dict[int, str]) -> DecodedRows:
         """The reference: Avro's whole schema resolution, a record at a time."""
-        records, sound = self._parse_each(bodies, rows, rejects, self._reader)
+        records, valid = self._parse_each(bodies, rows, rejects, self._reader)
         if not records:
-            return Part(arrow_schema(self._topic).empty_table(), sound)
-        return Part(to_table(self._topic, records), rows[sound])
+            return DecodedRows(arrow_schema(self._topic).empty_table(), valid)
+        return DecodedRows(to_table(self._topic, records), rows[valid])
 
     def _read_batch(
         self, bodies: pa.Array, rows: Rows, rejects: dict[int, str], *, screened: bool
-    ) -> list[Part]:
+    ) -> list[DecodedRows]:
         """One bad body fails a whole batch, so halving finds it."""
         if len(bodies) == 0:
             return []
         if (table := decode_bodies(self._writer_text, bodies)) is not None:
-            return [Part(conform(table, arrow_schema(self._topic)), rows)]
+            return [DecodedRows(conform(table, arrow_schema(self._topic)), rows)]
         if len(bodies) == 1:
             rejects[int(rows[0])] = MALFORMED
             return []
         if len(bodies) <= _SCREEN_ROWS and not screened:
-            _, sound = self._parse_each(bodies, rows, rejects, None)
-            return self._read_batch(bodies.take(sound), rows[sound], rejects, screened=True)
+            _, valid = self._parse_each(bodies, rows, rejects, None)
+            return self._read_batch(bodies.take(valid), rows[valid], rejects, screened=True)
         half = len(bodies) // 2
         return [
             *self._read_batch(bodies[:half], rows[:half], rejects, screened=screened),
@@ -89,21 +101,21 @@ class BodyReader:
     def _parse_each(
         self, bodies: pa.Array, rows: Rows, rejects: dict[int, str], reader: Any
     ) -> tuple[list[Any], Rows]:
-        records, sound = [], []
+        records, valid = [], []
         for index, body in enumerate(bodies.to_pylist()):
             stream, reason = io.BytesIO(body), MALFORMED
             try:
                 record = fastavro.schemaless_reader(stream, self._writer, reader)
                 if stream.tell() == len(body):
                     records.append(record)
-                    sound.append(index)
+                    valid.append(index)
                     continue
             except fastavro.read.SchemaResolutionError as error:
                 reason = f"its schema does not fit this release's: {str(error)[:200]}"
             except Exception:  # fastavro has no one error for bad bytes
                 pass
             rejects[int(rows[index])] = reason
-        return records, np.array(sound, np.int64)
+        return records, np.array(valid, np.int64)
 
 
 @lru_cache(maxsize=256)

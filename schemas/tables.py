@@ -15,7 +15,7 @@ from fabriclog.schemas.model import (
     Kind,
     ListOf,
     MapOf,
-    Record,
+    RecordOf,
     Rule,
     topic_fields,
 )
@@ -41,7 +41,7 @@ def arrow_type(rule: Rule) -> pa.DataType:
             return pa.list_(arrow_type(rule.item))
         case MapOf():
             return pa.map_(pa.string(), arrow_type(rule.value))
-        case Record():
+        case RecordOf():
             return pa.struct({name: arrow_type(inner) for name, inner in rule.fields.items()})
     return _SCALAR_TYPES.get(rule, pa.string())
 
@@ -59,7 +59,7 @@ def default_column(field: pa.Field, rows: int) -> pa.Array:
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Give a table of another release this schema: drop unknown fields, and fill in missing ones."""
+    """Give a table this schema: drop the fields not in it, and fill in the missing ones."""
     given = set(table.column_names)
     columns = [
         table[field.name] if field.name in given else default_column(field, table.num_rows)
@@ -120,6 +120,6 @@ def _json_value(rule: Rule, value: Any) -> Any:
             return [_json_value(rule.item, item) for item in value]
         case MapOf():
             return dict(sorted(value))
-        case Record():
+        case RecordOf():
             return {field: item for field, item in value.items() if item is not None}
     return value

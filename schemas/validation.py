@@ -21,12 +21,12 @@ from fabriclog.schemas.model import (
     Kind,
     ListOf,
     MapOf,
-    Record,
+    RecordOf,
     Rule,
 )
 from fabriclog.schemas.times import to_micros
 
-Check = Callable[[Any], Any]
+Validator = Callable[[Any], Any]
 
 _DECIMAL = re.compile(r"\s*[+-]?[0-9]{1,30}\s*")
 _EXACT_FLOAT_LIMIT = 2**53
@@ -76,7 +76,7 @@ def check_event(given: Mapping[str, Any]) -> Event:
 
 
 def check_field(field: str, value: Any) -> Any:
-    """Check a single value, such as a producer's source name, by its field's rule."""
+    """Validator a single value, such as a producer's source name, by its field's rule."""
     try:
         return _CHECKS[field](value)
     except InvalidInput as error:
@@ -208,7 +208,7 @@ def _flag(value: Any) -> bool:
     return value
 
 
-def _integer_check(rule: Integer) -> Check:
+def _integer_check(rule: Integer) -> Validator:
     low, limit = rule.low, rule.limit
 
     def check(value: Any) -> int:
@@ -220,7 +220,7 @@ def _integer_check(rule: Integer) -> Check:
     return check
 
 
-def _list_check(rule: ListOf) -> Check:
+def _list_check(rule: ListOf) -> Validator:
     check_item = _compile(rule.item)
 
     def check(value: Any) -> list[Any]:
@@ -245,7 +245,7 @@ def _entries(value: Any) -> Iterable[tuple[Any, Any]]:
     return value.items()
 
 
-def _map_check(rule: MapOf) -> Check:
+def _map_check(rule: MapOf) -> Validator:
     check_value = _compile(rule.value)
 
     def check(value: Any) -> dict[str, Any]:
@@ -260,7 +260,7 @@ def _map_check(rule: MapOf) -> Check:
     return check
 
 
-def _record_check(rule: Record) -> Check:
+def _record_check(rule: RecordOf) -> Validator:
     checks = {field: _compile(inner) for field, inner in rule.fields.items()}
 
     def check(value: Any) -> dict[str, Any]:
@@ -280,7 +280,7 @@ def _record_check(rule: Record) -> Check:
     return check
 
 
-_SCALAR_CHECKS: dict[Kind, Check] = {
+_SCALAR_CHECKS: dict[Kind, Validator] = {
     Kind.NAME: _name,
     Kind.TEXT: _text,
     Kind.EVENT_ID: _event_id,
@@ -292,7 +292,7 @@ _SCALAR_CHECKS: dict[Kind, Check] = {
 }
 
 
-def _compile(rule: Rule) -> Check:
+def _compile(rule: Rule) -> Validator:
     match rule:
         case Integer():
             return _integer_check(rule)
@@ -300,7 +300,7 @@ def _compile(rule: Rule) -> Check:
             return _list_check(rule)
         case MapOf():
             return _map_check(rule)
-        case Record():
+        case RecordOf():
             return _record_check(rule)
     return _SCALAR_CHECKS[rule]
 

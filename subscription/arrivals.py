@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from fabriclog.log.protocol import Records
 from fabriclog.projections.intake.intake import as_stored
 from fabriclog.projections.store.tables import TABLES, events_table
-from fabriclog.subscription.delivered import Ledger
+from fabriclog.subscription.delivered import IdTracker
 from fabriclog.subscription.ranges import Numbers, Ranges
 
 _BYTES_PER_WEIGHT = 1024
@@ -35,9 +35,9 @@ def batch_schema(topics: tuple[str, ...]) -> pa.Schema:
 
 @dataclass(frozen=True)
 class Arrivals:
-    """Two tables with a row for each event.
+    """A batch of undelivered events, as two tables with a row for each.
 
-    In `stamps`, `epoch` is the ledger's number and `key` its lane. The event fills that lane from
+    In `stamps`, `epoch` is the tracker's number and `key` its lane. The event fills that lane from
     just past `after`, and `linked` says whether `after` is known to be the event before it there.
     """
 
@@ -69,12 +69,12 @@ class Arrivals:
     def take(self, rows: Numbers) -> "Arrivals":
         return Arrivals(self.events.take(rows), self.stamps.take(rows))
 
-    def join(self, other: "Arrivals", ledger: Ledger) -> "Arrivals":
+    def join(self, other: "Arrivals", tracker: IdTracker) -> "Arrivals":
         """Both without repeats, in order of epoch and seq. Of two with one id, the first stays."""
         both = self.extend(other)
         epoch, seq = both["epoch"], both["seq"]
         order = np.lexsort((seq, epoch))
-        is_new = ~ledger.delivered.has(both["key"], seq)[order]
+        is_new = ~tracker.delivered.has(both["key"], seq)[order]
         is_new[1:] &= (np.diff(epoch[order]) != 0) | (np.diff(seq[order]) != 0)
         return both.take(order[is_new])
 
@@ -86,14 +86,19 @@ class Arrivals:
 
 
 def to_arrivals(
-    records: Records, table: pa.Table, sound: Numbers, ledger: Ledger, partition: int, now: float
+    records: Records,
+    table: pa.Table,
+    valid: Numbers,
+    tracker: IdTracker,
+    partition: int,
+    now: float,
 ) -> Arrivals:
-    """`table` was decoded from the records whose indices are `sound`."""
+    """Add what ordering needs to `table`, which was decoded from the records at `valid`."""
     rows, seq = table.num_rows, np.asarray(table["seq"])
     names = pc.binary_join_element_wise(table["source"], table["epoch"].cast(pa.string()), "/")
-    epoch = ledger.number(names.combine_chunks())
+    epoch = tracker.number(names.combine_chunks())
     after, linked = seq - 1, np.ones(rows, bool)
-    if ledger.filtered:
+    if tracker.filtered:
         after, linked = pc.coalesce(table["prev"], pa.array(after)), pc.is_valid(table["prev"])
     causes = table["causes"].combine_chunks()
     cited = pc.split_pattern(causes.flatten(), "#", max_splits=1, reverse=True)
@@ -102,14 +107,14 @@ def to_arrivals(
         "epoch": epoch,
         "seq": seq,
         "clock": table["clock"],
-        "key": epoch * ledger.lanes + ledger.lane_of(records.topic),
+        "key": epoch * tracker.lanes + tracker.lane_of(records.topic),
         "after": after,
         "partition": np.full(rows, partition),
-        "offset": records.offsets[sound],
-        "weight": 1 + np.asarray(pc.binary_length(records.values))[sound] // _BYTES_PER_WEIGHT,
+        "offset": records.offsets[valid],
+        "weight": 1 + np.asarray(pc.binary_length(records.values))[valid] // _BYTES_PER_WEIGHT,
         "linked": linked,
         "read_at": np.full(rows, now),
-        "cause_epochs": pa.ListArray.from_arrays(bounds, ledger.number(pc.list_element(cited, 0))),
+        "cause_epochs": pa.ListArray.from_arrays(bounds, tracker.number(pc.list_element(cited, 0))),
         "cause_seqs": pa.ListArray.from_arrays(bounds, pc.list_element(cited, 1).cast(pa.int64())),
     }
     ids = pc.binary_join_element_wise(names, table["seq"].cast(pa.string()), "#")

@@ -11,13 +11,15 @@ from fabriclog.projections.store.cut import Cut
 from fabriclog.replay.state import State
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.model import TOPICS
-from fabriclog.subscription.delivered import Listed
+from fabriclog.subscription.delivered import ListedRanges
 
 _PREFIX = "fp1."
 
 
 @dataclass(frozen=True)
 class Bookmark:
+    """A subscription's position: its offsets, and the ids that it delivered or gave up on."""
+
     topics: tuple[str, ...]
     log_identity: dict[str, str] = field(default_factory=dict)
     offsets: Offsets = field(default_factory=dict)
@@ -26,8 +28,8 @@ class Bookmark:
     reported: Offsets = field(default_factory=dict)
     """Rejected records before these offsets have been signalled."""
 
-    delivered: Listed = field(default_factory=list)
-    excused: Listed = field(default_factory=list)
+    delivered: ListedRanges = field(default_factory=list)
+    excused: ListedRanges = field(default_factory=list)
 
     def __str__(self) -> str:
         packed = zlib.compress(json.dumps(vars(self), separators=(",", ":")).encode())
@@ -55,7 +57,7 @@ class Bookmark:
 
     @classmethod
     def after(cls, state: State, topics: tuple[str, ...]) -> Self:
-        """All that the state was folded from counts as delivered."""
+        """The position at which all that a state was folded from counts as delivered."""
         if state.position.cut != Cut():
             raise InvalidInput(
                 f"a subscription starts from the state at head, not at {state.position}"

@@ -14,11 +14,13 @@ from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.signals import Gap
 from fabriclog.subscription.ranges import Numbers, Ranges, RangeSet
 
-Listed = list[tuple[str, int, int, int]]
+ListedRanges = list[tuple[str, int, int, int]]
 """Ranges as an epoch's name, a lane, and the first and last seq."""
 
 
-class Ledger:
+class IdTracker:
+    """The ids that were delivered, and those that were excused: signalled as a gap."""
+
     def __init__(self, topics: tuple[str, ...], *, filtered: bool) -> None:
         self.filtered = filtered
         self.lanes = len(topics) if filtered else 1
@@ -57,7 +59,7 @@ class Ledger:
         topic = self._topics[lane] if self.filtered else None
         return Gap(*Epoch.parse(self._names[epoch]), first, last, topic)
 
-    def to_list(self, seqs: RangeSet) -> Listed:
+    def to_list(self, seqs: RangeSet) -> ListedRanges:
         rows = zip(*(column.tolist() for column in seqs.ranges), strict=True)
         return [(self._names[key // self.lanes], key % self.lanes, *ends) for key, *ends in rows]
 

@@ -1,4 +1,17 @@
-"""Decides which held events may be delivered, and in what order. It reads no log and no clock."""
+"""Decides which held events may be delivered, and in what order. It reads no log and no clock.
+
+An event depends on the one before it in its epoch, and on its causes. A dependency is met if that
+event was delivered, is held too, or was *excused*, that is, signalled as a gap.
+
+`ready` keeps a *barrier* for each epoch: the lowest seq that is awaited or has to wait. The
+barriers start at the unmet dependencies. An event that cites one at or past a barrier has to wait
+too, which lowers its own epoch's barrier, and this repeats until none moves. What lies below the
+barriers is ready, and is sorted by clock. Only where clocks fail to rise along a dependency is a
+topological sort needed.
+
+Invariant: no event is delivered before a held one that it depends on, unless causes form a cycle.
+The caller decides when to stop waiting, and says so with a `Waiver`.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,7 +20,7 @@ import numpy as np
 
 from fabriclog.schemas.ids import SEQ_LIMIT
 from fabriclog.subscription.arrivals import Arrivals
-from fabriclog.subscription.delivered import Ledger
+from fabriclog.subscription.delivered import IdTracker
 from fabriclog.subscription.ranges import (
     NONE,
     Mask,
@@ -18,26 +31,26 @@ from fabriclog.subscription.ranges import (
 )
 
 
-class Needs(NamedTuple):
-    """Held rows, each with an id that must come before it."""
+class Dependencies(NamedTuple):
+    """Pairs of a held row and the id of an event that must come before it."""
 
     row: Numbers
     epoch: Numbers
     seq: Numbers
 
-    def pick(self, which: Mask) -> "Needs":
-        return Needs(self.row[which], self.epoch[which], self.seq[which])
+    def pick(self, which: Mask) -> "Dependencies":
+        return Dependencies(self.row[which], self.epoch[which], self.seq[which])
 
 
-Waiver = Callable[[Needs], Mask]
+Waiver = Callable[[Dependencies], Mask]
 """Says which needs are not worth any more waiting."""
 
 
-def never(needs: Needs) -> Mask:
+def never(needs: Dependencies) -> Mask:
     return np.zeros(len(needs.row), bool)
 
 
-def always(needs: Needs) -> Mask:
+def always(needs: Dependencies) -> Mask:
     return np.ones(len(needs.row), bool)
 
 
@@ -52,17 +65,17 @@ class Ordering:
     be *doubtful*: it has not come, but may lie on another topic and never come.
     """
 
-    def __init__(self, held: Arrivals, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, held: Arrivals, tracker: IdTracker) -> None:
+        self._tracker = tracker
         self._epoch, self._seq, self._clock = held["epoch"], held["seq"], held["clock"]
-        self._known = ledger.delivered.plus(ledger.excused.ranges, held.ranges)
-        self._causes = Needs(*held.causes())
+        self._known = tracker.delivered.plus(tracker.excused.ranges, held.ranges)
+        self._causes = Dependencies(*held.causes())
         rows, after, linked = np.arange(len(held)), held["after"], held["linked"]
-        needs, key = Needs(rows, self._epoch, after).pick(linked), held["key"][linked]
-        self._doubtful = Needs(NONE, NONE, NONE)
-        if ledger.filtered:
+        needs, key = Dependencies(rows, self._epoch, after).pick(linked), held["key"][linked]
+        self._doubtful = Dependencies(NONE, NONE, NONE)
+        if tracker.filtered:
             is_open = ~linked | (after < self._seq - 1)
-            just_before = Needs(rows, self._epoch, self._seq - 1).pick(is_open)
+            just_before = Dependencies(rows, self._epoch, self._seq - 1).pick(is_open)
             self._doubtful = self._in_doubt(_both(self._causes, just_before))
         else:
             needs, key = _both(needs, self._causes), np.append(key, self._causes.epoch)
@@ -78,7 +91,7 @@ class Ordering:
     def ready(self, doubt_waived: Waiver) -> Numbers:
         """The rows that wait for nothing, each after all that happened before it."""
         # For each epoch, the lowest seq that is awaited or has to wait.
-        barrier = np.full(self._ledger.epochs, SEQ_LIMIT)
+        barrier = np.full(self._tracker.epochs, SEQ_LIMIT)
         np.minimum.at(barrier, self._missing.epoch, self._holes.first)
         doubtful = self._doubtful.row[~doubt_waived(self._doubtful)]
         waiting, causes = np.append(self._missing.row, doubtful), self._causes
@@ -88,16 +101,16 @@ class Ordering:
             waiting = causes.row[causes.seq >= barrier[causes.epoch]]
         return self._in_order(self._seq < barrier[self._epoch], causes)
 
-    def _in_doubt(self, needs: Needs) -> Needs:
-        lanes = self._ledger.lanes
+    def _in_doubt(self, needs: Dependencies) -> Dependencies:
+        lanes = self._tracker.lanes
         in_lanes = [self._known.has(needs.epoch * lanes + lane, needs.seq) for lane in range(lanes)]
         is_held = np.append(self._seq, -1)[self._latest_held(needs)] == needs.seq
         return needs.pick(~is_held & ~np.logical_and.reduce(in_lanes))
 
-    def _latest_held(self, needs: Needs) -> Numbers:
+    def _latest_held(self, needs: Dependencies) -> Numbers:
         return last_at_or_before(self._epoch, self._seq, needs.epoch, needs.seq)
 
-    def _in_order(self, is_ready: Mask, causes: Needs) -> Numbers:
+    def _in_order(self, is_ready: Mask, causes: Dependencies) -> Numbers:
         rows = np.flatnonzero(is_ready)
         steps = np.flatnonzero(is_ready[1:] & (self._epoch[1:] == self._epoch[:-1]))
         cited = self._latest_held(causes)
@@ -109,8 +122,8 @@ class Ordering:
         return _sort_by_edges(rows, earlier, later)
 
 
-def _both(one: Needs, other: Needs) -> Needs:
-    return Needs(*map(np.concatenate, zip(one, other, strict=True)))
+def _both(one: Dependencies, other: Dependencies) -> Dependencies:
+    return Dependencies(*map(np.concatenate, zip(one, other, strict=True)))
 
 
 def _sort_by_edges(rows: Numbers, earlier: Numbers, later: Numbers) -> Numbers:

@@ -12,7 +12,7 @@ NONE: Numbers = np.empty(0, np.int64)
 
 
 class Ranges(NamedTuple):
-    """Each from `first` to `last` inclusive, under a key."""
+    """Ranges of seqs as three columns: a key, and the first and last seq inclusive."""
 
     key: Numbers = NONE
     first: Numbers = NONE
@@ -39,7 +39,7 @@ class RangeSet:
         return RangeSet(self.ranges, *parts)
 
     def has(self, key: Numbers, seq: Numbers) -> Mask:
-        """Seq 0 stands for "before the first event", and is in every set."""
+        """Whether each seq is in the set. Seq 0 means "before the first event", and always is."""
         return self.reach(key, seq) >= seq
 
     def reach(self, key: Numbers, seq: Numbers) -> Numbers:

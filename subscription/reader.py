@@ -1,4 +1,4 @@
-"""A subscription's way through the partitions of its topics."""
+"""Reads and decodes the partitions of a subscription's topics."""
 
 import time
 from collections.abc import Generator, Iterator
@@ -12,15 +12,18 @@ from fabriclog.schemas.ids import SEQ_LIMIT
 from fabriclog.schemas.signals import Lost, Rejected
 from fabriclog.subscription.arrivals import Arrivals, to_arrivals
 from fabriclog.subscription.bookmark import Bookmark, of_topics
-from fabriclog.subscription.delivered import Ledger
+from fabriclog.subscription.delivered import IdTracker
 from fabriclog.subscription.ranges import Numbers
 
 
-class Reader:
-    """Its fields change just before it yields a signal, so that they always make a position."""
+class PartitionReader:
+    """Reads a log for a subscription, and keeps its offsets.
 
-    def __init__(self, log: Log, ledger: Ledger, start: Bookmark, step: int) -> None:
-        self._log, self._ledger, self._topics, self._step = log, ledger, start.topics, step
+    Its fields change just before it yields a signal, so that they always make a position.
+    """
+
+    def __init__(self, log: Log, tracker: IdTracker, start: Bookmark, step: int) -> None:
+        self._log, self._tracker, self._topics, self._step = log, tracker, start.topics, step
         self.identity = dict(start.log_identity)
         self.offsets = dict(start.offsets)
         self.reported = dict(start.reported)
@@ -78,14 +81,14 @@ class Reader:
     def lowest_unread(self) -> Numbers:
         """For each epoch, the lowest seq still to be read. The first call reads ahead to `end`."""
         if self._ahead is None:
-            self._ahead = list(self._survey())
-        lowest = np.full(self._ledger.epochs, SEQ_LIMIT)
+            self._ahead = list(self._look_ahead())
+        lowest = np.full(self._tracker.epochs, SEQ_LIMIT)
         for name, end, epochs, seqs in self._ahead:
             if end > self.offsets.get(name, 0):
                 np.minimum.at(lowest, epochs, seqs)
         return lowest
 
-    def _survey(self) -> Iterator[tuple[str, int, Numbers, Numbers]]:
+    def _look_ahead(self) -> Iterator[tuple[str, int, Numbers, Numbers]]:
         start = self.offsets | {lost.partition: lost.to_offset + 1 for lost in self._lost()}
         # Short stretches, as one that is partly read counts as unread.
         length = max(self._step // (4 * len(self.partitions)), 1)
@@ -105,9 +108,9 @@ class Reader:
         rejected += [Rejected(name, int(records.offsets[i]), rejects[i]) for i in sorted(rejects)]
         if not table.num_rows:
             return Arrivals.none(self._topics)
-        sound = np.delete(np.arange(len(records.offsets)), list(rejects))
+        valid = np.delete(np.arange(len(records.offsets)), list(rejects))
         partition = self.partitions.index(name)
-        return to_arrivals(records, table, sound, self._ledger, partition, time.monotonic())
+        return to_arrivals(records, table, valid, self._tracker, partition, time.monotonic())
 
     def _lost(self) -> list[Lost]:
         starts = of_topics(self._log.start(), self._topics)

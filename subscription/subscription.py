@@ -1,4 +1,13 @@
-"""Delivers a log's events once each, causes first, and says what it cannot deliver."""
+"""Delivers a log's events once each, causes first, and says what it cannot deliver.
+
+Each turn reads up to the log's present end. Events are *held* until `order` finds them ready, and
+are *leaving* while the caller takes them. A dependency that has not come in time is signalled as a
+`Gap`, which frees the events behind it. No wait runs out while there is log left to read, unless
+too much is held.
+
+Invariant: `position` is valid between any two items. Its offsets lie before every event that is
+held or leaving, and its ranges of delivered ids filter out what is then read twice.
+"""
 
 import logging
 import math
@@ -16,10 +25,10 @@ from fabriclog.schemas.model import TOPICS
 from fabriclog.schemas.signals import Signal
 from fabriclog.subscription.arrivals import Arrivals
 from fabriclog.subscription.bookmark import Bookmark, of_topics
-from fabriclog.subscription.delivered import Ledger
-from fabriclog.subscription.order import Needs, Ordering, Waiver, always, never, of_rows
+from fabriclog.subscription.delivered import IdTracker
+from fabriclog.subscription.order import Dependencies, Ordering, Waiver, always, never, of_rows
 from fabriclog.subscription.ranges import Mask
-from fabriclog.subscription.reader import Reader
+from fabriclog.subscription.reader import PartitionReader
 
 Item = TypeVar("Item")
 Present = Callable[[pa.Table], Iterator[tuple[Item, int]]]
@@ -33,7 +42,9 @@ _RETRY_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Patience:
+class WaitLimits:
+    """How long a subscription waits for missing events, and how many it may hold meanwhile."""
+
     follow: bool
     wait_seconds: float
     settle_seconds: float
@@ -41,17 +52,22 @@ class Patience:
 
 
 class Subscription(Generic[Item]):
-    """An iterator for one thread. Only `stop` may be called from another, or a signal handler."""
+    """An iterator over a log's events, and over signals about those that it cannot deliver.
+
+    It is for one thread. Only `stop` may be called from another, or from a signal handler.
+    """
 
     def __init__(
-        self, log: Log, start: Bookmark, patience: Patience, present: Present[Item]
+        self, log: Log, start: Bookmark, limits: WaitLimits, present: Present[Item]
     ) -> None:
         self._log, self._topics = log, start.topics
-        self._patience, self._present = patience, present
-        self._ledger = ledger = Ledger(start.topics, filtered=start.topics != TOPICS)
-        ledger.delivered = ledger.delivered.plus(ledger.from_list(start.delivered))
-        ledger.excuse(ledger.from_list(start.excused))
-        self._reader = Reader(log, ledger, start, min(_STEP_RECORDS, patience.held_events_max))
+        self._limits, self._present = limits, present
+        self._tracker = tracker = IdTracker(start.topics, filtered=start.topics != TOPICS)
+        tracker.delivered = tracker.delivered.plus(tracker.from_list(start.delivered))
+        tracker.excuse(tracker.from_list(start.excused))
+        self._reader = PartitionReader(
+            log, tracker, start, min(_STEP_RECORDS, limits.held_events_max)
+        )
         self._held = self._leaving = Arrivals.none(start.topics)
         # How many of the leaving events the caller has been given.
         self._given = 0
@@ -60,16 +76,16 @@ class Subscription(Generic[Item]):
 
     @property
     def position(self) -> str:
-        """Pass it as `start` to go on just after the last item that was yielded."""
-        reader, ledger = self._reader, self._ledger
+        """Where it stands. Pass it as `start` to go on just after the last item yielded."""
+        reader, tracker = self._reader, self._tracker
         offsets = dict(reader.offsets)
         for waiting, first in ((self._held, 0), (self._leaving, self._given)):
             partition, offset = waiting["partition"][first:], waiting["offset"][first:]
             for number in np.unique(partition):
                 name = reader.partitions[number]
                 offsets[name] = min(offsets.get(name, 0), int(offset[partition == number].min()))
-        delivered = ledger.delivered.plus(self._leaving.ranges.pick(slice(self._given)))
-        ids = ledger.to_list(delivered), ledger.to_list(ledger.excused)
+        delivered = tracker.delivered.plus(self._leaving.ranges.pick(slice(self._given)))
+        ids = tracker.to_list(delivered), tracker.to_list(tracker.excused)
         return str(Bookmark(self._topics, reader.identity, offsets, reader.reported, *ids))
 
     def stop(self) -> None:
@@ -77,7 +93,7 @@ class Subscription(Generic[Item]):
         self._is_stopped = True
 
     def close(self) -> None:
-        """`position` can still be read afterwards."""
+        """Stop, and close the log. `position` can still be read afterwards."""
         self.stop()
         self._items.close()
         self._log.close()
@@ -107,7 +123,7 @@ class Subscription(Generic[Item]):
                 is_idle = not self._reader.behind()
                 yield from self._catch_up()
             except LogUnavailable as error:
-                if not self._patience.follow:
+                if not self._limits.follow:
                     raise
                 if is_reachable:
                     logger.warning("%s; still trying", error)
@@ -120,14 +136,14 @@ class Subscription(Generic[Item]):
                 # Producers were cut off too, and get their full time to send what they kept.
                 is_reachable, reached_at = True, time.monotonic()
             owed_until = min(owed_until, time.monotonic())
-            if is_idle and not self._patience.follow:
+            if is_idle and not self._limits.follow:
                 yield from self._release(always, always)
             else:
                 yield from self._release_overdue(looked_at, reached_at)
-            if not self._patience.follow and not (self._held["read_at"] <= owed_until).any():
+            if not self._limits.follow and not (self._held["read_at"] <= owed_until).any():
                 self._warn_of_withheld()
                 return
-            if is_idle or not self._patience.follow:
+            if is_idle or not self._limits.follow:
                 self._pause(_POLL_SECONDS)
 
     def _catch_up(self) -> Iterator[Item | Signal]:
@@ -135,15 +151,18 @@ class Subscription(Generic[Item]):
         while self._reader.behind() and not self._is_stopped:
             if readable := self._readable():
                 arrivals, reached = yield from self._reader.read(readable)
-                self._held = self._held.join(arrivals, self._ledger)
+                self._held = self._held.join(arrivals, self._tracker)
                 self._reader.offsets.update(reached)
                 yield from self._release(never, never)
             else:
                 yield from self._make_room()
 
     def _readable(self) -> list[str]:
-        """With too much held, the partitions that ran ahead wait for the others."""
-        reader, limit = self._reader, self._patience.held_events_max
+        """The partitions to read next.
+
+        With too much held, the partitions that ran ahead wait for the others.
+        """
+        reader, limit = self._reader, self._limits.held_events_max
         weights = np.bincount(self._held["partition"], self._held["weight"], len(reader.partitions))
         if weights.sum() < limit:
             return reader.behind()
@@ -154,7 +173,7 @@ class Subscription(Generic[Item]):
         """Give up first what the log does not have, and only then what lies too far ahead."""
         lowest = self._reader.lowest_unread()
 
-        def absent(needs: Needs) -> Mask:
+        def absent(needs: Dependencies) -> Mask:
             return needs.seq < lowest[needs.epoch]
 
         yield from self._release(absent, absent)
@@ -166,25 +185,29 @@ class Subscription(Generic[Item]):
                 yield from self._release(always, always)
 
     def _release_overdue(self, looked_at: float, reached_at: float) -> Iterator[Item | Signal]:
-        """An event has waited for as long as the log has since been seen without what it needs."""
+        """Stop waiting for what is overdue, and deliver what that frees.
+
+        An event has waited for as long as the log has since been seen without what it needs.
+        """
         waited = looked_at - np.maximum(self._held["read_at"], reached_at)
-        patience = self._patience
+        limits = self._limits
         yield from self._release(
-            of_rows(waited >= patience.wait_seconds),
-            of_rows(waited >= patience.settle_seconds),
+            of_rows(waited >= limits.wait_seconds),
+            of_rows(waited >= limits.settle_seconds),
         )
 
     def _release(self, missing_waived: Waiver, doubt_waived: Waiver) -> Iterator[Item | Signal]:
-        held, ledger = self._held, self._ledger
+        """Signal the waived dependencies as gaps, and deliver every event that is then ready."""
+        held, tracker = self._held, self._tracker
         if not len(held):
             return
-        ordering = Ordering(held, ledger)
+        ordering = Ordering(held, tracker)
         gaps = ordering.gaps(missing_waived)
         for index in range(len(gaps.key)):
-            ledger.excuse(gaps.pick(slice(index, index + 1)))
-            yield ledger.as_gap(*(int(column[index]) for column in gaps))
+            tracker.excuse(gaps.pick(slice(index, index + 1)))
+            yield tracker.as_gap(*(int(column[index]) for column in gaps))
         if len(gaps.key):
-            ordering = Ordering(held, ledger)
+            ordering = Ordering(held, tracker)
         if not len(ready := ordering.ready(doubt_waived)):
             return
         staying = np.delete(np.arange(len(held)), ready)
@@ -192,7 +215,7 @@ class Subscription(Generic[Item]):
         for item, events in self._present(self._leaving.events):
             self._given += events
             yield item
-        ledger.delivered = ledger.delivered.plus(self._leaving.ranges)
+        tracker.delivered = tracker.delivered.plus(self._leaving.ranges)
         self._leaving, self._given = Arrivals.none(self._topics), 0
 
     def _warn_of_withheld(self) -> None:

@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from fabriclog.log.protocol import Log, Offsets
-from fabriclog.projections.folds.shard import Refolded, Shard, refold_shard
+from fabriclog.projections.folds.shard import FoldShard, Refolded, refold_shard
 from fabriclog.projections.intake.log_reader import Chunk, read_chunks
 from fabriclog.projections.store.database import Database
 from fabriclog.projections.store.store import Store
 
 
 class Engine:
-    """This one uses threads of the calling process."""
+    """Reads the log and runs the large folds, on threads of the calling process."""
 
     # The folds that it takes. The caller does the others meanwhile.
     topics: tuple[str, ...] = ("kv",)
@@ -25,17 +25,18 @@ class Engine:
         return 1
 
     def read(self, log: Log, start: Offsets, end: Offsets, store: Store) -> Iterator[Chunk]:
-        """The store must take each chunk before the next is asked for."""
+        """The log in chunks. The store must take each before the next is asked for."""
         return read_chunks(log, start, end)
 
-    def fold(self, shards: Sequence[Shard]) -> Iterator[Refolded]:
-        """Starts at once. The shards name nothing but files."""
+    def fold(self, shards: Sequence[FoldShard]) -> Iterator[Refolded]:
+        """Start folding these shards at once. They name nothing but files."""
         return self._thread.map(refold_alone, shards)
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
 
-def refold_alone(shard: Shard) -> Refolded:
+def refold_alone(shard: FoldShard) -> Refolded:
+    """Fold a shard in a database of its own."""
     with closing(Database(keep_order=False)) as db, db.joining_as_written():
         return refold_shard(db, shard)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fabriclog.projections.folds.engine import Engine
-from fabriclog.projections.folds.shard import FOLDS, SPANS, Refolded, Shard, refold_shard
+from fabriclog.projections.folds.shard import FOLDS, SPANS, FoldShard, Refolded, refold_shard
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database, sql_file
 from fabriclog.projections.store.store import Store
@@ -49,7 +49,7 @@ class Refolder:
         self._done: set[str] = set()
         self._begun: dict[str, Iterator[Refolded]] = {}
         db.keep("touched_resources", "SELECT '' AS resource, 0::BIGINT AS since WHERE false")
-        self._settle_facts()
+        self._update_shadowed()
 
     def begin(self, topic: str, engine: Engine) -> None:
         """Hand a large fold to the engine, to run while the caller does the others."""
@@ -96,7 +96,8 @@ class Refolder:
         shadowed = self._store.scan("shadowed")
         return f"(FROM {events} AS e ANTI JOIN {shadowed} AS s ON s.event_row = e.row_id)"
 
-    def _settle_facts(self) -> None:
+    def _update_shadowed(self) -> None:
+        """Of the events that share a changed fact, shadow all but the first."""
         db, store = self._db, self._store
         facts = [
             f"SELECT fact FROM {self._changed_events(topic)} WHERE fact IS NOT NULL"
@@ -122,7 +123,7 @@ class Refolder:
                 " SEMI JOIN fact_changes AS f ON f.event_row = e.row_id)"
             )
 
-    def _shards(self, topic: str, width: int = 1) -> tuple[list[Shard], int]:
+    def _shards(self, topic: str, width: int = 1) -> tuple[list[FoldShard], int]:
         """The work of a fold, and how many steps it has."""
         fold, store = FOLDS[topic], self._store
         if not self._changed[topic]:
@@ -139,7 +140,7 @@ class Refolder:
         worthwhile = min(width, steps // _STEPS_WORTH_HANDING_OVER)
         count = max(1, worthwhile, math.ceil(steps / _STEPS_PER_SHARD))
         return [
-            Shard(topic, number, count, changed, spans, old, new, has_past)
+            FoldShard(topic, number, count, changed, spans, old, new, has_past)
             for number in range(count)
         ], steps
 
@@ -153,7 +154,7 @@ class Refolder:
                 self._db.register("resources_of_shard", refolded.resources)
                 self._db.run("INSERT INTO touched_resources FROM resources_of_shard")
 
-    def _fold_here(self, shards: list[Shard]) -> Iterator[Refolded]:
+    def _fold_here(self, shards: list[FoldShard]) -> Iterator[Refolded]:
         return (refold_shard(self._db, shard) for shard in shards)
 
     def _refold_overcommit(self) -> None:

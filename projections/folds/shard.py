@@ -14,6 +14,8 @@ SPANS = {"open": None, "closed": "to_clock", "unmatched": "from_clock"}
 
 @dataclass(frozen=True)
 class Fold:
+    """Describes one topic's fold, whose SQL is `sql/fold_TOPIC.sql`."""
+
     topic: str
     key: str
     relevant: str = "true"
@@ -52,7 +54,7 @@ _KV_TEXTS = {
 }
 
 
-class Shard(NamedTuple):
+class FoldShard(NamedTuple):
     """The work for one share of the keys. The texts are subqueries, over all shards."""
 
     topic: str
@@ -68,6 +70,8 @@ class Shard(NamedTuple):
 
 
 class Refolded(NamedTuple):
+    """What folding a shard changes in the store."""
+
     stale: dict[str, pa.ChunkedArray]
     """The row ids to retract from each of `SPANS`."""
     fresh: dict[str, pa.Table]
@@ -75,7 +79,8 @@ class Refolded(NamedTuple):
     """Each resource that may now be judged otherwise, and since which clock."""
 
 
-def refold_shard(db: Database, shard: Shard) -> Refolded:
+def refold_shard(db: Database, shard: FoldShard) -> Refolded:
+    """Wind the touched keys back, and fold their events again. `folds` has the algorithm."""
     fold = FOLDS[shard.topic]
     mine = fold.relevant
     if shard.of > 1:

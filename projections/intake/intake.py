@@ -1,4 +1,19 @@
-"""Takes decoded events into the store, each id once."""
+"""Takes decoded events into the store, each id once.
+
+The log may hold an id many times, and in any order. For each batch:
+
+- The runs of present seqs (see `runs`) tell new ids from repeats. New events are appended.
+- A repeat that equals the stored event is a redelivery, and is dropped.
+- Any other repeat is a conflict. The version with the lowest clock wins, and then that with the
+  lowest canonical form. If the stored one loses it is retracted, and listed in `replaced_rows` so
+  that the folds undo it. All versions are kept in the table `conflicts`.
+
+`finish` then records the causes that have not arrived (`dangling`), and the events whose clock is
+not above that of a cause (`violations`).
+
+Invariant: apart from row ids, the tables depend only on the set of records read, and not on their
+order or on how they were split into increments.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,12 +38,12 @@ def all_events(store: Store, columns: str, *, from_clock: int = 0, from_row: int
 
 
 def as_stored(topic: str, table: pa.Table) -> pa.Table:
-    """Avro has only signed numbers, and SQL shows blocks unsigned."""
+    """Give decoded events the store's types: blocks are signed in Avro, and unsigned here."""
     return table.cast(TABLES[events_table(topic)].schema.remove(0), safe=False)
 
 
 class Intake:
-    """The events of one increment. Rows from `first_row` on are its own."""
+    """Adds the events of one increment to a store. Rows from `first_row` on are its own."""
 
     def __init__(self, db: Database, store: Store) -> None:
         self._db = db
@@ -39,6 +54,7 @@ class Intake:
         self.replaced_rows: list[int] = []
 
     def add(self, tables: dict[str, pa.Table]) -> None:
+        """Take in decoded events, by topic."""
         tables = {topic: table for topic, table in tables.items() if table.num_rows}
         if not tables:
             return
@@ -49,7 +65,7 @@ class Intake:
             if mask.any():
                 repeated[topic], table = table.filter(mask), table.filter(~mask)
             self._store.append(events_table(topic), table)
-        self._weigh(repeated)
+        self._check_repeats(repeated)
 
     def adopt(self, written: list[tuple[str, Part]]) -> None:
         """Take in files of events. Their writers could not tell repeats, so those are retracted."""
@@ -67,18 +83,20 @@ class Intake:
         tables = {topic: pa.concat_tables(parts) for topic, parts in repeated.items()}
         for topic, table in tables.items():
             store.retract(events_table(topic), table["row_id"])
-        self._weigh({topic: table.drop_columns("row_id") for topic, table in tables.items()})
+        self._check_repeats(
+            {topic: table.drop_columns("row_id") for topic, table in tables.items()}
+        )
 
     def finish(self) -> None:
         """Bring the runs, the dangling causes and the clock violations up to date."""
         if self._content_replaced:
-            # The loser's clock and causes are woven into all three. This is rare: start over.
-            self.retrace()
+            # The loser's clock and causes went into all three. This is rare: start over.
+            self.rederive()
         elif self._store.next_row > self.first_row:
             self._store.replace("runs", self._runs)
-            self._trace_causes(self.first_row)
+            self._check_causes(self.first_row)
 
-    def retrace(self) -> None:
+    def rederive(self) -> None:
         """Derive those three tables from all stored events."""
         for name in ("runs", "dangling", "violations"):
             self._store.clear(name)
@@ -88,17 +106,17 @@ class Intake:
                 if table.num_rows:
                     self._extend(table.select(ENVELOPE))
         self._store.replace("runs", self._runs)
-        self._trace_causes(0)
+        self._check_causes(0)
 
     def _extend(self, envelopes: pa.Table) -> np.typing.NDArray[np.bool_]:
         self._runs, violations, repeats = extend_runs(self._runs, envelopes)
         self._store.append("violations", violations)
         return repeats
 
-    def _weigh(self, repeated: dict[str, pa.Table]) -> None:
-        rivals = {topic: self._unlike_stored(topic, table) for topic, table in repeated.items()}
-        if rivals := {topic: table for topic, table in rivals.items() if table.num_rows}:
-            self._settle(rivals)
+    def _check_repeats(self, repeated: dict[str, pa.Table]) -> None:
+        conflicts = {topic: self._unlike_stored(topic, table) for topic, table in repeated.items()}
+        if conflicts := {topic: table for topic, table in conflicts.items() if table.num_rows}:
+            self._resolve_conflicts(conflicts)
 
     def _unlike_stored(self, topic: str, repeats: pa.Table) -> pa.Table:
         """Drop plain redeliveries, which need no canonical form and only files near their clock."""
@@ -111,23 +129,23 @@ class Intake:
             " SEMI JOIN repeats USING (source, epoch, seq)"
         )
 
-    def _settle(self, rivals: dict[str, pa.Table]) -> None:
+    def _resolve_conflicts(self, conflicts: dict[str, pa.Table]) -> None:
         """Among the versions of an id, keep the one that wins in any order of arrival."""
         db, store = self._db, self._store
         columns = "row_id, source, epoch, seq, clock, time"
-        ids = pa.concat_tables(t.select(["source", "epoch", "seq"]) for t in rivals.values())
-        db.register("rival_ids", ids)
+        ids = pa.concat_tables(t.select(["source", "epoch", "seq"]) for t in conflicts.values())
+        db.register("conflict_ids", ids)
         versions = [
             f"SELECT '{topic}' AS topic, true AS stored, {columns},"
             f" {canonical_event(topic)} AS canonical FROM {store.scan(events_table(topic))}"
-            " SEMI JOIN rival_ids USING (source, epoch, seq)"
+            " SEMI JOIN conflict_ids USING (source, epoch, seq)"
             for topic in TOPICS
             if store.parts(events_table(topic))
         ]
-        for topic, table in rivals.items():
-            db.register(f"rival_{topic}", table.append_column("row_id", [np.arange(len(table))]))
+        for topic, table in conflicts.items():
+            db.register(f"new_{topic}", table.append_column("row_id", [np.arange(len(table))]))
             versions.append(
-                f"SELECT '{topic}', false, {columns}, {canonical_event(topic)} FROM rival_{topic}"
+                f"SELECT '{topic}', false, {columns}, {canonical_event(topic)} FROM new_{topic}"
             )
         db.define("versions", " UNION ALL ".join(versions))
         db.keep("ranked", sql_file("rank_versions", __package__))
@@ -137,9 +155,9 @@ class Intake:
             losers = db.arrow(pick, [topic, True, False])["row_id"]
             store.retract(events_table(topic), losers)
             self.replaced_rows += losers.to_pylist()
-            if topic in rivals:
+            if topic in conflicts:
                 winners = db.arrow(pick, [topic, False, True])["row_id"]
-                store.append(events_table(topic), rivals[topic].take(winners))
+                store.append(events_table(topic), conflicts[topic].take(winners))
         if db.value("SELECT count(*) FROM ranked WHERE stored AND canonical <> winning_form"):
             self._content_replaced = True
         found = "SELECT source, epoch, seq, clock, canonical FROM"
@@ -148,7 +166,7 @@ class Intake:
             db.arrow(f"{found} ranked WHERE forms > 1 EXCEPT {found} {store.scan('conflicts')}"),
         )
 
-    def _trace_causes(self, from_row: int) -> None:
+    def _check_causes(self, from_row: int) -> None:
         db, store = self._db, self._store
         citing = all_events(store, "source, epoch, seq, clock, causes", from_row=from_row)
         db.define("citing", f"FROM {citing}")

@@ -20,6 +20,8 @@ _REJECT_BYTES_KEPT = 4096
 
 @dataclass
 class Chunk:
+    """A stretch of the log, decoded: its events, its rejected records and where it ends."""
+
     events: dict[str, list[pa.Table]] = field(default_factory=dict)
     # Events that are already in files of the store's folder, by topic, in the order of their ids.
     written: list[tuple[str, Part]] = field(default_factory=list)
@@ -41,7 +43,7 @@ class Chunk:
         ]
 
     def extend(self, later: "Chunk") -> None:
-        """For chunks whose events are all written."""
+        """Add a later chunk, whose events are all in files already."""
         self.written += later.written
         self.rejects += later.rejects
         self.offsets |= later.offsets
@@ -52,6 +54,7 @@ class Chunk:
 
 
 def read_chunks(log: Log, start: Offsets, end: Offsets) -> Iterator[Chunk]:
+    """The log between two positions, in order. The next chunks are decoded meanwhile."""
     stream = log.read(start, end)
     turn = threading.Condition()
     taken = 0

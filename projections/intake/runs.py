@@ -1,4 +1,16 @@
-"""Which seqs of each epoch are present, kept as runs. It tells a new event from a repeat."""
+"""Keeps track of which seqs of each epoch are present, to tell a new event from a repeat.
+
+A *run* is a longest range of consecutive seqs of one epoch, with the clocks at its two ends. An
+epoch without gaps is one run, so the table stays small however many events there are.
+
+`extend_runs` takes each arriving event as a run of one, and sorts it among the stored runs by epoch
+and first seq. An event that lies in the stored run before it, or has its neighbour's seq, is a
+repeat. The rest are joined wherever one ends just before the next begins. Each pair of consecutive
+seqs is joined exactly once, so that is where their clocks are checked to rise.
+
+Invariants: the runs of an epoch neither overlap nor touch. The sort is stable and stored runs go in
+first, so of several copies of an id the earliest counts as new.
+"""
 
 from typing import NamedTuple
 
@@ -16,6 +28,8 @@ _RUN_SCHEMA = TABLES["runs"].schema.remove(0)
 
 
 class Extended(NamedTuple):
+    """The runs after some events were added, and what was found on the way."""
+
     runs: pa.Table
     violations: pa.Table
     repeats: npt.NDArray[np.bool_]

@@ -1,4 +1,8 @@
-"""Which epochs are void."""
+"""Decides which epochs are void, that is, taken back by a `source.voided` event.
+
+A void has no effect if its own epoch is void. So the voids whose authors nobody voids take effect
+first, which decides others, and so on. If only cycles are left, the latest void in one wins.
+"""
 
 from fabriclog.projections.store.cut import rows_table
 from fabriclog.projections.store.database import Database
@@ -11,7 +15,7 @@ def stored_voids(store: Store) -> frozenset[Epoch]:
 
 
 def find_voids(db: Database, store: Store) -> frozenset[Epoch]:
-    """A void has no effect if its own epoch is voided, so a void can be taken back too."""
+    """The void epochs, from all stored voids."""
     undecided = [
         (Epoch(*row[:2]), Epoch(*row[2:]))
         for row in db.rows(
@@ -22,7 +26,7 @@ def find_voids(db: Database, store: Store) -> frozenset[Epoch]:
     voided: set[Epoch] = set()
     while undecided:
         threatened = {target for author, target in undecided if target != author}
-        standing = {author for author, _ in undecided} - threatened or {_last_word(undecided)}
+        standing = {author for author, _ in undecided} - threatened or {_winner_of_cycle(undecided)}
         targets = {target for author, target in undecided if author in standing}
         voided |= targets
         undecided = [
@@ -33,7 +37,7 @@ def find_voids(db: Database, store: Store) -> frozenset[Epoch]:
     return frozenset(voided)
 
 
-def _last_word(voids: list[tuple[Epoch, Epoch]]) -> Epoch:
+def _winner_of_cycle(voids: list[tuple[Epoch, Epoch]]) -> Epoch:
     """Where voids cancel each other in a circle, the author of the latest stands."""
 
     def opponents(epoch: Epoch) -> set[Epoch]:
@@ -52,7 +56,7 @@ def _last_word(voids: list[tuple[Epoch, Epoch]]) -> Epoch:
 
 
 def set_voids(db: Database, store: Store, voided: frozenset[Epoch]) -> bool:
-    """Store them. If any differ, say so and name those in the table `void_changes`."""
+    """Store the void epochs. If any differ, say so and name them in the table `void_changes`."""
     changes = voided ^ stored_voids(store)
     if changes:
         store.replace("voided", rows_table(sorted(voided), Epoch._fields))

@@ -14,6 +14,7 @@ from fabriclog.schemas.model import TOPICS
 
 
 def fold_in(db: Database, store: Store, intake: Intake, engine: Engine) -> None:
+    """Fold the events whose effect changed: the new, the replaced and the (un)voided."""
     changed: dict[str, list[str]] = {topic: [] for topic in TOPICS}
     for topic in TOPICS:
         if store.parts(events_table(topic), from_row=intake.first_row):

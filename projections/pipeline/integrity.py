@@ -1,4 +1,4 @@
-"""Finds damaged files of the store, before DuckDB answers from them. It checks none itself."""
+"""Finds damaged files of the store by their checksums, which DuckDB does not test."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +13,7 @@ _ALWAYS_CHECKED_BYTES = 8 << 20
 
 
 def check_all(home: Home, manifest: Manifest) -> list[str]:
-    """What is damaged. The next quick check then finds it too."""
+    """Read every file, and say what is damaged. The next quick check then finds it too."""
     damage = [*_damage_in(home, manifest.all_parts()), *catalog_damage(home)]
     if damage:
         with suppress(OSError):
@@ -22,7 +22,7 @@ def check_all(home: Home, manifest: Manifest) -> list[str]:
 
 
 def check_quickly(home: Home, manifest: Manifest) -> list[str]:
-    """The same for the small files, and for any that were touched since the last check.
+    """Say what is damaged among the small files, and those touched since the last check.
 
     A damaged catalog is not reported but withdrawn, as publishing it again costs nothing.
     """
@@ -58,7 +58,7 @@ def _marker(home: Home) -> Path:
 
 
 def _place(home: Home) -> str:
-    """A copy of a home must not inherit the check of the original."""
+    """What identifies this copy of a home, which must not inherit the check of another."""
     return str(home.data.stat().st_ino)
 
 

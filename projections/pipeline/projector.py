@@ -1,4 +1,17 @@
-"""Brings a home's projections up to date with its log."""
+"""Brings a home's projections up to date with its log.
+
+If the store already reaches the log's end, and its files pass a quick check, there is nothing to do
+and no lock is taken. Otherwise, under the home's lock, the projector:
+
+- checks that the log is the one that the store was made from;
+- reads it in increments, each of which takes in the events, folds them and is committed;
+- publishes `state.duckdb`, and sweeps away the files that no reader needs.
+
+Invariants: one manifest commits the log's offsets together with all that was derived from them, so
+after a crash each record still counts exactly once. A rebuild starts from an empty manifest and
+commits only when it is whole, so readers keep the old generation until then. Events that the log
+has dropped are carried over from the old store.
+"""
 
 import errno
 import logging
@@ -47,7 +60,7 @@ class Projected:
 
 
 class CannotProject(StoreError):
-    """The projections are sound, but cannot be brought further just now."""
+    """The projections are intact, but cannot be brought further just now."""
 
 
 class ProjectorBusy(CannotProject):
@@ -79,11 +92,12 @@ def project(
         logger.warning("%s; rebuilding the projections from the log", error.damage)
         try:
             return run(rebuild=True)
-        except CannotProject as hindrance:
-            raise StoreError(f"{error.damage}, and {hindrance}") from hindrance
+        except CannotProject as obstacle:
+            raise StoreError(f"{error.damage}, and {obstacle}") from obstacle
 
 
 def require_intact(home: Home) -> Manifest:
+    """The newest manifest, if its files pass a quick check. Otherwise raise `StoreDamaged`."""
     with closing(home.newest()) as generation:
         if damage := check_quickly(home, generation.manifest):
             more = f", and {len(damage) - 1} more files are damaged" if damage[1:] else ""
@@ -158,7 +172,10 @@ def rebuild_aside(old: Generation, log: Log, scratch: Home, progress: Progress |
 
 
 def _if_current(home: Home, log: Log) -> Manifest | None:
-    """Needs no lock, so that readers of an idle log never wait for each other."""
+    """The newest manifest, if it reaches the end of the log and is published.
+
+    Needs no lock, so that readers of an idle log never wait for each other.
+    """
     manifest = require_intact(home)
     end = log.end()
     check_same_log(manifest, log, end)

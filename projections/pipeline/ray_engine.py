@@ -20,7 +20,7 @@ import ray
 from fabriclog.log.open_log import open_log
 from fabriclog.log.protocol import Log, Offsets
 from fabriclog.projections.folds.engine import Engine, refold_alone
-from fabriclog.projections.folds.shard import FOLDS, Refolded, Shard
+from fabriclog.projections.folds.shard import FOLDS, FoldShard, Refolded
 from fabriclog.projections.intake.log_reader import Chunk, read_chunks
 from fabriclog.projections.pipeline.projector import CannotProject
 from fabriclog.projections.store.home import Home
@@ -36,7 +36,10 @@ _CONNECT_SECONDS = 5
 
 
 class RayEngine(Engine):
-    """It joins a cluster and never starts one. Without `log_url` the driver reads the log."""
+    """An engine that reads and folds on a Ray cluster.
+
+    It joins a cluster and never starts one. Without `log_url` the driver reads the log.
+    """
 
     topics = tuple(FOLDS)
 
@@ -68,7 +71,7 @@ class RayEngine(Engine):
                 wave.extend(chunk)
             yield wave
 
-    def fold(self, shards: Sequence[Shard]) -> Iterator[Refolded]:
+    def fold(self, shards: Sequence[FoldShard]) -> Iterator[Refolded]:
         return self._run(refold_alone, [(shard,) for shard in shards])
 
     def close(self) -> None:
@@ -84,7 +87,7 @@ class RayEngine(Engine):
 
 def read_slice(home: Path, url: str | None, start: Offsets, end: Offsets, first_row: int) -> Chunk:
     """Write the events between two marks as files of the store, under row ids from `first_row`."""
-    landed, folder = Chunk(), Home(home).data
+    written, folder = Chunk(), Home(home).data
     with closing(open_log(home, url)) as log:
         for chunk in read_chunks(log, start, end):
             for topic, table in chunk.tables().items():
@@ -94,12 +97,15 @@ def read_slice(home: Path, url: str | None, start: Offsets, end: Offsets, first_
                     chunk.written.append((topic, write_part(folder, name, rows, durable=True)))
                     first_row += table.num_rows
             chunk.events.clear()
-            landed.extend(chunk)
-    return landed
+            written.extend(chunk)
+    return written
 
 
 def _on_worker(versions: str, folder: Path, function: Callable[..., Any], arguments: Any) -> Any:
-    """Errors are returned, as Ray would bury the message of a raised one in a traceback."""
+    """Run a task, if this worker has the same versions and can see the home.
+
+    Errors are returned, as Ray would bury the message of a raised one in a traceback.
+    """
     node = f"the Ray node {socket.gethostname()}"
     # Shards are told apart by DuckDB's hash, which may change between its versions.
     if _versions() != versions:
@@ -151,7 +157,10 @@ def _records_between(start: Offsets, end: Offsets) -> int:
 
 
 def _marks(start: Offsets, end: Offsets, slices: int) -> Iterator[Offsets]:
-    """A slice takes a like share of every partition, so that few of its events come late."""
+    """The offsets at which to cut the log into slices.
+
+    A slice takes a like share of every partition, so that few of its events come late.
+    """
     for number in range(slices + 1):
         yield {
             name: start.get(name, 0) + (last - start.get(name, 0)) * number // slices

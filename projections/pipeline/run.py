@@ -31,6 +31,8 @@ _MOVE_ASIDE = "use another --home, or move this home's `store` folder away"
 
 
 class ProjectionRun:
+    """One pass over the log into a store. The caller commits the manifests that it yields."""
+
     def __init__(
         self, db: Database, store: Store, log: Log, engine: Engine, progress: Progress | None
     ) -> None:

@@ -19,11 +19,12 @@ from fabriclog.projections.store.tables import TABLES
 
 
 def is_published(home: Home, manifest: Manifest) -> bool:
+    """Whether `state.duckdb` has this manifest's files and this release's views."""
     return _link_to_catalog(home, f"{_link_prefix(home, manifest)}-*") is not None
 
 
 def catalog_damage(home: Home) -> list[str]:
-    """The name of its link has its checksum."""
+    """Test `state.duckdb` against the checksum in the name of its hard link."""
     link = _link_to_catalog(home, "*")
     if link is None or link.stem.endswith(f"-{zlib.crc32(link.read_bytes()):08x}"):
         return []
@@ -31,7 +32,7 @@ def catalog_damage(home: Home) -> list[str]:
 
 
 def publish(db: Database, home: Home, manifest: Manifest) -> None:
-    """The caller holds the projector's lock."""
+    """Replace `state.duckdb` with one for this manifest. The caller holds the projector's lock."""
     work = db.scratch_folder() / "state.duckdb"
     work.write_bytes(_template(home))
     _run_in(db, work, _store_statements(home.data, manifest))
@@ -46,7 +47,10 @@ def publish(db: Database, home: Home, manifest: Manifest) -> None:
 
 
 def _template(home: Home) -> bytes:
-    """Making the public views is most of the cost, and they never change, so the home keeps them."""
+    """A catalog with all the views, over no files.
+
+    Making the public views is most of the cost, and they never change, so the home keeps them.
+    """
     path = home.generations / f"{_views_version():08x}.template"
     with suppress(FileNotFoundError):
         kept = path.read_bytes()
@@ -89,7 +93,7 @@ def _public_statements() -> list[str]:
 
 @cache
 def _views_version() -> int:
-    """Changes with the views, and with the tables, whose columns a stored view remembers."""
+    """A checksum of the views, and of the tables, whose columns a stored view remembers."""
     return zlib.crc32("".join([*_public_statements(), str(TABLES)]).encode())
 
 

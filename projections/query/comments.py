@@ -4,36 +4,33 @@ from typing import NamedTuple
 
 from fabriclog.projections.store.database import quote
 from fabriclog.projections.store.tables import events_view
-from fabriclog.schemas.model import TOPICS, topic_fields
+from fabriclog.schemas.model import ENVELOPE_FIELDS, STAMP_FIELDS, TOPICS, topic_fields
 
 
 class _View(NamedTuple):
+    """What a row of a view is, and what each of its columns holds."""
+
     meaning: str
     columns: dict[str, str]
 
 
-_STAMP = {
-    "source": "Who wrote it.",
-    "epoch": "One run of the source. It is never reused.",
-    "seq": "Its place in the epoch, counted from 1 across all topics.",
-    "clock": "Its Lamport value. Replay order is clock, source, epoch, seq.",
-}
+def _documented(topic: str, *fields: str) -> dict[str, str]:
+    """What the topic's `.avsc` file says of these fields, or of all."""
+    return {name: topic_fields(topic)[name]["doc"] for name in fields or topic_fields(topic)}
+
+
+_STAMP = _documented("control", *STAMP_FIELDS)
 _EPOCH = {name: _STAMP[name] for name in ("source", "epoch")}
 _SEQS = {"from_seq": "The first seq of the range.", "to_seq": "The last seq of the range."}
 _ID = {"id": "The event's id, written source/epoch#seq."}
 _TIME = {"time": "What the source's wall clock said, in UTC. Null if it gave none."}
-_ATTRS = {"attrs": "Free text by key, as the event gave it."}
+_ATTRS = _documented("control", "attrs")
 _ENVELOPE = {
+    **_documented("control", *ENVELOPE_FIELDS),
     **_ID,
-    **_STAMP,
     **_TIME,
-    **_ATTRS,
     "type": "What happened, such as allocation.granted.",
     "topic": "The family of the type.",
-    "causes": "Ids of the events that it follows from.",
-    "prev": "The seq of the epoch's previous event on the topic, 0 for the first.",
-    "inferred": "True where an importer derived the clock from recorded times.",
-    "fact": "A natural key. Of the events that share one, only the first has effect.",
     "voided": "True if its epoch was taken back.",
     "effective": "False if it is voided, or an earlier event had its fact. Filter on this.",
 }
@@ -69,8 +66,7 @@ _LINK = {
     "resource": "The link's name.",
     "from_resource": "The link's first end.",
     "to_resource": "The link's second end.",
-    "medium": "What the link is, such as nvlink, infiniband, roce, cxl or pcie.",
-    "one_way": "True if the link carries only from its first end to its second.",
+    **_documented("topology", "medium", "one_way"),
     "bandwidth_mbps": _RESOURCE["bandwidth_mbps"],
 }
 _JOB = {"job": "The job that it serves.", "tenant": "Who it is for."}
@@ -86,41 +82,24 @@ _CLAIM = {
     "bytes": "Memory or storage claimed. 0 if none.",
     "bandwidth_mbps": "Bandwidth claimed in megabits a second. 0 if none.",
 }
-_FAILURE = {
-    "fault": "The fault's name.",
-    "resource": "What is faulty.",
-    "kind": "The class of fault, such as xid.",
-    "code": "The raw code, such as 79.",
-    "message": "What the source said about it.",
-}
-_FAULT = {
-    **_FAILURE,
-    "severity": "info, app, degraded or fatal.",
-    "since": "For a fault found late, the id of the event from which it held.",
-}
+_FAILURE = _documented("faults", "fault", "resource", "kind", "code", "message")
+_FAULT = _FAILURE | _documented("faults", "severity", "since")
 _CACHE = {
     "holder": "The GPU, engine or pool that has the cache.",
     "tier": "The level of the holder's cache, such as gpu or cpu. Empty if not given.",
     "version": "The version of the content, where the writer numbers them.",
 }
 _GROUP = "The KV-cache group. Empty if not given."
-_CONTENT = {
-    "bytes": "The size of one copy of one block.",
-    "hash_space": "Equal hashes are the same content only within one of these.",
-    "model": "The model that wrote it.",
-}
 _RESIDENCY = {
     **_CACHE,
-    **_CONTENT,
+    **_documented("kv", "bytes", "hash_space", "model"),
     "kv_group": _GROUP,
     "block": "The block's 64-bit hash, unsigned.",
     "copies": "How many copies the holder has there.",
 }
 _READ = {
-    "reader": "Who read.",
-    "request": "The request that it served.",
+    **_documented("kv", "reader", "request", "tokens"),
     "blocks": "The blocks' hashes, in the order of the prompt.",
-    "tokens": "Prompt tokens that were looked up.",
     "hit_tokens": "Tokens that were found. A hit ratio is sum(hit_tokens) / sum(tokens).",
 }
 _FINDING = {
@@ -136,8 +115,7 @@ _FINDING = {
 _EVENT_FIELDS = {
     "topology": _RESOURCE,
     "allocations": _REQUEST,
-    "faults": _FAULT,
-    "kv": {**_CACHE, **_CONTENT, **_READ, "group": _GROUP},
+    "kv": {**_CACHE, **_READ, "group": _GROUP},
 }
 
 
@@ -154,9 +132,7 @@ _VIEWS = {
     **{
         events_view(topic): _View(
             f"A row is an event of the {topic} topic. Fields that its type lacks are null.",
-            {name: field["doc"] for name, field in topic_fields(topic).items()}
-            | _ENVELOPE
-            | _EVENT_FIELDS.get(topic, {}),
+            _documented(topic) | _ENVELOPE | _EVENT_FIELDS.get(topic, {}),
         )
         for topic in TOPICS
     },
@@ -317,14 +293,8 @@ _VIEWS = {
     "checkpoints": _View(
         "A row is a named cut of the log.",
         {
-            "name": "The checkpoint's name.",
-            "events": "How many events the checkpoint names.",
-            "digest": "The digest of the checkpoint's state.",
-            "events_hash": "A hash of the checkpoint's events.",
-            "folds_version": "The version of the folds that gave the digest.",
-            "vector": "The last event of each epoch in the checkpoint.",
-            "left_out": "Ranges that were missing when it was made, and stay out of it.",
-            "voided_epochs": "The epochs that were void when the checkpoint was made.",
+            **_documented("control", "name", "events", "events_hash", "digest", "folds_version"),
+            **_documented("control", "vector", "left_out", "voided_epochs"),
             "id": "The id of the first event that records it.",
             "clock": "That event's clock.",
             "time": "That event's recorded time, in UTC.",

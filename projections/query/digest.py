@@ -32,6 +32,7 @@ def canonical_row(view: str) -> str:
 
 
 def state_digest(snapshot: Snapshot) -> str:
+    """A hash of the state at a cut. Equal states have equal digests."""
     lines = []
     for view in STATE_COLUMNS:
         rows, total = sum_hashes(snapshot, view, canonical_row(view))
@@ -40,6 +41,7 @@ def state_digest(snapshot: Snapshot) -> str:
 
 
 def events_hash(snapshot: Snapshot) -> str:
+    """A hash of the events in a cut, whatever their order."""
     total = sum(
         sum_hashes(snapshot, f"store.{events_table(topic)}", canonical_event(topic))[1]
         for topic in TOPICS

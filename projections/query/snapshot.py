@@ -41,7 +41,9 @@ _KEPT_AS_TABLES = (
 
 
 class Snapshot:
-    """Views are made, and folds are run, only once a query names them.
+    """An SQL session in which the public views show one cut.
+
+    Views are made, and folds are run, only once a query names them.
 
     A cut by clock is a filter on the stored spans. Any other cut refolds the keys of the events
     that it leaves out, into scratch files. With `refold`, the stored spans are not used at all.
@@ -76,8 +78,7 @@ class Snapshot:
     def keep(self, name: str, query: str, parameters: Parameters = None, **tables: pa.Table) -> int:
         """Hold a query's rows as a temporary table for later queries, and count them."""
         with self._answering(query), self._lending(tables):
-            statement = f"CREATE OR REPLACE TEMP TABLE {name} AS {query}"
-            return int(self._db.value(statement, parameters))
+            return self._db.keep(name, query, parameters)
 
     def batches(
         self, query: str, parameters: Parameters = None, **tables: pa.Table
@@ -147,6 +148,7 @@ class Snapshot:
             self._is_described = True
 
     def _make(self, names: Iterable[str]) -> None:
+        """Create these views, after whatever they are built on."""
         for name in names:
             if name in self._made:
                 continue
@@ -166,6 +168,7 @@ class Snapshot:
             self._made.add(name)
 
     def _start_refolding(self) -> Refolder:
+        """Find the events whose effect at this cut differs from the stored spans'."""
         db, store, cut = self._db, self._store, self.cut
         stamps = all_events(store, "source, epoch, seq, clock")
         scans = {topic: store.scan(events_table(topic)) for topic in TOPICS}

@@ -8,6 +8,7 @@ import re
 from functools import cache
 
 from fabriclog.projections.folds.folds import FOLDS
+from fabriclog.projections.intake.intake import all_events
 from fabriclog.projections.query.comments import comment_statements
 from fabriclog.projections.query.statements import Statement, split_statements
 from fabriclog.projections.store.cut import Cut
@@ -133,9 +134,7 @@ def _frontier_query(store: Store, cut: Cut) -> str:
         rows = store.scan("runs")
         count, seq, clock = "sum(to_seq - from_seq + 1)", "to_seq", "to_clock"
     else:
-        scans = (store.scan(events_table(topic)) for topic in TOPICS)
-        selects = (f"SELECT source, epoch, seq, clock FROM {cut.inside(scan)}" for scan in scans)
-        rows = f"({' UNION ALL '.join(selects)})"
+        rows = cut.inside(all_events(store, "source, epoch, seq, clock"))
         count, seq, clock = "count(*)", "seq", "clock"
     return (
         f"SELECT source, epoch, {count}::BIGINT AS events, max({seq}) AS last_seq,"

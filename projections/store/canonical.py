@@ -1,6 +1,15 @@
 """The canonical form of an event or a row, as SQL. docs/digest.md defines it."""
 
-from fabriclog.schemas.model import RULES, Integer, Kind, ListOf, MapOf, Record, Rule, topic_fields
+from fabriclog.schemas.model import (
+    RULES,
+    Integer,
+    Kind,
+    ListOf,
+    MapOf,
+    RecordOf,
+    Rule,
+    topic_fields,
+)
 
 # Values that mean the same as leaving the field out, as SQL literals.
 _EVENT_DEFAULTS = {
@@ -13,7 +22,7 @@ _KEPT_WHEN_EMPTY = ("domains", "aliases")
 
 
 def canonical_event(topic: str) -> str:
-    """An expression over the columns of a topic's stored events."""
+    """An SQL expression for the canonical form of a topic's stored events."""
     fields = {field: RULES[field] for field in topic_fields(topic) if field != "time"}
     return canonical_object(fields, _EVENT_DEFAULTS, kept_when_empty=_KEPT_WHEN_EMPTY)
 
@@ -25,6 +34,7 @@ def canonical_object(
     kept_when_empty: tuple[str, ...] = (),
     owner: str = "",
 ) -> str:
+    """An SQL expression for these columns as a JSON object, without nulls and defaults."""
     members = []
     for field, rule in sorted(fields.items()):
         column = f'{owner}"{field}"'
@@ -57,7 +67,7 @@ def _value(rule: Rule, value: str) -> str:
         case Kind.NUMBER:
             # Libraries print doubles differently, but agree on their bits.
             return f"""'"' || lower(hex({value}::BIT::BLOB)) || '"'"""
-        case ListOf(item=Record() as record):
+        case ListOf(item=RecordOf() as record):
             zeros = {} if record.required else _zeros(record)
             render = canonical_object(record.fields, zeros, owner="item.")
             texts = f"list_sort(list_transform({value}, lambda item: {render}))"
@@ -71,5 +81,5 @@ def _value(rule: Rule, value: str) -> str:
     return _string(value)
 
 
-def _zeros(record: Record) -> dict[str, str]:
+def _zeros(record: RecordOf) -> dict[str, str]:
     return {field: "0" for field, rule in record.fields.items() if isinstance(rule, Integer)}

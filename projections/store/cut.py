@@ -11,6 +11,8 @@ from fabriclog.schemas.ids import Epoch, split_id
 
 
 class SeqRange(NamedTuple):
+    """Consecutive events of one epoch, from `from_seq` to `to_seq` inclusive."""
+
     source: str
     epoch: int
     from_seq: int
@@ -27,7 +29,7 @@ class SeqRange(NamedTuple):
 
 @dataclass(frozen=True)
 class Cut:
-    """With no limits, every event."""
+    """A choice of events, by clock or by the last seq of each epoch. By default, all."""
 
     clock: int | None = None
     """The highest clock in it."""
@@ -85,6 +87,6 @@ _LEFT_OUT = f"cut_left_out AS c ON {_SAME_EPOCH} AND e.seq BETWEEN c.from_seq AN
 
 
 def rows_table(rows: Sequence[tuple[str | int, ...]], names: tuple[str, ...]) -> pa.Table:
-    """Tuples of a source and some numbers."""
+    """An Arrow table of tuples that have a source and then some numbers."""
     schema = pa.schema({name: pa.int64() for name in names} | {"source": pa.string()})
     return pa.Table.from_pylist([dict(zip(names, row, strict=True)) for row in rows], schema)

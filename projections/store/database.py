@@ -31,7 +31,7 @@ def quote(text: str) -> str:
 
 
 class Database:
-    """One connection, for one thread at a time."""
+    """An in-memory DuckDB with a private scratch folder, for one thread at a time."""
 
     def __init__(self, *, keep_order: bool = True) -> None:
         self._scratch = Path(tempfile.gettempdir()) / f"fabriclog-{uuid.uuid4().hex}"
@@ -83,9 +83,9 @@ class Database:
     def define(self, name: str, query: str) -> None:
         self.run(f"CREATE OR REPLACE TEMP VIEW {name} AS {query}")
 
-    def keep(self, name: str, query: str) -> int:
+    def keep(self, name: str, query: str, parameters: Parameters = None) -> int:
         """Store a query's rows as a temporary table, and count them."""
-        return int(self.value(f"CREATE OR REPLACE TEMP TABLE {name} AS {query}"))
+        return int(self.value(f"CREATE OR REPLACE TEMP TABLE {name} AS {query}", parameters))
 
     def register(self, name: str, table: pa.Table) -> None:
         self.connection.register(name, table)
@@ -96,6 +96,6 @@ class Database:
 
 
 def _remove(folder: Path, owner: int) -> None:
-    """A forked child leaves its parent's folder alone."""
+    """Remove a scratch folder, unless this is a forked child of its owner."""
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)

@@ -41,6 +41,8 @@ class Generation:
 
 
 class Home:
+    """The paths of a home's projections, and the commit and removal of their generations."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self.catalog = self.path / CATALOG_FILE
@@ -58,7 +60,7 @@ class Home:
         self.generations.mkdir(exist_ok=True)
 
     def newest(self) -> Generation:
-        """An empty generation if nothing was ever committed."""
+        """Open the last committed generation, or an empty one if there is none."""
         if (pin := open_newest(self.generations)) is None:
             return Generation(self.data, Manifest())
         try:
@@ -68,7 +70,7 @@ class Home:
             raise
 
     def commit(self, manifest: Manifest) -> None:
-        """The caller holds the projector's lock."""
+        """Make a manifest the newest generation. The caller holds the projector's lock."""
         paths = manifest_paths(self.generations)
         manifest.generation = int(paths[-1].stem) + 1 if paths else 1
         sync(self.data)
@@ -127,7 +129,9 @@ def _unlink_unless_open(path: Path) -> None:
 
 
 def _locked_inodes() -> set[int]:
-    """DuckDB locks a file that it has open, and Linux lists the locks.
+    """The inodes of the files that any process has locked.
+
+    DuckDB locks a file that it has open, and Linux lists the locks.
 
     Probing the file itself would drop any lock that this very process holds on it.
     """

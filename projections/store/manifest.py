@@ -21,7 +21,7 @@ FOLDS_VERSION = 1
 
 @dataclass(frozen=True)
 class Part:
-    """A Parquet file. Its row ids ascend from `first_row` to `last_row`."""
+    """One Parquet file of a table. Its row ids ascend from `first_row` to `last_row`."""
 
     file: str
     rows: int
@@ -45,6 +45,8 @@ class LostRange:
 
 @dataclass
 class Manifest:
+    """One generation of the store: each table's files, and how far the log was read."""
+
     generation: int = 0
     folds_version: int = FOLDS_VERSION
     log_location: str = ""
@@ -61,7 +63,7 @@ class Manifest:
 
 
 def manifest_paths(folder: Path) -> list[Path]:
-    """Oldest first."""
+    """The manifests in a folder, oldest first."""
     return sorted(folder.glob("[0-9]*.json"))
 
 
@@ -128,10 +130,12 @@ def sync(path: Path) -> None:
 
 
 class NewerStore(StoreError):
-    """Unlike damage, this must not be mended by a rebuild."""
+    """A later release wrote the store. Unlike damage, a rebuild must not mend this."""
 
 
 class StoreDamaged(StoreError):
+    """A file of the store is missing or corrupt. A rebuild mends it."""
+
     def __init__(self, damage: str) -> None:
         super().__init__(damage)
         self.damage = damage

@@ -28,7 +28,7 @@ def numbered(name: str, rows: pa.Table, first_row: int) -> pa.Table:
 
 
 def write_part(folder: Path, name: str, table: pa.Table, *, durable: bool) -> Part:
-    """`table` has at least one row, and ascending row ids."""
+    """Write a new file. `table` has at least one row, and ascending row ids."""
     clock_column = TABLES[name].clock_column if name in TABLES else None
     columns = table.column_names
     rising = [column for column in columns if column.endswith(_RISING)]
@@ -66,7 +66,10 @@ def write_part(folder: Path, name: str, table: pa.Table, *, durable: bool) -> Pa
 
 
 def read_part(folder: Path, part: Part, columns: list[str] | None = None) -> pa.Table:
-    """Checked first, or a merge would give damage a sound checksum."""
+    """Read a file as it was written, or raise `StoreDamaged`.
+
+    Its checksum is tested first, or a merge would give damaged rows a valid one.
+    """
     with pq.ParquetFile(pa.BufferReader(_checked_content(folder, part))) as file:
         return file.read(columns)
 
@@ -83,6 +86,7 @@ def written_schema(folder: Path, part: Part) -> pa.Schema:
 
 
 def find_damage(folder: Path, part: Part) -> str | None:
+    """What is wrong with a file, if anything."""
     try:
         _checked_content(folder, part)
     except StoreDamaged as error:

@@ -1,7 +1,18 @@
-"""Tables kept as immutable Parquet files.
+"""Reads and changes the store's tables, which are kept as immutable Parquet files.
 
-A row is changed by retracting its id and appending a new row. So an update costs what it touches,
-and a reader of an older generation is never disturbed.
+A table is a list of files, its *parts*, and one more file with the ids of its retracted rows. A row
+is changed by retracting its id and appending a new row. So an update costs what it touches, and a
+reader of an older generation is never disturbed. `compact` merges small parts, and rewrites those
+that are largely retracted.
+
+Invariants:
+
+- Row ids come from one counter, are never reused, and survive a merge. They ascend within a part
+  and from one part to the next, so "the rows since" is a range of ids.
+- Nothing changes for a reader until the manifest is committed. A file that no manifest lists is
+  garbage, which `Home.sweep` removes.
+- Every read gives the columns in `TABLES`, whichever release wrote the file. A column that the file
+  lacks is null, and one that this release does not know is left out.
 """
 
 import glob
@@ -32,7 +43,7 @@ _WRITES_IN_FLIGHT_MAX = 16
 
 
 class Store:
-    """Changes a private copy of a manifest. They count once the caller commits that manifest.
+    """A working copy of one generation, whose changes count once its manifest is committed.
 
     With `scratch`, new files go there and are not flushed: the changes serve one question only.
     """
@@ -60,6 +71,7 @@ class Store:
         return self._manifest.next_row
 
     def advance(self, offsets: Offsets) -> None:
+        """Note how far the log has been read."""
         self._manifest.offsets.update(offsets)
 
     def parts(self, name: str, *, from_clock: int = 0, from_row: int = 0) -> list[Part]:
@@ -109,6 +121,7 @@ class Store:
         return pa.concat_tables([TABLES[name].schema.empty_table(), *self.read_parts(name)])
 
     def read_parts(self, name: str, parts: list[Part] | None = None) -> Iterator[pa.Table]:
+        """The rows that are not retracted, a file at a time."""
         retracted = self._retracted(name)
         for part in self.parts(name) if parts is None else parts:
             table = conform(read_part(self.folder, part), TABLES[name].schema)
@@ -133,6 +146,7 @@ class Store:
         self._manifest.next_row = part.last_row + 1
 
     def retract(self, name: str, row_ids: pa.ChunkedArray | RowIds) -> None:
+        """Make rows no longer count. Their files stay as they are."""
         if len(row_ids):
             merged = np.concatenate([self._retracted(name), np.asarray(row_ids)])
             self._set_retracted(name, np.sort(merged))
@@ -206,7 +220,10 @@ def _within(sorted_ids: RowIds, part: Part) -> RowIds:
 
 
 def _merge_groups(parts: list[Part]) -> Iterator[list[Part]]:
-    """Neighbours of like size merge, so that a row is rewritten only a few times in its life."""
+    """Group the parts, so that each group becomes one file.
+
+    Neighbours of like size merge, so that a row is rewritten only a few times in its life.
+    """
     for small, group in groupby(parts, lambda part: part.rows < _SMALL_PART_ROWS):
         neighbours = list(group)
         start, rows = len(neighbours), 0

@@ -12,7 +12,9 @@ Columns = dict[str, pa.DataType]
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSpec:
+    """The declared columns of one table of the store."""
+
     schema: pa.Schema
     # Each file records this column's highest value, so that work from a clock on skips the rest.
     clock_column: str | None = None
@@ -27,8 +29,8 @@ def events_view(topic: str) -> str:
     return f"{topic.removesuffix('s')}_events"
 
 
-def _table(columns: Columns, clock_column: str | None = None) -> Table:
-    return Table(pa.schema({"row_id": _INT, **columns}), clock_column)
+def _table(columns: Columns, clock_column: str | None = None) -> TableSpec:
+    return TableSpec(pa.schema({"row_id": _INT, **columns}), clock_column)
 
 
 def _as_given(*fields: str) -> Columns:
@@ -46,7 +48,7 @@ def _event_columns(topic: str) -> Columns:
     return columns
 
 
-def _fold_tables(name: str, key: Columns, state: Columns, ending: Columns) -> dict[str, Table]:
+def _fold_tables(name: str, key: Columns, state: Columns, ending: Columns) -> dict[str, TableSpec]:
     start = {**_stamp("from_"), "from_time": pa.timestamp("us")}
     end = {**_stamp("to_"), "to_time": pa.timestamp("us"), **ending}
     return {
@@ -56,7 +58,7 @@ def _fold_tables(name: str, key: Columns, state: Columns, ending: Columns) -> di
     }
 
 
-TABLES: dict[str, Table] = {
+TABLES: dict[str, TableSpec] = {
     **{events_table(topic): _table(_event_columns(topic), "clock") for topic in TOPICS},
     # Records that are not events.
     "rejects": _table({"partition": _TEXT, "offset": _INT, "reason": _TEXT, "record": pa.binary()}),

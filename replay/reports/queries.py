@@ -18,7 +18,7 @@ from fabriclog.projections.store.database import sql_file
 _FILES = ("spans", "gpu_states", "capacity", "reliability", "kv", "cache_sizes")
 
 
-class Steps:
+class ReportScript:
     """The script for one window. `prelude` has steps that come first, and `values` are literals."""
 
     def __init__(self, snapshot: Snapshot, prelude: str, values: Mapping[str, str]) -> None:

@@ -11,20 +11,25 @@ from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.period import period_of
 from fabriclog.replay.reports.model_rows import flap_literals, model_rows
-from fabriclog.replay.reports.queries import Steps
-from fabriclog.replay.reports.topics import TOPICS, Part
+from fabriclog.replay.reports.queries import ReportScript
+from fabriclog.replay.reports.topics import TOPICS, ReportPart
 from fabriclog.replay.window import Window, window_of
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.times import to_datetime
 
-_POOLING_VARIATION, _POOLING_GPUS, _POOLING_DENSITY = 0.3, 128, 1.0
+_POOLING_VARIATION, _POOLING_GPUS = 0.3, 128
+_HAS_KV_OR_POOLS = """SELECT EXISTS (FROM kv_events WHERE effective)
+    OR EXISTS (FROM resource_history WHERE kind = 'pool')"""
 _REFERENCES_MAX = 5_000_000
 _ASSUMPTION_MAX = 10**9
 
 
 @dataclass(frozen=True)
 class Assumptions:
-    """What the log may not say. `nodes` overrides it, and the others serve where it is silent."""
+    """Values that a report uses where the log does not give them.
+
+    `nodes` and `block_tokens` apply even where it does.
+    """
 
     gpus: int = 0
     nodes: int | None = None
@@ -37,6 +42,8 @@ class Assumptions:
 
 @dataclass(frozen=True)
 class Figures:
+    """One part of a report: its rows, the notes on them, and the query that made them."""
+
     title: str
     rows: pa.Table = field(repr=False)
     is_one_row: bool
@@ -47,6 +54,8 @@ class Figures:
 
 @dataclass(frozen=True)
 class Report:
+    """Figures on capacity, reliability and KV caches over a window, by topic and part."""
+
     start: str
     end: str
     from_time: datetime | None
@@ -57,7 +66,7 @@ class Report:
     """For each topic, how far its durations can be trusted."""
 
     pooling: str | None
-    """With the capacity topic, a hint whether pooling memory would pay."""
+    """Whether a shared memory pool is worthwhile. Only for a log with KV events or pools."""
 
 
 def report(
@@ -67,7 +76,7 @@ def report(
     assumptions: Assumptions,
     config: Config = None,
 ) -> Report:
-    """A topic may be narrowed to one of its parts, as in `capacity.tenants`."""
+    """Make a report. A topic may be narrowed to one of its parts, as in `capacity.tenants`."""
     chosen = _choose(topics)
     window = window_of(context, start)
     starts, ends, doubts = period_of(context, start, window)
@@ -75,7 +84,7 @@ def report(
     prelude = model_rows(context, window, set(chosen), config, assumptions.save_seconds)
     # The steps leave tables behind, so they get a context of their own.
     with context.at(context.position.text) as own:
-        steps = Steps(own.snapshot, prelude, literals)
+        steps = ReportScript(own.snapshot, prelude, literals)
         figures = {
             topic: {part.name: _figures(steps, topic, part, assumptions) for part in parts}
             for topic, parts in chosen.items()
@@ -84,6 +93,7 @@ def report(
             topic: _timing_notes(steps.rows(f"{topic}_timing"), starts) + doubts for topic in chosen
         }
     capacity = figures.get("capacity", {})
+    may_pool = {"demand", "memory"} <= capacity.keys() and context.snapshot.value(_HAS_KV_OR_POOLS)
     return Report(
         start=start,
         end=str(context.position),
@@ -92,12 +102,12 @@ def report(
         complete=context.coverage.complete,
         topics=figures,
         notes=notes,
-        pooling=_pooling_hint(capacity) if {"demand", "memory"} <= capacity.keys() else None,
+        pooling=_pooling_hint(capacity) if may_pool else None,
     )
 
 
-def _choose(names: Iterable[str] | None) -> dict[str, list[Part]]:
-    chosen: dict[str, list[Part]] = {}
+def _choose(names: Iterable[str] | None) -> dict[str, list[ReportPart]]:
+    chosen: dict[str, list[ReportPart]] = {}
     for name in names or TOPICS:
         topic, _, part = name.lower().partition(".")
         if topic not in TOPICS:
@@ -127,31 +137,41 @@ def _literals(
     }
 
 
-def _figures(steps: Steps, topic: str, part: Part, assumptions: Assumptions) -> Figures:
-    step, notes = f"{topic}_{part.name}", [part.assumes.format(**asdict(assumptions))]
+def _figures(
+    steps: ReportScript, topic: str, part: ReportPart, assumptions: Assumptions
+) -> Figures:
+    step, notes = f"{topic}_{part.name}", [part.note.format(**asdict(assumptions))]
     if part.name == "cache_sizes" and steps.rows("kv_references")[0][0].as_py() > _REFERENCES_MAX:
-        note = f"Left out: the reads name over {_REFERENCES_MAX:,} blocks. Take an earlier --to."
+        note = f"Skipped: over {_REFERENCES_MAX:,} blocks were read. Give an earlier --to."
         return Figures(part.title, pa.table({}), False, (note,), steps.query(step))
     rows = steps.rows(step)
     row = rows.slice(0, 1).to_pylist()[0] if rows.num_rows else {}
     if part.name == "gpu_hours" and row["capacity"] is None:
-        notes = ["No GPU capacity is declared, so only what was held is known. Try --assume-gpus."]
+        notes = [
+            "The log does not say how many GPUs there are, so only allocated time is shown. "
+            "Give the number with --assume-gpus."
+        ]
     elif part.name == "gpu_hours" and row["stranded"] is None:
-        notes.append("Many claims name no placement, so stranded GPUs count as free.")
+        notes.append("Many allocations name no host, so stranded GPUs are counted as free.")
     elif part.name == "mttf" and row["nodes_from"] not in ("declared", "assumed"):
-        notes.append("No node is declared, so the rate is too high. Try --assume-nodes.")
+        notes.append(
+            "The log names only the nodes that failed, so the rate is too high. "
+            "Give the number of nodes with --assume-nodes."
+        )
     return Figures(part.title, rows, part.is_one_row, tuple(filter(None, notes)), steps.query(step))
 
 
 def _timing_notes(timing: pa.Table, starts: int | None) -> tuple[str, ...]:
     if starts is None:
-        return ("Durations come from recorded times, and no event here has one.",)
-    notes = ["Durations come from recorded times."]
+        return ("No durations are shown, as no event in this period has a time.",)
+    notes = ["Durations come from recorded times, so they are only as good as the sources' clocks."]
     for row in timing.to_pylist():
         doubts = {
-            "lack a time and are left out": row["untimed"],
-            "end before they begin, by skew, and are left out": row["backward"],
-            "are timed by two sources, and include their skew": row["across_sources"],
+            "lack a time, and are left out": row["untimed"],
+            "end before they begin, as clocks disagree, and are left out": row["backward"],
+            "start and end on different clocks, so any offset between those is included": row[
+                "across_sources"
+            ],
         }
         notes += [
             f"{number:,} of {row['spans']:,} {row['what']} {doubt}."
@@ -166,21 +186,15 @@ def _pooling_hint(capacity: dict[str, Figures]) -> str:
     memory: dict[str, Any] = capacity["memory"].rows.to_pylist()[0]
     variation, density = demand["variation"], memory["density"]
     if variation is None:
-        return "Whether pooling pays cannot be told, as no GPUs were held for any recorded time."
+        return "No GPU use was timed, so there is no advice on a shared memory pool."
     gpus = memory["gpus"] or demand["peak_gpus"]
-    pays = variation > _POOLING_VARIATION or gpus > _POOLING_GPUS
-    if density is None:
-        memory_says = "Memory density is unknown"
-    elif density > _POOLING_DENSITY:
-        memory_says = (
-            f"Models and KV take {density:.1f} times the GPUs' memory, so they need a pool"
-        )
-    else:
-        memory_says = (
-            f"Models and KV take {density:.0%} of the GPUs' memory, so they fit without one"
-        )
-    return (
-        f"Pooling {'is likely' if pays else 'is unlikely'} to pay: demand varies by {variation:.0%} "
-        f"on {gpus:,.0f} GPUs, and the rule of thumb asks for over {_POOLING_VARIATION:.0%} or more "
-        f"than {_POOLING_GPUS} GPUs. {memory_says}."
+    helps = variation > _POOLING_VARIATION or gpus > _POOLING_GPUS
+    hint = (
+        f"A memory pool shared between GPUs is {'likely' if helps else 'unlikely'} to be worth its "
+        f"cost: GPU use varies by {variation:.0%}, on {gpus:,.0f} GPUs. As a rule of thumb, one is "
+        f"worthwhile if use varies by over {_POOLING_VARIATION:.0%}, or on over {_POOLING_GPUS} GPUs."
     )
+    if density is None:
+        return hint
+    fit = "need a pool" if density > 1 else "fit without a pool"
+    return f"{hint} Models and KV cache take {density:.0%} of the GPUs' memory, so they {fit}."

@@ -3,117 +3,132 @@
 from typing import NamedTuple
 
 
-class Part(NamedTuple):
-    """Its query is the step `TOPIC_NAME`. `assumes` may name the fields of `Assumptions`."""
+class ReportPart(NamedTuple):
+    """One table of a report, which the step `TOPIC_NAME` makes.
+
+    `note` is printed below it, and may name the fields of `Assumptions`.
+    """
 
     name: str
     title: str
     is_one_row: bool = False
-    assumes: str = ""
+    note: str = ""
 
 
 TOPICS = {
     "capacity": (
-        Part(
+        ReportPart(
             "gpu_hours",
             "GPU-hours by state",
-            True,
-            "Out of service is idle under a fatal fault, a cordon or a lost fabric, and unknown is idle "
-            "on a host whose agent was silent. Stranded is idle GPU that this window's mix of requests "
-            "cannot use, and fragmentation is its share of what was idle.",
+            is_one_row=True,
+            note="out_of_service: idle under a fatal fault or a cordon, or cut off from the network. "
+            "unknown: idle on a host whose agent had stopped reporting. stranded: idle, but in "
+            "pieces that typical requests cannot use. fragmentation: the stranded share of usable "
+            "idle time.",
         ),
-        Part("tenants", "GPU-hours by tenant"),
-        Part("queue", "Queue time", True, "A wait counts in the window in which it ended."),
-        Part("queue_by_tenant", "Queue time by tenant"),
-        Part("pools", "Pool fill", False, "Fill is what was claimed. peak_used is from samples."),
-        Part(
+        ReportPart("tenants", "GPU-hours by tenant"),
+        ReportPart(
+            "queue",
+            "Queue time",
+            is_one_row=True,
+            note="The mean, median, p95 and max are of the requests granted in this period.",
+        ),
+        ReportPart("queue_by_tenant", "Queue time by tenant"),
+        ReportPart(
+            "pools",
+            "Memory and storage pools",
+            note="Fill is the share of a pool that was allocated. peak_used is the highest measured use.",
+        ),
+        ReportPart(
             "demand",
-            "Demand",
-            True,
-            "Demand is the GPUs held. Its variation is the standard deviation over the mean.",
+            "GPUs in use",
+            is_one_row=True,
+            note="GPUs allocated, weighted by time. variation is the standard deviation divided by the mean.",
         ),
-        Part(
+        ReportPart(
             "memory",
-            "Memory density",
-            True,
-            "Means over the window. Bytes claimed on GPUs and pools stand for the models. A GPU "
-            "that declares no memory is taken to have {gpu_gb} GB.",
+            "GPU memory",
+            is_one_row=True,
+            note="Averages over the period. model_bytes is the memory allocated on GPUs and pools. "
+            "density is that and the KV cache, divided by the GPUs' memory. A GPU whose memory is not on "
+            "record is assumed to have {gpu_gb} GB.",
         ),
     ),
     "reliability": (
-        Part(
+        ReportPart(
             "mttf",
-            "Failures and MTTF",
-            True,
-            "A failure is an incident in which hardware failed. The 95% interval takes failures to "
-            "be independent. mttf_hours is for the whole cluster.",
+            "Failures and mean time to failure (MTTF)",
+            is_one_row=True,
+            note="A failure is an incident in which hardware failed. mttf_hours is for the whole cluster. "
+            "The low and high figures are a 95% confidence interval, assuming independent failures.",
         ),
-        Part("causes", "Failures by cause"),
-        Part(
+        ReportPart("causes", "Failures by cause"),
+        ReportPart(
             "repair",
             "Repair time",
-            True,
-            "From a fatal fault's raise to its clear. Open ones are left out.",
+            is_one_row=True,
+            note="The time from the start of a fatal fault to its end. Open faults are left out.",
         ),
-        Part(
+        ReportPart(
             "lemons",
             "Nodes that fail often",
-            False,
-            "A lemon has more failures than chance would give any node, 19 times in 20.",
+            note="chance is the probability of that many failures on one node, if all nodes were alike. "
+            "is_lemon marks a node whose failures are too many to be bad luck, at 95% confidence.",
         ),
-        Part(
+        ReportPart(
             "flapping_links",
             "Flapping links",
-            False,
-            "Those that went down as often as the finding link_flap asks: three times in 12 hours.",
+            note="Links that went down repeatedly: by default, at least three times in 12 hours.",
         ),
-        Part(
+        ReportPart(
             "work_lost",
             "Work lost",
-            True,
-            "A failed attempt redoes its work since its last whole save. A job that recorded none "
-            "is assumed to save every {save_seconds} s. To that come the time until it was ended, "
-            "and until it ran again. ETTR also assumes a restart to take {restart_seconds} s.",
+            is_one_row=True,
+            note="A failed attempt loses its work since its last complete checkpoint, the time until it "
+            "was stopped, and the time until it ran again. A job that recorded no checkpoints is "
+            "assumed to save every {save_seconds} s. ettr is the productive share of the jobs' time, "
+            "assuming that a restart takes {restart_seconds} s.",
         ),
-        Part("lost_by_verdict", "Work lost by verdict"),
-        Part("lost_by_cause", "Work lost by cause", False, "A blank cause is not on record."),
-        Part("lost_by_tenant", "Work lost by tenant"),
-        Part(
+        ReportPart("lost_by_verdict", "Work lost by kind of failure"),
+        ReportPart(
+            "lost_by_cause",
+            "Work lost by cause",
+            note="A blank cause means that the log shows none.",
+        ),
+        ReportPart("lost_by_tenant", "Work lost by tenant"),
+        ReportPart(
             "ettr",
-            "ETTR by job",
-            False,
-            "ETTR is productive time over productive, unproductive and queued. It assumes "
-            "a restart to take {restart_seconds} s.",
+            "Effective training time ratio (ETTR) by job",
+            note="ettr is a job's productive time, divided by all the time that it ran or was queued. "
+            "A restart is assumed to take {restart_seconds} s.",
         ),
     ),
     "kv": (
-        Part(
+        ReportPart(
             "hits",
             "Hit ratio",
-            True,
-            "All hit tokens over all tokens asked for, and no mean of ratios.",
+            is_one_row=True,
+            note="Tokens found in a cache, divided by tokens looked up, over all reads together.",
         ),
-        Part("holders", "Hit ratio by holder"),
-        Part(
+        ReportPart("holders", "Hit ratio by cache"),
+        ReportPart(
             "models",
             "Hit ratio by model",
-            False,
-            "A read has the model of the writes that it goes with.",
+            note="A read that names no model counts for the model that wrote its cache, block or request.",
         ),
-        Part("residency", "Residency by tier"),
-        Part("churn", "Churn by tier"),
-        Part(
+        ReportPart("residency", "Blocks cached, by tier"),
+        ReportPart("churn", "Blocks written and removed, by tier"),
+        ReportPart(
             "write_back",
             "Write-back lag",
-            True,
-            "From a cache's write to a pool's first write of that version or a later one.",
+            is_one_row=True,
+            note="The time from a block's write to a cache until a pool has that version or a later one.",
         ),
-        Part(
+        ReportPart(
             "cache_sizes",
             "Hit ratio with other cache sizes",
-            False,
-            "The recorded reads go through one LRU cache for each holder, in which only an "
-            "unbroken prefix hits. Tokens in a block are fitted to the reads.",
+            note="The recorded reads, replayed through LRU caches of each size. A block hits only if all "
+            "before it in the prompt do. block_tokens is estimated from the reads, unless it is given.",
         ),
     ),
 }

@@ -102,6 +102,7 @@ def test_duckdb_1_reads_every_view_as_we_do(cli):
     script = f"""
 import duckdb
 analyst = duckdb.connect({str(cli.home / "state.duckdb")!r}, read_only=True)
+analyst.execute("SET enable_progress_bar = false")
 print(duckdb.__version__)
 for name in {names!r}:
     print(name, sorted(map(repr, analyst.sql(f"SELECT to_json(t) FROM {{name}} AS t").fetchall())))

@@ -58,7 +58,8 @@ def test_only_the_views_that_a_query_needs_are_made(home):
     with fabriclog.open(home) as recorder, recorder.at() as state:
         before = set(state.snapshot._made)
         state.sql("FROM links")
-        assert state.snapshot._made - before <= {"links", "store.topology_live", "store.event_id"}
+        made = state.snapshot._made - before
+    assert made <= {"links", "link_history", "store.topology_spans", "store.event_id"}
 
 
 def test_the_views_find_their_macros_in_an_attached_catalog(home):

@@ -66,7 +66,17 @@ def test_queue_pool_demand_and_density(day):
     assert picked(figures["pools"][0], "pool mean_fill end_fill") == ["pool", 0.4, 0]
     assert picked(figures["demand"], "mean_gpus peak_gpus variation") == approx([1, 2, 0.8**0.5])
     assert figures["memory"]["density"] == 1
-    assert made["pooling"].startswith("Pooling is likely to pay: demand varies by 89% on 4 GPUs")
+    assert "is likely to be worth its cost: GPU use varies by 89%, on 4 GPUs" in made["pooling"]
+
+
+def test_a_training_cluster_gets_no_advice_on_memory_pools(tmp_path):
+    history = History()
+    history.node("n1", 2)
+    history.hold("a", 1, 2, {"n1/g0": 1000})
+    history.hold("b", 9, 10, {"n1/g0": 1000})
+    cli = loaded(tmp_path, history)
+    assert cli.json("report", "capacity")["pooling"] is None
+    assert "memory pool" not in cli.ok("report", "capacity")
 
 
 def test_mttf_repair_and_ettr(day):
@@ -106,7 +116,7 @@ def test_an_assumption_is_printed_beside_its_figure(day):
     screen = " ".join(
         day.ok("report", "reliability.work_lost", "--assume-restart-seconds", 77).split()
     )
-    assert "a restart to take 77 s" in screen
+    assert "a restart takes 77 s" in screen
     assert "Durations come from recorded times" in screen
 
 
@@ -142,7 +152,7 @@ def test_missing_and_skewed_times_are_owned_up_to(tmp_path):
 
 
 def test_an_empty_log_has_an_empty_report(tmp_path):
-    assert "no event here has one" in empty_home(tmp_path).ok("report")
+    assert "no event in this period has a time" in empty_home(tmp_path).ok("report")
 
 
 def test_a_flapping_link_and_a_lemon(tmp_path):

@@ -76,22 +76,18 @@ WITH endings AS (
     GROUP BY holder, from_source, from_epoch, from_seq, from_clock
 ),
 shared AS (
-    SELECT 'unmatched_release' AS kind, allocation AS subject
-    FROM store.allocations_events
-    WHERE allocation IN (SELECT allocation FROM store.allocations_unmatched)
-    GROUP BY allocation
-    HAVING min(source) < max(source) OR min(epoch) < max(epoch) OR bool_or(inferred)
-    UNION ALL
-    SELECT 'unmatched_clear', fault
-    FROM store.faults_events
-    WHERE fault IN (SELECT fault FROM store.faults_unmatched)
-    GROUP BY fault
-    HAVING min(source) < max(source) OR min(epoch) < max(epoch) OR bool_or(inferred)
-    UNION ALL
-    SELECT 'unmatched_evict', holder
-    FROM store.kv_events
-    WHERE holder IN (SELECT holder FROM store.kv_unmatched) AND type <> 'kv.read'
-    GROUP BY holder
+    SELECT kind, subject
+    FROM (
+        SELECT 'unmatched_release' AS kind, allocation AS subject, source, epoch, inferred
+        FROM store.allocations_events WHERE allocation IN (SELECT allocation FROM store.allocations_unmatched)
+        UNION ALL
+        SELECT 'unmatched_clear', fault, source, epoch, inferred
+        FROM store.faults_events WHERE fault IN (SELECT fault FROM store.faults_unmatched)
+        UNION ALL
+        SELECT 'unmatched_evict', holder, source, epoch, inferred
+        FROM store.kv_events WHERE holder IN (SELECT holder FROM store.kv_unmatched) AND type <> 'kv.read'
+    )
+    GROUP BY kind, subject
     HAVING min(source) < max(source) OR min(epoch) < max(epoch) OR bool_or(inferred)
 )
 SELECT

@@ -1,13 +1,6 @@
 -- The cluster's state, and its history. Like all views, these keep to SQL that DuckDB 1.0 reads.
 -- A history has a row for each span. Its to_ columns are null while the span is open.
-
-CREATE VIEW resources AS
-SELECT
-    resource, kind, parent, coalesce(domains, []) AS domains, gpu_milli, cpu_milli, bytes,
-    bandwidth_mbps, coalesce(aliases, []) AS aliases, attrs,
-    from_clock, from_time,
-    store.event_id(from_source, from_epoch, from_seq) AS from_event
-FROM store.topology_live;
+-- Allocations and KV blocks have long histories, so their present state is read from its own table.
 
 CREATE VIEW resource_history AS
 SELECT
@@ -18,19 +11,13 @@ SELECT
     store.event_id(to_source, to_epoch, to_seq) AS to_event
 FROM store.topology_spans;
 
+CREATE VIEW resources AS
+SELECT * EXCLUDE (to_clock, to_time, to_event) FROM resource_history WHERE to_clock IS NULL;
+
 CREATE MACRO resources_at(at_clock) AS TABLE
 SELECT * EXCLUDE (to_clock, to_time, to_event)
 FROM resource_history
 WHERE from_clock <= at_clock AND (to_clock IS NULL OR to_clock > at_clock);
-
-CREATE VIEW links AS
-SELECT
-    resource, from_resource, to_resource, medium, coalesce(one_way, false) AS one_way,
-    bandwidth_mbps,
-    from_clock, from_time,
-    store.event_id(from_source, from_epoch, from_seq) AS from_event
-FROM store.topology_live
-WHERE kind = 'link' AND from_resource IS NOT NULL;
 
 CREATE VIEW link_history AS
 SELECT
@@ -41,6 +28,9 @@ SELECT
     store.event_id(to_source, to_epoch, to_seq) AS to_event
 FROM store.topology_spans
 WHERE kind = 'link' AND from_resource IS NOT NULL;
+
+CREATE VIEW links AS
+SELECT * EXCLUDE (to_clock, to_time, to_event) FROM link_history WHERE to_clock IS NULL;
 
 CREATE MACRO links_at(at_clock) AS TABLE
 SELECT * EXCLUDE (to_clock, to_time, to_event)
@@ -95,13 +85,6 @@ SELECT * EXCLUDE (to_clock, to_time, to_event, to_reason)
 FROM queue_history
 WHERE from_clock <= at_clock AND (to_clock IS NULL OR to_clock > at_clock);
 
-CREATE VIEW faults AS
-SELECT
-    fault, resource, kind, severity, code, message, since, attrs,
-    from_clock, from_time,
-    store.event_id(from_source, from_epoch, from_seq) AS from_event
-FROM store.faults_live;
-
 CREATE VIEW fault_history AS
 SELECT
     fault, resource, kind, severity, code, message, since, attrs,
@@ -109,6 +92,9 @@ SELECT
     store.event_id(from_source, from_epoch, from_seq) AS from_event,
     store.event_id(to_source, to_epoch, to_seq) AS to_event
 FROM store.faults_spans;
+
+CREATE VIEW faults AS
+SELECT * EXCLUDE (to_clock, to_time, to_event) FROM fault_history WHERE to_clock IS NULL;
 
 CREATE MACRO faults_at(at_clock) AS TABLE
 SELECT * EXCLUDE (to_clock, to_time, to_event)

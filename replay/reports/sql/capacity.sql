@@ -87,11 +87,9 @@ WITH pools AS (
 ), terms AS (
     SELECT resource, starts, ends, bytes AS claimed FROM timed_claims WHERE bytes > 0
     UNION ALL BY NAME
-    SELECT resource, starts, ends, bytes AS size, 1 AS names FROM declarations WHERE bytes > 0
+    SELECT resource, starts, ends, bytes AS size FROM declarations WHERE bytes > 0
 ), changes AS (
-    SELECT
-        resource, moment, sum(sign * claimed) AS claimed, sum(sign * size) AS size,
-        sum(sign * names) AS names
+    SELECT resource, moment, sum(sign * claimed) AS claimed, sum(sign * size) AS size
     FROM (
         SELECT *, unnest([starts, ends]) AS moment, unnest([1, -1]) AS sign
         FROM terms
@@ -102,7 +100,7 @@ WITH pools AS (
     SELECT
         resource, (lead(moment) OVER so_far - moment)::HUGEINT AS micros,
         coalesce(sum(claimed) OVER so_far, 0) AS claimed,
-        sum(size) OVER so_far // nullif(sum(names) OVER so_far, 0) AS size
+        nullif(sum(size) OVER so_far, 0) AS size
     FROM changes
     WINDOW so_far AS (PARTITION BY resource ORDER BY moment ROWS UNBOUNDED PRECEDING)
 ), over_time AS (
@@ -189,20 +187,11 @@ GROUP BY tier;
 
 -- Means over the window. The bytes that allocations claim on GPUs and pools stand for the models.
 CREATE TEMP TABLE capacity_memory AS
-WITH gpus AS (
-    -- One thing that is declared under two names counts under the name that has the most time.
-    SELECT resource, max(byte_micros) AS byte_micros, max(micros) AS micros
-    FROM (
-        SELECT
-            resource, sum(bytes::HUGEINT * (ends - starts)) AS byte_micros,
-            sum(ends - starts) FILTER (bytes IS NOT NULL) AS micros
-        FROM declarations
-        WHERE kind = 'gpu' AND starts < ends
-        GROUP BY resource
-    )
-    GROUP BY resource
-), sized AS (
-    SELECT sum(byte_micros) AS byte_micros, coalesce(sum(micros), 0) AS micros FROM gpus
+WITH sized AS (
+    SELECT
+        sum(bytes::HUGEINT * (ends - starts)) AS byte_micros, coalesce(sum(ends - starts), 0) AS micros
+    FROM declarations
+    WHERE kind = 'gpu' AND starts < ends AND bytes IS NOT NULL
 ), fleet AS (
     SELECT sum(capacity * micros) / 1000 AS micros FROM cluster_levels
 ), totals AS (

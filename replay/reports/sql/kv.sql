@@ -154,7 +154,7 @@ FROM (SELECT *, CASE WHEN micros >= 0 THEN micros END AS delay FROM write_backs)
 
 CREATE TEMP TABLE kv_timing AS
 SELECT
-    'stays of a block in a cache' AS what, coalesce(sum(spans), 0)::BIGINT AS spans,
+    'cached blocks' AS what, coalesce(sum(spans), 0)::BIGINT AS spans,
     coalesce(sum(untimed), 0)::BIGINT AS untimed, coalesce(sum(backward), 0)::BIGINT AS backward,
     NULL::BIGINT AS across_sources
 FROM kv_presence

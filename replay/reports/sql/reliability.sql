@@ -129,26 +129,20 @@ SELECT
     sum(ettr * gpu_hours) / nullif(sum(gpu_hours), 0) AS ettr
 FROM runs;
 
-CREATE TEMP TABLE loss_totals AS
-SELECT
-    CASE WHEN grouping(verdict) = 0 THEN 'verdict' WHEN grouping(cause) = 0 THEN 'cause' ELSE 'tenant' END
-        AS split_by,
-    verdict, cause, tenant, count(*) AS failed_attempts, sum(gpu_hours) AS gpu_hours_lost,
-    gpu_hours_lost / (SELECT nullif(sum(gpu_hours), 0) FROM losses) AS share
-FROM losses
-GROUP BY GROUPING SETS ((verdict), (cause), (tenant));
-
 CREATE TEMP TABLE reliability_lost_by_verdict AS
-SELECT verdict, failed_attempts, gpu_hours_lost, share FROM loss_totals WHERE split_by = 'verdict'
-ORDER BY gpu_hours_lost DESC, verdict;
+SELECT verdict, count(*) AS failed_attempts, sum(gpu_hours) AS gpu_hours_lost,
+    gpu_hours_lost / nullif(sum(gpu_hours_lost) OVER (), 0) AS share
+FROM losses GROUP BY verdict ORDER BY gpu_hours_lost DESC, verdict;
 
 CREATE TEMP TABLE reliability_lost_by_cause AS
-SELECT cause, failed_attempts, gpu_hours_lost, share FROM loss_totals WHERE split_by = 'cause'
-ORDER BY gpu_hours_lost DESC, cause;
+SELECT cause, count(*) AS failed_attempts, sum(gpu_hours) AS gpu_hours_lost,
+    gpu_hours_lost / nullif(sum(gpu_hours_lost) OVER (), 0) AS share
+FROM losses GROUP BY cause ORDER BY gpu_hours_lost DESC, cause;
 
 CREATE TEMP TABLE reliability_lost_by_tenant AS
-SELECT tenant, failed_attempts, gpu_hours_lost, share FROM loss_totals WHERE split_by = 'tenant'
-ORDER BY gpu_hours_lost DESC, tenant;
+SELECT tenant, count(*) AS failed_attempts, sum(gpu_hours) AS gpu_hours_lost,
+    gpu_hours_lost / nullif(sum(gpu_hours_lost) OVER (), 0) AS share
+FROM losses GROUP BY tenant ORDER BY gpu_hours_lost DESC, tenant;
 
 CREATE TEMP TABLE reliability_ettr AS
 SELECT * FROM runs ORDER BY gpu_hours_lost DESC NULLS LAST, gpu_hours DESC NULLS LAST, job;
