@@ -153,6 +153,12 @@ def _lines(
                     f"{name} is not a text file: unpack a zip or tar archive, "
                     "and save a workbook as CSV"
                 )
+            if line[0] == "\ufeff":
+                # Unseen, it would become part of a name or hide a line's time.
+                raise NotText(
+                    f"{name}, line {number}: a byte order mark, as where files were joined: "
+                    "give the files separately"
+                )
             if not lenient and UNDECODED in line:
                 raise undecodable(name, number, line, encoding.removesuffix("-sig"))
             yield line

@@ -58,6 +58,11 @@ def test_zstd_is_read(tmp_path):
     assert read(tmp_path, (tmp_path / "input.zst").read_bytes()) == LINES
 
 
+def test_a_byte_order_mark_inside_a_file_is_refused_with_its_line(tmp_path):
+    with pytest.raises(InvalidInput, match="line 2: a byte order mark"):
+        read(tmp_path, (codecs.BOM_UTF8 + b"a\n") * 2)
+
+
 @pytest.mark.parametrize(("data", "lines"), [(b"", []), (codecs.BOM_UTF8, []), (b"a", ["a"])])
 def test_tiny_files(tmp_path, data, lines):
     assert read(tmp_path, data) == lines
