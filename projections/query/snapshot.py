@@ -162,7 +162,9 @@ class Snapshot:
                 statement = Statement("", f"CREATE VIEW {name} ", f" {query}")
             else:
                 statement = public_views()[name]
-                self._make(sorted(self.names_used(statement.query) & _defined_before(name)))
+                # The parser is asked only if a word of the text could be a view still to make.
+                if unmade := (names_in(statement.query) & _defined_before(name)) - self._made:
+                    self._make(sorted(self.names_used(statement.query) & unmade))
             is_kept = name in _KEPT_AS_TABLES
             self._db.run(f"CREATE TABLE {name} AS {statement.body}" if is_kept else statement.sql)
             self._made.add(name)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from fabriclog.projections.store.database import Database
+from fabriclog.projections.store.database import Database, quote
 
 _AS = re.compile(rb"as\b", re.IGNORECASE)
 
@@ -70,5 +70,8 @@ def names_used(db: Database, query: str) -> set[str]:
         elif node.get("error"):
             raise duckdb.ParserException(node["error_message"])
 
-    json.loads(db.value("SELECT json_serialize_sql(?)", [query]), object_hook=collect)
+    tree = db.value(
+        f"SELECT json_serialize_sql({quote(query)}, skip_null := true, skip_empty := true)"
+    )
+    json.loads(tree, object_hook=collect)
     return names

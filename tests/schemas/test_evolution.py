@@ -157,8 +157,7 @@ class FaultTried(Event):
     trial_staff: tuple[str, ...] | None = None
 """
 NEW_METHOD = """    def fault_tried(self, fault, *, trial_staff=None, **envelope):
-        fields = {"type": "fault.tried", "fault": fault, "trial_staff": trial_staff}
-        return self._record(fields, envelope)
+        return self._record_call("fault.tried", locals())
 
 """
 
@@ -178,7 +177,6 @@ def export_class(package):
 def edit_methods(package):
     methods = package / METHODS
     insert(methods, "        since: str", "        trial_ticket: int | None = None,\n")
-    insert(methods, '            "since": since', '            "trial_ticket": trial_ticket,\n')
     insert(methods, "    bandwidth_mbps: int\n", "    trial_nics: int\n")
     insert(methods, "    def fault_cleared", NEW_METHOD)
 
