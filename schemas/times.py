@@ -13,7 +13,8 @@ _MICROSECOND = timedelta(microseconds=1)
 _SECONDS = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 
 # Lengths of time, in the microseconds in which events record it.
-SECOND = 1_000_000
+MILLISECOND = 1000
+SECOND = 1000 * MILLISECOND
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR

@@ -51,9 +51,7 @@ def demo(seed: Seed = 1, home: Home = None, log: LogUrl = None) -> None:
             _compare_saves(state, incident)
             say()
         verdict = recorder.verify_checkpoint(CHECKPOINT)
-    heading(
-        f"3. The checkpoint {CHECKPOINT} names the events until then. Rebuilt from the log:"
-    )
+    heading(f"3. The checkpoint {CHECKPOINT} names the events until then. Rebuilt from the log:")
     say()
     say(f"{'ok' if verdict.ok else 'FAILED'}: {verdict.message}")
     say()

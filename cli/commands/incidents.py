@@ -1,4 +1,4 @@
-"""The commands `incidents`, `incident` and `hosts`, which list what went wrong, open one incident, and say which hosts need action."""
+"""The commands `incidents`, `incident` and `hosts`: what went wrong, and what needs action."""
 
 from dataclasses import asdict, replace
 from enum import StrEnum

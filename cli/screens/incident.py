@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from fabriclog.cli.screens import answers as screens
 from fabriclog.cli.screens import units
 from fabriclog.cli.screens.sections import Section
-from fabriclog.replay.phrases import count, hostlist, some
+from fabriclog.replay.phrases import count, some
+from fabriclog.schemas.hostlists import hostlist
 from fabriclog.schemas.ids import INT64_LIMIT
 
 if TYPE_CHECKING:

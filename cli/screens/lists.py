@@ -9,7 +9,8 @@ from fabriclog.cli.output import Figure, print_table, say, shown_zone, time_text
 from fabriclog.cli.screens import units
 from fabriclog.cli.screens.answers import job_title
 from fabriclog.cli.screens.sections import Section, print_sections
-from fabriclog.replay.phrases import count, hostlist
+from fabriclog.replay.phrases import count
+from fabriclog.schemas.hostlists import hostlist
 from fabriclog.schemas.times import in_zone
 
 if TYPE_CHECKING:

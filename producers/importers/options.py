@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from fabriclog.producers.importers.format import ImportOption, Options
-from fabriclog.producers.importers.parsers.fields import read_time, read_zone
+from fabriclog.producers.importers.parsers.fields import read_time
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
+from fabriclog.schemas.times import read_zone
 from fabriclog.schemas.validation import check_field
 
 Time = str | float | datetime

@@ -7,7 +7,6 @@ whole or absent, and is deleted only once the log has its events.
 import errno
 import io
 import logging
-import os
 import threading
 import zlib
 from collections import deque
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fabriclog.producers.table_files import TopicTable, join_tables, read_tables, write_tables
+from fabriclog.schemas.durable import replace_file
 
 logger = logging.getLogger("fabriclog.producer")
 
@@ -53,7 +53,7 @@ class Spool:
         write_tables(body, join_tables(tables))
         content = _checksum(body.getvalue()) + body.getvalue()
         path = self._folder / f"{first_clock:019}-{epoch}{tag}{SPOOL_SUFFIX}"
-        replace_file(path, content, durable=True)
+        replace_file(path, content)
         with self._lock:
             self._files.append((path, len(content)))
             self.size_bytes += len(content)
@@ -78,32 +78,6 @@ class Spool:
             with self._lock:
                 self._files.popleft()
                 self.size_bytes -= size
-
-
-def replace_file(path: Path, content: bytes, *, durable: bool) -> None:
-    """Write a file by rename. With `durable`, it also survives a power cut."""
-    draft = path.with_suffix(".draft")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
-    if durable:
-        sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _checksum(body: bytes) -> bytes:

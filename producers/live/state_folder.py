@@ -24,7 +24,8 @@ from filelock import FileLock, Timeout
 from fabriclog.producers.clock.rounds import last_clock
 from fabriclog.producers.clock.stamper import Stamper
 from fabriclog.producers.live.outbox import EpochState
-from fabriclog.producers.live.spool import SPOOL_SUFFIX, Spool, replace_file, sync_folder
+from fabriclog.producers.live.spool import SPOOL_SUFFIX, Spool
+from fabriclog.schemas.durable import replace_file, sync
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.model import ROUND_BITS
 from fabriclog.schemas.tables import to_tables
@@ -64,7 +65,7 @@ class StateFolder:
                 for folder in ended:
                     self._take_over(folder, stamper)
                 self._write(EpochState(deepcopy(stamper), self.follows, False, False), durable=True)
-                sync_folder(source_dir)
+                sync(source_dir)
                 for folder in ended:
                     shutil.rmtree(folder)
             self.spool = Spool(self.path)

@@ -13,9 +13,10 @@ from fabriclog.projections.query.views import STORE_VIEWS, public_views, store_q
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database, quote
 from fabriclog.projections.store.home import Home
-from fabriclog.projections.store.manifest import Manifest, write_durably
+from fabriclog.projections.store.manifest import Manifest
 from fabriclog.projections.store.store import Store
 from fabriclog.projections.store.tables import TABLES
+from fabriclog.schemas.durable import write_file
 
 
 def is_published(home: Home, manifest: Manifest) -> bool:
@@ -41,7 +42,7 @@ def publish(db: Database, home: Home, manifest: Manifest) -> None:
     link = home.generations / f"{_link_prefix(home, manifest)}-{zlib.crc32(content):08x}.duckdb"
     for path in (draft, link):
         path.unlink(missing_ok=True)
-    write_durably(draft, content)
+    write_file(draft, content)
     link.hardlink_to(draft)
     draft.replace(home.catalog)
 

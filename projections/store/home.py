@@ -13,9 +13,9 @@ from fabriclog.projections.store.manifest import (
     manifest_paths,
     open_newest,
     read_manifest,
-    sync,
     write_manifest,
 )
+from fabriclog.schemas.durable import sync
 from fabriclog.schemas.errors import InvalidInput, StoreError
 
 CATALOG_FILE = "state.duckdb"

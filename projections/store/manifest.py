@@ -5,13 +5,13 @@ Renaming a new manifest into place is the commit. Everything else on disk is imm
 
 import fcntl
 import json
-import os
 import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 from fabriclog.log.protocol import Offsets
+from fabriclog.schemas.durable import replace_file
 from fabriclog.schemas.errors import StoreError
 
 FORMAT_VERSION = 1
@@ -108,25 +108,7 @@ def read_manifest(stream: IO[bytes]) -> Manifest:
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     body = asdict(manifest)
     document = {"format": FORMAT_VERSION, "checksum": _checksum(body), "manifest": body}
-    draft = folder / "draft"
-    write_durably(draft, json.dumps(document).encode())
-    draft.replace(folder / f"{manifest.generation:012d}.json")
-    sync(folder)
-
-
-def write_durably(path: Path, content: bytes | memoryview) -> None:
-    with path.open("wb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    replace_file(folder / f"{manifest.generation:012d}.json", json.dumps(document).encode())
 
 
 class NewerStore(StoreError):

@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from fabriclog.projections.store.manifest import Part, StoreDamaged, write_durably
+from fabriclog.projections.store.manifest import Part, StoreDamaged
 from fabriclog.projections.store.tables import TABLES
+from fabriclog.schemas.durable import write_file
 from fabriclog.schemas.errors import StoreError
 
 _ROW_GROUP_ROWS = 1 << 17
@@ -50,10 +51,7 @@ def write_part(folder: Path, name: str, table: pa.Table, *, durable: bool) -> Pa
     )
     content = memoryview(sink.getvalue())
     path = folder / f"{name}-{uuid.uuid4().hex[:16]}.parquet"
-    if durable:
-        write_durably(path, content)
-    else:
-        path.write_bytes(content)
+    write_file(path, content, durable=durable)
     return Part(
         # A store's own files go by name, so that its folder can move.
         file=path.name if durable else str(path),

@@ -11,7 +11,7 @@ from fabriclog.replay.detectors.detector import (
     Finding,
     Settings,
 )
-from fabriclog.replay.phrases import distinct
+from fabriclog.replay.phrases import distinct, some
 from fabriclog.schemas.ids import CLOCK_LIMIT, split_id
 
 Node = TypeVar("Node", bound=Hashable)
@@ -45,7 +45,7 @@ def cause_cycles(context: Context, settings: Settings) -> Iterator[Finding]:
         edges += [(later, earlier) for earlier, later in pairwise(of_epoch)]
     for members in cycles(edges):
         events = sorted(members, key=split_id)
-        message = f"each of these claims to follow itself: {_listed(events)}"
+        message = f"each of these claims to follow itself: {some(events, _SHOWN)}"
         clock = max(clocks.get(event, low) for event in events)
         yield Finding("cause_cycle", events[0], message, "causal", tuple(events[:_SHOWN]), clock)
 
@@ -68,7 +68,7 @@ def containment_cycles(context: Context, settings: Settings) -> Iterator[Finding
             yield Finding(
                 "containment_cycle",
                 names[0],
-                f"each of these lies within itself, by its parent or domains: {_listed(names)}",
+                f"each of these lies within itself, by its parent or domains: {some(names, _SHOWN)}",
                 "causal" if len({split_id(span[4])[:2] for span in proof}) == 1 else "inferred",
                 distinct(span[4] for span in sorted(proof))[:_SHOWN],
                 start,
@@ -104,11 +104,6 @@ def cycles(edges: Iterable[tuple[Node, ...]]) -> Iterator[set[Node]]:
                 pending += backward.get(node, ())
         if len(members) > 1 or (members and root in forward.get(root, ())):
             yield members
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
-    return ", ".join(names[:_SHOWN]) + more
 
 
 DETECTORS = (

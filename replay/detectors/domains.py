@@ -20,7 +20,8 @@ from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.topology import Topology, closure
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import Detector, Finding, Settings, Threshold
-from fabriclog.replay.phrases import hostlist, some
+from fabriclog.replay.phrases import some
+from fabriclog.schemas.hostlists import hostlist
 from fabriclog.schemas.times import MINUTE
 
 _EVENTS_SHOWN = 6

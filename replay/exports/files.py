@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from fabriclog.schemas.durable import sync
 from fabriclog.schemas.errors import InvalidInput
 
 
@@ -42,8 +43,7 @@ def _renamed_to(link: Path) -> Iterator[Path]:
     draft.touch(exist_ok=False)
     try:
         yield draft
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
+        sync(draft)
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from fabriclog.replay.cluster.harm import STATES, Harm
-from fabriclog.replay.phrases import hostlist
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
 from fabriclog.replay.postmortem.causes.suspects import named
 from fabriclog.replay.postmortem.losses import Loss
+from fabriclog.schemas.hostlists import hostlist
 
 _RANGES_SHOWN = 4
 _WITHOUT_A_CAUSE = {

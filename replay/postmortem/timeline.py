@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.cluster.rows import names_table
 from fabriclog.replay.context import Context
-from fabriclog.replay.phrases import hostlist, size
+from fabriclog.replay.phrases import size
 from fabriclog.replay.postmortem.answers import Entry
+from fabriclog.schemas.hostlists import hostlist
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
 _RANGES_SHOWN = 2

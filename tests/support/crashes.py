@@ -9,8 +9,8 @@ from pathlib import Path
 # Python's audit event, and the file that it is about to touch.
 STEPS = {
     "write a part": r"open .*\.parquet",
-    "write the manifest": r"open .*/draft",
-    "commit": r"os\.rename .*/draft",
+    "write the manifest": r"open .*\.draft",
+    "commit": r"os\.rename .*\.draft",
     "write the template": r"open .*\.template",
     "write the catalog": r"open .*/draft-catalog",
     "link the catalog": r"os\.link .*/draft-catalog",

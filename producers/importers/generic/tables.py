@@ -19,7 +19,6 @@ from fabriclog.producers.importers.format import (
 )
 from fabriclog.producers.importers.options import TZ
 from fabriclog.producers.importers.parsers.fields import Row, plain_name
-from fabriclog.producers.importers.parsers.hostlists import expand_hostlist
 from fabriclog.producers.importers.parsers.rows import (
     find_header,
     is_json,
@@ -29,6 +28,7 @@ from fabriclog.producers.importers.parsers.rows import (
 )
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.hardware_names import gpu_uuid, pci_address, slot
+from fabriclog.schemas.hostlists import expand_hostlist
 from fabriclog.schemas.model import SEVERITIES
 
 _FOREVER = 1 << 63

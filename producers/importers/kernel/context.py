@@ -12,15 +12,15 @@ from fabriclog.producers.importers.kernel.meanings import (
     Symptom,
 )
 from fabriclog.producers.importers.kernel.messages import meaning_of
-from fabriclog.producers.importers.kernel.records import MINUTE_US, Burst
-from fabriclog.producers.importers.parsers.fields import SECOND_US
+from fabriclog.producers.importers.kernel.records import Burst
 from fabriclog.schemas.hardware_names import pci_address
+from fabriclog.schemas.times import MINUTE, SECOND
 
 _LOST_GPU_LINES = 3
 # Older kernels print a table of processes between the two lines of a kill.
-_SAME_KILL_US = 10 * SECOND_US
+_SAME_KILL_US = 10 * SECOND
 # A reset waits a minute or more for a device that does not answer.
-_BUS_RECOVERY_US = 5 * MINUTE_US
+_BUS_RECOVERY_US = 5 * MINUTE
 _UNCORRECTED_PCIE = ("pcie/fatal", "pcie/non-fatal")
 
 _FIRMWARE_LINE = re.compile(r"\{\d+\}\[Hardware Error\]: +(.*)")

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.format import Input
 from fabriclog.producers.importers.parsers.dates import MONTHS
-from fabriclog.producers.importers.parsers.fields import DAY_US, SECOND_US, Row
+from fabriclog.producers.importers.parsers.fields import Row
+from fabriclog.schemas.times import DAY, SECOND
 
 _MONTH = f"(?P<month>{'|'.join(MONTHS)})"
 _CLOCK = r"(?P<clock>\d\d?:\d\d(?::\d\d)?)(?:[.,](?P<fraction>\d+))?"
@@ -139,18 +140,18 @@ class PrefixReader:
         """The latest year that fits before the log was taken, or the first after the boot."""
         options = self._file.options
         if options.observed_at is not None:
-            latest = options.observed_at + DAY_US
+            latest = options.observed_at + DAY
         elif options.boot_time is not None:
-            latest = options.boot_time + 363 * DAY_US
+            latest = options.boot_time + 363 * DAY
         else:
-            latest = time.time_ns() // 1000 + DAY_US
+            latest = time.time_ns() // 1000 + DAY
             advice = "--observed-at says when the log was taken"
             self._file.warn(f"dates with no year are read as of the past year; {advice}", number)
-        end = datetime.fromtimestamp(latest / SECOND_US, UTC)
+        end = datetime.fromtimestamp(latest / SECOND, UTC)
         year = end.year - ((month, day) > (end.month, end.day))
         return year - year % 4 if (month, day) == (2, 29) else year
 
-    def _read(self, text: object, number: int, unit_us: int = SECOND_US) -> int:
+    def _read(self, text: object, number: int, unit_us: int = SECOND) -> int:
         return Row(self._file, number, {"time": text}).time("time", unit_us)
 
     def _from_json(self, line: str, number: int) -> list[LogEntry] | None:

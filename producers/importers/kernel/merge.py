@@ -26,7 +26,6 @@ from fabriclog.producers.importers.fault_timeline import still_needed
 from fabriclog.producers.importers.format import Draft, ImportContext, ParsedFile, PastEvents
 from fabriclog.producers.importers.kernel.meanings import Symptom
 from fabriclog.producers.importers.kernel.records import (
-    MINUTE_US,
     NAME,
     Boot,
     Burst,
@@ -39,9 +38,10 @@ from fabriclog.producers.importers.kernel.records import (
 )
 from fabriclog.producers.importers.kernel.stream import DISORDER_US
 from fabriclog.schemas.model import Event
+from fabriclog.schemas.times import MINUTE
 
 # Boot times are worked out from clocks that drift, or typed by hand.
-_SAME_BOOT_US = 2 * MINUTE_US
+_SAME_BOOT_US = 2 * MINUTE
 _RECOUNTS_CITED = 4
 _SYMPTOM_ATTRS = ("job", "pod", "process", "server", "dimm", "device", "port")
 

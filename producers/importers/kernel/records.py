@@ -7,11 +7,10 @@ from fabriclog.producers.importers.declarations import declare_host, declare_slo
 from fabriclog.producers.importers.format import Draft, draft
 from fabriclog.producers.importers.kernel.device_messages import ALSO_ENDED
 from fabriclog.producers.importers.kernel.meanings import HOST, Symptom
-from fabriclog.producers.importers.parsers.fields import SECOND_US
 from fabriclog.schemas.hardware_names import slot_names
+from fabriclog.schemas.times import MINUTE, SECOND
 
 NAME = "kernel"
-MINUTE_US = 60 * SECOND_US
 _WHERE = "kernel log"
 
 
@@ -25,7 +24,7 @@ class LineTime(NamedTuple):
     @property
     def key(self) -> str:
         """Stands for it in a fact. Tools disagree a little on a time, and agree on an uptime."""
-        return f"{self.time}" if self.uptime is None else f"{self.time // MINUTE_US}+{self.uptime}"
+        return f"{self.time}" if self.uptime is None else f"{self.time // MINUTE}+{self.uptime}"
 
 
 @dataclass
@@ -54,12 +53,12 @@ class Burst:
     def pause(self) -> int:
         """The silence that ends it. An application's next error is soon another job's."""
         is_brief = self.symptom.is_momentary or self.symptom.severity in ("app", "info")
-        return (5 if is_brief else 60) * MINUTE_US
+        return (5 if is_brief else 60) * MINUTE
 
     def has_passed(self, time: int) -> bool:
         """Whether it is momentary, and no line that belongs to it can come by this time."""
         # A file system may say much later that it is back.
-        wait = 60 * MINUTE_US if self.symptom.kind == "filesystem" else self.pause
+        wait = 60 * MINUTE if self.symptom.kind == "filesystem" else self.pause
         return self.symptom.is_momentary and time - self.last > wait
 
     def names_as_cause(self, other: "Burst") -> bool:
@@ -68,7 +67,7 @@ class Burst:
 
     def comes_of(self, other: "Burst") -> bool:
         """Whether its line names the other as its cause. A panic speaks only of what just was."""
-        is_stale = self.symptom.place == HOST and self.first.time - other.last > 5 * MINUTE_US
+        is_stale = self.symptom.place == HOST and self.first.time - other.last > 5 * MINUTE
         return self.names_as_cause(other) and not is_stale
 
     def raised(self, fact: str, time: int, follows: list[str]) -> Draft:
@@ -113,7 +112,7 @@ class Boot(NamedTuple):
 
     @property
     def fact(self) -> str:
-        return f"{NAME}/{self.host}/boot@{self.boot_id or self.time // SECOND_US}"
+        return f"{NAME}/{self.host}/boot@{self.boot_id or self.time // SECOND}"
 
     def drafts(self) -> list[Draft]:
         attrs = {"boot_id": self.boot_id} if self.boot_id else None

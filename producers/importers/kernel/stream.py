@@ -29,7 +29,6 @@ from fabriclog.producers.importers.kernel.meanings import (
 )
 from fabriclog.producers.importers.kernel.messages import meaning_of
 from fabriclog.producers.importers.kernel.records import (
-    MINUTE_US,
     Boot,
     Burst,
     KernelRecord,
@@ -39,12 +38,12 @@ from fabriclog.producers.importers.kernel.records import (
     cleared,
     passed,
 )
-from fabriclog.producers.importers.parsers.fields import SECOND_US
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.hardware_names import host_name
+from fabriclog.schemas.times import MINUTE, SECOND
 
 # Lines of different processors and tools are out of order by less than this.
-DISORDER_US = 2 * SECOND_US
+DISORDER_US = 2 * SECOND
 _BANNER = "Linux version "
 
 
@@ -140,7 +139,7 @@ class KernelReader:
             return
         name = self._require(host, entry)
         mended = host.mended.get(meaning.place)
-        if mended is not None and 0 <= mended - now.time < SECOND_US:
+        if mended is not None and 0 <= mended - now.time < SECOND:
             # Whole seconds would lose the order of a link's going up and down again.
             now = now._replace(time=mended + 1)
         if isinstance(meaning, Symptom):
@@ -215,7 +214,7 @@ def _is_new_boot(entry: LogEntry, last: LineTime) -> bool:
     if entry.uptime >= last.uptime - DISORDER_US:
         return False
     if entry.time is None:
-        return entry.uptime < MINUTE_US
+        return entry.uptime < MINUTE
     return entry.time > last.time or _tells_of_boot(entry)
 
 

@@ -7,21 +7,16 @@ from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeVar
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
 from fabriclog.producers.importers.format import Input
 from fabriclog.producers.importers.parsers.dates import iso_moment, read_date, read_duration
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import INT64_LIMIT
-from fabriclog.schemas.times import to_micros
+from fabriclog.schemas.times import SECOND, to_micros
 from fabriclog.schemas.validation import check_field
 
 Value = TypeVar("Value")
-
-MILLISECOND_US = 1000
-SECOND_US = 1000 * MILLISECOND_US
-DAY_US = 86_400 * SECOND_US
 
 _ABSENT = frozenset(("", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n", "-"))
 _PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
@@ -121,7 +116,7 @@ class Row:
         value = self.value(field)
         if isinstance(value, str) and re.search("[:a-df-z]", value, re.IGNORECASE):
             return self.read(field, read_duration, value)
-        return self.amount(field, SECOND_US)
+        return self.amount(field, SECOND)
 
     def time_after(self, start: int, field: str) -> int:
         """The end of the duration in this field."""
@@ -141,7 +136,7 @@ class Row:
             raise self.error(str(error.field).replace("blocks", field), error.cause) from None
         return blocks
 
-    def time(self, field: str, unit_us: int = SECOND_US) -> int:
+    def time(self, field: str, unit_us: int = SECOND) -> int:
         """Microseconds since 1970, from a date or from a number of `unit_us`."""
         return self.read(field, self._time, self.value(field), unit_us)
 
@@ -167,26 +162,12 @@ def object_row(file: Input, line: int, given: dict[str, Any]) -> Row:
     return Row(file, line, {plain_name(name): value for name, value in given.items()})
 
 
-def read_zone(name: str) -> tzinfo:
-    """A name such as Europe/Berlin, or an offset such as +08:00."""
-    try:
-        if name.upper() in ("UTC", "Z"):
-            return UTC
-        if name.startswith(("+", "-")):
-            return datetime.fromisoformat(f"2000-01-01T00:00{name}").tzinfo or UTC
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise InvalidInput(
-            f"{name!r} is not a time zone: write it as Europe/Berlin, UTC or +08:00"
-        ) from None
-
-
 def read_time(value: str | float | datetime, zone: tzinfo) -> int:
     """A time that the user gave: a date, read in `zone` if it has none, or seconds since 1970."""
     if isinstance(value, datetime):
         moment = value
     elif (number := _number(str(value).strip(), False)) is not None:
-        return _placeable(number, SECOND_US, value)
+        return _placeable(number, SECOND, value)
     else:
         moment = _moment(value)
     return _placeable(to_micros(moment.replace(tzinfo=moment.tzinfo or zone)), 1, value)

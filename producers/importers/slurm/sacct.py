@@ -9,7 +9,6 @@ from fabriclog.producers.importers.allocations import GPU_MILLI, utc_text
 from fabriclog.producers.importers.format import Format, Input
 from fabriclog.producers.importers.options import CLUSTER, TZ
 from fabriclog.producers.importers.parsers.fields import Row
-from fabriclog.producers.importers.parsers.hostlists import expand_hostlist, is_hostlist
 from fabriclog.producers.importers.parsers.rows import first_lines
 from fabriclog.producers.importers.slurm.sacct_runs import JobRun, relate
 from fabriclog.producers.importers.slurm.tables import (
@@ -23,6 +22,7 @@ from fabriclog.producers.importers.slurm.tables import (
     time_in,
 )
 from fabriclog.schemas.hardware_names import host_name
+from fabriclog.schemas.hostlists import expand_hostlist, is_hostlist
 
 _WAITING_TASKS_MAX = 1_000_000
 _ADVICE = (

@@ -17,10 +17,10 @@ from fabriclog.producers.importers.format import (
     natural_key,
 )
 from fabriclog.producers.importers.options import OBSERVED_AT, TZ
-from fabriclog.producers.importers.parsers.hostlists import expand_hostlist
 from fabriclog.producers.importers.parsers.rows import first_lines
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.hardware_names import host_aliases, host_name
+from fabriclog.schemas.hostlists import expand_hostlist
 
 _NAME = "slurm-topology"
 _KINDS = {"switchname": "switch", "blockname": "block", "ringname": "ring"}

@@ -15,8 +15,9 @@ from fabriclog.producers.importers.format import (
     natural_key,
 )
 from fabriclog.producers.importers.options import TZ
-from fabriclog.producers.importers.parsers.fields import DAY_US, plain_name
+from fabriclog.producers.importers.parsers.fields import plain_name
 from fabriclog.producers.importers.parsers.rows import has_json_keys, json_rows
+from fabriclog.schemas.times import DAY
 
 _NAME = "infinitehbd"
 _TYPE_PARTS = ("Level", "Class", "Desc")
@@ -34,7 +35,7 @@ def parse(file: Input) -> Iterator[Draft]:
     """
     occurrences: Counter[tuple[str, str]] = Counter()
     for row in json_rows(file):
-        node, time = row.text("node_id"), row.time("event_time", DAY_US)
+        node, time = row.text("node_id"), row.time("event_time", DAY)
         step = plain_name(row.text("event_type"))
         if step not in ("faultstart", "faultend"):
             cause = f"must be fault_start or fault_end, not {row.text('event_type')!r}"

@@ -19,10 +19,10 @@ from fabriclog.producers.importers.format import (
     natural_key,
 )
 from fabriclog.producers.importers.options import HOLDER, TZ, whole_number
-from fabriclog.producers.importers.parsers.fields import MILLISECOND_US
 from fabriclog.producers.importers.parsers.rows import has_json_keys, json_rows
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import Epoch
+from fabriclog.schemas.times import MILLISECOND
 from fabriclog.schemas.validation import check_field
 
 _NAME = "mooncake"
@@ -49,7 +49,7 @@ def recognises(head: list[str]) -> bool:
 def parse(file: Input) -> Iterator[TraceRequest]:
     occurrences: Counter[str] = Counter()
     for row in json_rows(file):
-        time, tokens = row.time("timestamp", MILLISECOND_US), row.count("input_length")
+        time, tokens = row.time("timestamp", MILLISECOND), row.count("input_length")
         blocks = row.blocks("hash_ids")
         if abs(len(blocks) * _BLOCK_TOKENS - tokens) > _BLOCK_TOKENS:
             message = f"hit_tokens assumes blocks of {_BLOCK_TOKENS} tokens, unlike this request"

@@ -1,12 +1,13 @@
 """Writes what the site's tools would print in the morning."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 
 from fabriclog.producers.simulator.night.agenda import moment, slurm_time
 from fabriclog.producers.simulator.night.cluster import SPINE, Cluster
 from fabriclog.producers.simulator.night.records import CLUSTER, Attempt, Job, NodeEvent
+from fabriclog.schemas.hostlists import hostlist
 
 _SACCT_HEADER = (
     "Cluster|JobID|JobIDRaw|User|Account|Partition|State|ExitCode|Submit|Start|End|NodeList|"
@@ -49,8 +50,8 @@ def node_events(events: list[NodeEvent]) -> Iterator[str]:
 
 def topology(cluster: Cluster) -> Iterator[str]:
     for leaf, hosts in cluster.leaves.items():
-        yield f"SwitchName={leaf} Nodes={_hostlist(host.name for host in hosts)}"
-    yield f"SwitchName={SPINE} Switches={_hostlist(cluster.leaves)}"
+        yield f"SwitchName={leaf} Nodes={hostlist(host.name for host in hosts)}"
+    yield f"SwitchName={SPINE} Switches={hostlist(cluster.leaves)}"
 
 
 def saves(attempts: list[Attempt]) -> Iterator[str]:
@@ -73,7 +74,7 @@ def _job_row(attempt: Attempt, job_id: str) -> str:
     if attempt.start is None:
         start, nodes, held = "Unknown" if attempt.end is None else "None", "None assigned", ""
     else:
-        start, nodes = slurm_time(attempt.start), _hostlist(host.name for host in attempt.gpus)
+        start, nodes = slurm_time(attempt.start), hostlist(host.name for host in attempt.gpus)
         held = _billed(job, with_type=True)
     owner = f"u{job.user:02}", _account(job), job.queue.name
     times = slurm_time(attempt.submit), start, _end_time(attempt.end)
@@ -111,17 +112,3 @@ def _resources(gpus: int, hosts: int, *, with_type: bool) -> str:
     typed = f"gres/gpu:h100={gpus}," if with_type else ""
     memory = f"mem={gpus * _GIGABYTES_PER_GPU}G"
     return f"cpu={gpus * _CPUS_PER_GPU},{typed}gres/gpu={gpus},{memory},node={hosts}"
-
-
-def _hostlist(names: Iterable[str]) -> str:
-    """Folds rising names of one prefix, as in gpu[001-004,009]."""
-    listed = list(names)
-    if len(listed) == 1:
-        return listed[0]
-    prefix = listed[0].rstrip("0123456789")
-    numbers = [name.removeprefix(prefix) for name in listed]
-    spans = []
-    for _, run in groupby(enumerate(numbers), lambda pair: int(pair[1]) - pair[0]):
-        first, *rest = (number for _, number in run)
-        spans.append(f"{first}-{rest[-1]}" if rest else first)
-    return f"{prefix}[{','.join(spans)}]"

@@ -14,10 +14,11 @@ from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.harm import STATES, Harm, is_planned
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.domains import domains_that_can_cause
-from fabriclog.replay.phrases import hostlist, some
+from fabriclog.replay.phrases import some
 from fabriclog.replay.postmortem.causes.chain import Chain
 from fabriclog.replay.postmortem.causes.suspects import Suspect
 from fabriclog.replay.postmortem.causes.windows import Windows
+from fabriclog.schemas.hostlists import hostlist
 from fabriclog.schemas.times import DAY, MINUTE
 
 # What can follow from what, on one host.

@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 
 from fabriclog import InvalidInput
-from fabriclog.producers.importers.parsers.hostlists import expand_hostlist
+from fabriclog.schemas.hostlists import expand_hostlist
 from support.importing import Home
 
 HEADER = "JobID|Account|State|Submit|Start|End|NodeList|AllocTRES|JobName\n"

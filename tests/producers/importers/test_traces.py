@@ -7,12 +7,13 @@ import pytest
 
 from support.importing import Home
 from support.paths import SHARED
+from support.shared import needs_shared
 
 TRACES = SHARED / "traces"
 DAY = 86_400
 MOONCAKE = TRACES / "mooncake" / "conversation_trace.jsonl"
 
-pytestmark = pytest.mark.skipif(not TRACES.is_dir(), reason="the public traces are not here")
+pytestmark = needs_shared
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ import pytest
 
 import fabriclog
 from fabriclog.operations.simulate import write_night
-from fabriclog.producers.importers.parsers.hostlists import expand_hostlist
 from fabriclog.producers.simulator.simulation import simulate_night
+from fabriclog.schemas.hostlists import expand_hostlist
 from support.cli import COMMAND, Cli, run
 
 SEEDS = range(1, 7)

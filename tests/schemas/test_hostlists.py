@@ -2,7 +2,7 @@
 
 import pytest
 
-from fabriclog.replay.phrases import hostlist
+from fabriclog.schemas.hostlists import hostlist
 
 
 @pytest.mark.parametrize(
