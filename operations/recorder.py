@@ -12,6 +12,7 @@ from fabriclog.log.open_log import open_log
 from fabriclog.log.protocol import Log
 from fabriclog.operations.engines import open_engine
 from fabriclog.operations.location import Location, PathLike, locate
+from fabriclog.operations.spools import spool_doubts
 from fabriclog.producers.append.append_lines import Appended, append_lines
 from fabriclog.producers.append.json_lines import LINE_LENGTH_MAX
 from fabriclog.producers.live.producer import Producer
@@ -23,9 +24,10 @@ from fabriclog.projections.pipeline.projector import (
     require_intact,
 )
 from fabriclog.projections.pipeline.run import Progress
+from fabriclog.projections.store.cut import SeqRange
 from fabriclog.projections.store.home import Home
 from fabriclog.projections.store.tables import TABLES
-from fabriclog.replay.cuts import checkpoints
+from fabriclog.replay.cuts import checkpoints, gaps
 from fabriclog.replay.cuts.checkpoints import Checkpoint, CheckpointVerdict
 from fabriclog.replay.cuts.coverage import LogStatus
 from fabriclog.replay.cuts.lookup import clocks_of, find_epoch
@@ -205,6 +207,21 @@ class Recorder:
             producer.source_voided(target.source, target.epoch, message=message)
             return replace(voided, by=f"{OWN_SOURCE}/{producer.epoch}")
 
+    def accept_gaps(
+        self, ranges: Iterable[str] | None = None, *, message: str | None = None
+    ) -> list[SeqRange]:
+        """Record that missing events are lost for good, so that `stable` moves past them.
+
+        A range is written as in sched/1#7..9, and None means all. Returns those newly accepted.
+        """
+        self.project()
+        with self.at() as state:
+            accepted = gaps.to_accept(state.head, ranges)
+        with self.producer(OWN_SOURCE) as producer:
+            for event in gaps.accepting_events(accepted, message):
+                producer.emit(event)
+        return accepted
+
     def save_findings(self, findings: Iterable[Finding], position: str = "head") -> None:
         """Make these the rows of the view `saved_findings`."""
         rows = [asdict(finding) | {"position": position} for finding in findings]
@@ -217,7 +234,9 @@ class Recorder:
             return [files]
         self.project()
         with closing(self._projections.newest()) as generation:
-            return [files, *verify(generation, self.log, self._progress)]
+            checks = [files, *verify(generation, self.log, self._progress)]
+        waiting = spool_doubts(self.location, self.log)
+        return checks + [Check("spools", each.topics is None, each.note) for each in waiting]
 
     def close(self) -> None:
         """Close the log."""
@@ -243,9 +262,11 @@ class Recorder:
                 wait_seconds=_PROJECTOR_WAIT_SECONDS if has_projections else -1,
                 progress=self._progress,
             )
-            return LogStatus(withheld=self.log.withheld())
+            return LogStatus(
+                None, self.log.withheld(), tuple(spool_doubts(self.location, self.log))
+            )
         except (LogUnavailable, CannotProject) as error:
             if not has_projections:
                 raise
             require_intact(self._projections)
-            return LogStatus(stale=str(error))
+            return LogStatus(str(error), {}, tuple(spool_doubts(self.location, None)))

@@ -269,6 +269,31 @@ class CheckpointMarked(Event):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class GapAccepted(Event):
+    """Someone accepted that missing events are lost, so that `stable` no longer waits for them."""
+
+    left_out: tuple[str, ...]
+    message: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SourceBlinded(Event):
+    """A collector can no longer read one of its streams."""
+
+    stream: str
+    topics: tuple[str, ...] | None = None
+    message: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SourceRecovered(Event):
+    """A collector can read a stream again."""
+
+    stream: str
+    caught_up: bool | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class RoundAnnounced(Event):
     """A new round began, to which producers lift their clocks."""
 

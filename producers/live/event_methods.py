@@ -241,3 +241,26 @@ class EventMethods(ABC):
     ) -> EventId:
         """Take back a whole epoch. Its events stay in the log and lose their effect."""
         return self._record_call("source.voided", locals())
+
+    def gap_accepted(
+        self, left_out: Iterable[str], *, message: str | None = None, **envelope: Unpack[Envelope]
+    ) -> EventId:
+        """Accept that ranges of events, each written source/epoch#from-to, are lost for good."""
+        return self._record_call("gap.accepted", locals())
+
+    def source_blinded(
+        self,
+        stream: str,
+        *,
+        topics: Iterable[str] | None = None,
+        message: str | None = None,
+        **envelope: Unpack[Envelope],
+    ) -> EventId:
+        """Record that this source can no longer read a stream, which feeds these topics."""
+        return self._record_call("source.blinded", locals())
+
+    def source_recovered(
+        self, stream: str, *, caught_up: bool | None = None, **envelope: Unpack[Envelope]
+    ) -> EventId:
+        """Record that it can read the stream again, and whether it has read what it missed."""
+        return self._record_call("source.recovered", locals())

@@ -281,6 +281,14 @@ _VIEWS = {
             "to_clock": "The highest clock at which they may really belong.",
         },
     ),
+    "blind_spots": _View(
+        "A row is a stretch in which a collector could not read one of its streams.",
+        {
+            **_documented("control", "source", "stream", "topics", "caught_up"),
+            "message": "Why it could not.",
+            **_SPAN,
+        },
+    ),
     "rejects": _View(
         "A row is a record of the log that is no event.",
         {

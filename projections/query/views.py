@@ -20,7 +20,7 @@ from fabriclog.schemas.model import TOPICS
 EVENT_VIEWS = {topic: events_view(topic) for topic in TOPICS}
 _VIEW_FILES = (
     *("terms", "state", "identity", "topology", "faults", "jobs"),
-    *("record", "overcommit", "findings"),
+    *("record", "blind_spots", "overcommit", "findings"),
 )
 _ENVELOPE = "source, epoch, seq, clock, type, causes, time, inferred, fact, prev, attrs"
 _NAME = re.compile(r"(?:store\.)?\w+")

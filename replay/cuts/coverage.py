@@ -1,30 +1,16 @@
 """How far an answer can be trusted: what its cut lacks, and what is uncertain about it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.cut import SeqRange
+from fabriclog.replay.cuts.blind_spots import blind_spot_doubts
+from fabriclog.replay.cuts.doubt import EXAMPLES, Doubt, examples, seq_text
+from fabriclog.replay.cuts.gaps import missing_from
+from fabriclog.replay.cuts.partial_grants import partial_grant_doubts
 from fabriclog.replay.phrases import count
 from fabriclog.schemas.model import TOPICS
-
-_EXAMPLES = 5
-
-# The next event on a topic names the one before it, and so does a heartbeat, for every topic.
-# If that one lies before a gap, the gap holds nothing of the topic.
-_TOPICS_IN_DOUBT = """
-WITH witnesses AS (
-    SELECT source, epoch, topic, seq, prev FROM events WHERE prev IS NOT NULL
-    UNION ALL
-    SELECT source, epoch, other, seq, coalesce(last_on_topic[other], 0)
-    FROM control_events, unnest($topics) AS topics(other)
-    WHERE last_on_topic IS NOT NULL AND other <> 'control'
-)
-SELECT DISTINCT g.topic
-FROM (SELECT * FROM cut_gaps, unnest($topics) AS topics(topic)) AS g
-ASOF LEFT JOIN (FROM witnesses SEMI JOIN cut_gaps USING (source, epoch)) AS w
-    ON w.source = g.source AND w.epoch = g.epoch AND w.topic = g.topic AND g.to_seq < w.seq
-WHERE w.prev IS NULL OR w.prev >= g.from_seq
-"""
 
 
 @dataclass(frozen=True)
@@ -35,6 +21,8 @@ class LogStatus:
     """Why the projections could not be brought up to date."""
 
     withheld: dict[str, int] = field(default_factory=dict)
+    on_their_way: tuple[Doubt, ...] = ()
+    """Events that exist and have not reached the log, such as those in a spool."""
 
 
 @dataclass(frozen=True)
@@ -59,55 +47,52 @@ class Coverage:
 
 def assess(head: Snapshot, at: Snapshot, status: LogStatus) -> Coverage:
     """Work out what the cut `at` lacks, given all that the log has at `head`."""
-    notes: list[str] = []
-    doubted: set[str] = set()
-    all_gaps = head.value("SELECT count(*) FROM store.holes")
-    gaps = missing = 0
-    if all_gaps or at.cut.left_out:
-        table = at.arrow("FROM gaps ORDER BY ALL")
-        gaps = table.num_rows
-    if gaps:
-        totals = "SELECT sum(n), sum(n) FILTER (dropped) FROM (SELECT *, to_seq - from_seq + 1 AS n"
-        [row] = head.arrow(f"{totals} FROM cut_gaps)", cut_gaps=table).to_pylist()
-        missing, dropped = (int(total or 0) for total in row.values())
-        examples = [SeqRange(*list(r.values())[:4]) for r in table.slice(0, _EXAMPLES).to_pylist()]
-        on_purpose = f" ({dropped:,} dropped by their producer)" if dropped else ""
-        notes.append(
-            f"incomplete: {count(missing, 'event')} missing{on_purpose}: "
-            + _some([_span(example) for example in examples], gaps)
-        )
-        in_doubt = head.arrow(_TOPICS_IN_DOUBT, {"topics": list(TOPICS)}, cut_gaps=table)
-        doubted.update(in_doubt["topic"].to_pylist())
-    if severed := severed_causes(at):
-        pairs = [f"{later} lacks {_span(earlier)}" for later, earlier in severed[:_EXAMPLES]]
-        notes.append(
-            f"incomplete: a clock puts an effect before its cause: {_some(pairs, len(severed))}"
-        )
-        doubted.update(TOPICS)
-    for lost in head.generation.manifest.lost:
-        notes.append(f"incomplete: the log dropped {lost} before they were read")
-        doubted.add(lost.partition.partition("/")[0])
-    # A checkpoint names its events, so records that are yet to come cannot be in it.
-    for partition, offsets in sorted(status.withheld.items()) if at.cut.voided is None else ():
-        notes.append(
-            f"incomplete: an open transaction holds back {offsets:,} offsets of {partition}"
-        )
-        doubted.add(partition.partition("/")[0])
-    complete = not notes
-    if doubted and (sound := [topic for topic in TOPICS if topic not in doubted]):
-        notes.append(f"nothing is known to be missing from {', '.join(sound)}")
-
+    missing = missing_from(head, at)
+    doubts = [
+        *missing.doubts,
+        *_severed_doubts(at),
+        *_log_doubts(head, at, status),
+        *partial_grant_doubts(head, at),
+        *blind_spot_doubts(head, at),
+    ]
+    losses = [doubt for doubt in doubts if doubt.topics is not None]
+    topics = {topic: not any(topic in (loss.topics or ()) for loss in losses) for topic in TOPICS}
+    notes = list(map(str, losses))
+    if 0 < len(whole := [topic for topic in TOPICS if topics[topic]]) < len(TOPICS):
+        notes.append(f"nothing is known to be missing from {', '.join(whole)}")
     uncertain = _cut_off_notes(head, at)
-    notes += uncertain
-    if complete and all_gaps and not at.cut.names_events:
-        notes.append(f"the log has {count(all_gaps, 'gap')} that may lie before or after this cut")
-    if status.stale:
-        notes.append(f"the log may have more: {status.stale}")
-    if rejects := head.value("SELECT count(*) FROM rejects"):
-        notes.append(f"{count(rejects, 'record')} could not be read: see the `rejects` view")
-    topics = {topic: topic not in doubted for topic in TOPICS}
+    notes += [*uncertain, *(str(doubt) for doubt in doubts if doubt.topics is None)]
     stale = status.stale is not None
-    return Coverage(complete, topics, gaps, missing, stale, bool(uncertain), tuple(notes))
+    return Coverage(
+        not losses, topics, missing.gaps, missing.events, stale, bool(uncertain), tuple(notes)
+    )
+
+
+def _log_doubts(head: Snapshot, at: Snapshot, status: LogStatus) -> Iterator[Doubt]:
+    """What the log has dropped, could not give, or has yet to get."""
+    for lost in head.generation.manifest.lost:
+        yield Doubt(f"the log dropped {lost} before they were read", _topic_of(lost.partition))
+    # A checkpoint names its events, so records that are yet to come cannot be in it.
+    if at.cut.voided is None:
+        for partition, offsets in sorted(status.withheld.items()):
+            note = f"an open transaction holds back {offsets:,} offsets of {partition}"
+            yield Doubt(note, _topic_of(partition))
+        yield from status.on_their_way
+    if status.stale:
+        yield Doubt(f"the log may have more: {status.stale}")
+    if rejects := head.value("SELECT count(*) FROM rejects"):
+        yield Doubt(f"{count(rejects, 'record')} could not be read: see the `rejects` view")
+
+
+def _topic_of(partition: str) -> tuple[str]:
+    return (partition.partition("/")[0],)
+
+
+def _severed_doubts(at: Snapshot) -> Iterator[Doubt]:
+    if severed := severed_causes(at):
+        pairs = [f"{later} lacks {seq_text(earlier)}" for later, earlier in severed[:EXAMPLES]]
+        note = f"a clock puts an effect before its cause: {examples(pairs, len(severed))}"
+        yield Doubt(note, TOPICS)
 
 
 def severed_causes(at: Snapshot) -> list[tuple[str, SeqRange]]:
@@ -131,19 +116,10 @@ def _cut_off_notes(head: Snapshot, at: Snapshot) -> list[str]:
         " WHERE from_clock <= $clock AND $clock < to_clock ORDER BY ALL",
         {"clock": at.cut.clock},
     )
-    stretches = [f"{_span(SeqRange(*row[:4]))} (clocks {row[4]}..{row[5]})" for row in rows]
+    stretches = [f"{seq_text(SeqRange(*row[:4]))} (clocks {row[4]}..{row[5]})" for row in rows]
     if not stretches:
         return []
     return [
         "uncertain: these were written while their producer could not reach the log, and may belong "
-        f"before or after this position: {_some(stretches[:_EXAMPLES], len(stretches))}"
+        f"before or after this position: {examples(stretches[:EXAMPLES], len(stretches))}"
     ]
-
-
-def _span(seqs: SeqRange) -> str:
-    last = f"..{seqs.to_seq}" if seqs.to_seq > seqs.from_seq else ""
-    return f"{seqs.source}/{seqs.epoch}#{seqs.from_seq}{last}"
-
-
-def _some(shown: list[str], total: int) -> str:
-    return ", ".join(shown) + (f" and {total - len(shown):,} more" if total > len(shown) else "")

@@ -34,14 +34,17 @@ EVERY_TYPE = [
     event("s#16@16", "operator.acted", action="drain", actor="ops"),
     event("s#17@17", "note", message="line\nbreak 😀"),
     event("s#18@18", "source.voided", voided_source="x", voided_epoch=0),
+    event("s#19@19", "gap.accepted", left_out=["x/1#2-3"]),
+    event("s#20@20", "source.blinded", stream="sacct", topics=["allocations"]),
+    event("s#21@21", "source.recovered", stream="sacct", caught_up=True),
     event(
-        "s#19@19",
+        "s#22@22",
         "checkpoint.marked",
         **{"name": "c", "part": 1, "parts": 1, "events": 0, "events_hash": "0"},
         **{"folds_version": 1, "digest": "d", "vector": ["s/1#1"], "voided_epochs": ["x/0"]},
     ),
-    event("s#20@20", "round.announced", round=2**32),
-    event("s#21@21", "source.heartbeat", dropped=[{"from_seq": 1, "to_seq": 2}]),
+    event("s#23@23", "round.announced", round=2**32),
+    event("s#24@24", "source.heartbeat", dropped=[{"from_seq": 1, "to_seq": 2}]),
     event(f"s/{2**63 - 1}#22@{2**62 - 1}", "source.closed", last_on_topic={"kv": 12}),
 ]
 
