@@ -45,7 +45,7 @@ EVERY_TYPE = [
     ),
     event("s#23@23", "round.announced", round=2**32),
     event("s#24@24", "source.heartbeat", dropped=[{"from_seq": 1, "to_seq": 2}]),
-    event(f"s/{2**63 - 1}#22@{2**62 - 1}", "source.closed", last_on_topic={"kv": 12}),
+    event(f"s/{2**63 - 1}#99@{2**62 - 1}", "source.closed", last_on_topic={"kv": 12}),
 ]
 
 
