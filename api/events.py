@@ -2,8 +2,11 @@
 
 from fabriclog.schemas.events import (
     AllocationGranted,
+    AllocationGrantedInParts,
+    AllocationPart,
     AllocationReleased,
     AllocationRequested,
+    AllocationRequestedInParts,
     CheckpointMarked,
     Claim,
     CutOff,
@@ -36,8 +39,11 @@ from fabriclog.schemas.signals import Gap, Lost, Rejected, Signal
 
 __all__ = [
     "AllocationGranted",
+    "AllocationGrantedInParts",
+    "AllocationPart",
     "AllocationReleased",
     "AllocationRequested",
+    "AllocationRequestedInParts",
     "CheckpointMarked",
     "Claim",
     "CutOff",

@@ -130,6 +130,37 @@ class AllocationReleased(Event):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class AllocationPart(Event):
+    """Some claims of a grant or request that is too large for one record. It changes nothing."""
+
+    allocation: str
+    claims: tuple[Claim, ...]
+    part: int
+    parts: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AllocationRequestedInParts(Event):
+    """A request whose claims are in the `parts` events before it. Without them it has no effect."""
+
+    allocation: str
+    parts: int
+    job: str | None = None
+    tenant: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AllocationGrantedInParts(Event):
+    """A grant whose claims are in the `parts` events before it. Without them it has no effect."""
+
+    allocation: str
+    parts: int
+    job: str | None = None
+    tenant: str | None = None
+    term: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class FaultRaised(Event):
     """A fault on a resource began, or was reported again."""
 

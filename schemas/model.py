@@ -62,6 +62,13 @@ EVENT_TYPES = {
         "allocations", ("allocation", "claims"), ("job", "tenant", "term")
     ),
     "allocation.released": EventType("allocations", ("allocation",), ("reason",)),
+    "allocation.part": EventType("allocations", ("allocation", "claims", "part", "parts")),
+    "allocation.requested_in_parts": EventType(
+        "allocations", ("allocation", "parts"), ("job", "tenant")
+    ),
+    "allocation.granted_in_parts": EventType(
+        "allocations", ("allocation", "parts"), ("job", "tenant", "term")
+    ),
     "fault.raised": EventType(
         "faults", ("fault", "resource"), ("kind", "severity", "code", "message", "since")
     ),
@@ -99,6 +106,15 @@ EVENT_TYPES = {
 
 # What producers write about themselves, and not about the cluster.
 BOOKKEEPING_TYPES = ("round.announced", "source.heartbeat", "source.closed")
+
+# What an event with too many claims for one record is written as: see `split_claims`.
+PART_TYPE = "allocation.part"
+CLOSING_TYPE_OF = {
+    "allocation.requested": "allocation.requested_in_parts",
+    "allocation.granted": "allocation.granted_in_parts",
+}
+CLOSING_TYPES = tuple(CLOSING_TYPE_OF.values())
+SPLIT_TYPES = (PART_TYPE, *CLOSING_TYPES)
 
 # The field whose value keeps related events in one partition.
 KEY_FIELDS = {

@@ -10,6 +10,7 @@ from typing import Any
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import INT64_LIMIT, split_id
 from fabriclog.schemas.model import (
+    CLOSING_TYPE_OF,
     ENVELOPE_FIELDS,
     EVENT_BYTES_MAX,
     EVENT_TYPES,
@@ -24,6 +25,7 @@ from fabriclog.schemas.model import (
     RecordOf,
     Rule,
 )
+from fabriclog.schemas.split_claims import claim_size, oversize
 from fabriclog.schemas.times import to_micros
 
 Validator = Callable[[Any], Any]
@@ -39,6 +41,7 @@ def check_event(given: Mapping[str, Any]) -> Event:
     """Return the event as Avro holds it, or raise `InvalidEvent`. A null counts as left out.
 
     The stamp (source, epoch, seq, clock) is checked where present, and may be added afterwards.
+    An event with no `seq` may have more claims than one record holds: see `split_claims`.
     """
     type_name = given.get("type")
     checks = _CHECKS_BY_TYPE.get(type_name) if isinstance(type_name, str) else None
@@ -124,13 +127,24 @@ def _may_be_large(field: str, value: object) -> bool:
 
 
 def _check_size(event: Event) -> None:
-    sizes = {field: _encoded_size(value) for field, value in event.items()}
-    size = sum(sizes.values()) + _ENVELOPE_BYTES_MAX + 4 * NAME_LENGTH_MAX
-    if size > EVENT_BYTES_MAX:
-        raise InvalidEvent(
-            max(sizes, key=sizes.__getitem__),
-            f"makes the event about {size:,} bytes, and the limit is {EVENT_BYTES_MAX:,}",
-        )
+    """Refuse an event that is too large, unless splitting its claims mends that."""
+    sizes = {
+        field: sum(map(claim_size, value)) if field == "claims" else _encoded_size(value)
+        for field, value in event.items()
+    }
+    # With no stamp yet, there must be room for the longest source.
+    envelope = _ENVELOPE_BYTES_MAX + (0 if "seq" in event else 4 * NAME_LENGTH_MAX)
+    if sum(sizes.values()) + envelope <= EVENT_BYTES_MAX:
+        return
+    can_split = event["type"] in CLOSING_TYPE_OF and "claims" in event
+    if can_split and "seq" not in event:
+        event["claims"] = oversize(event["claims"], sizes.pop("claims"))
+    if (size := sum(sizes.values()) + envelope) > EVENT_BYTES_MAX:
+        field = max(sizes, key=sizes.__getitem__)
+        cause = f"makes the event about {size:,} bytes, and the limit is {EVENT_BYTES_MAX:,}"
+        if can_split and field == "claims":
+            cause += ": leave out its stamp, so that it can be written in parts"
+        raise InvalidEvent(field, cause)
 
 
 def _encoded_size(value: Any) -> int:

@@ -30,6 +30,7 @@ from fabriclog.producers.table_files import TopicTable, read_tables, write_table
 from fabriclog.schemas.errors import InvalidEvent, LogUnavailable
 from fabriclog.schemas.ids import EventId
 from fabriclog.schemas.model import EVENT_TYPES, ROUND_BITS, Event
+from fabriclog.schemas.split_claims import split
 from fabriclog.schemas.tables import to_tables
 from fabriclog.schemas.validation import check_field
 
@@ -82,7 +83,7 @@ def append_lines(
             try:
                 given = parse_line(line)
                 if given is not None and is_stamped(given):
-                    kept.add(check_stamped(given), len(line))
+                    kept.add([check_stamped(given)], len(line))
                 elif given is not None:
                     fresh.add(run.stamp(given), len(line))
             except InvalidEvent as error:
@@ -116,9 +117,10 @@ class _Stage:
         self._events: list[Event] = []
         self._characters = 0
 
-    def add(self, event: Event, characters: int) -> None:
+    def add(self, events: list[Event], characters: int) -> None:
+        """Take the records of one line."""
         self.count += 1
-        self._events.append(event)
+        self._events += events
         self._characters += characters
         if len(self._events) >= _STAGE_LINES or self._characters >= _STAGE_CHARACTERS:
             self.write_out()
@@ -155,7 +157,8 @@ class _LineStamper:
         self._opening: Event = {}
         self._first_clock = 0
 
-    def stamp(self, given: dict[str, Any]) -> Event:
+    def stamp(self, given: dict[str, Any]) -> list[Event]:
+        """The records of one line. There are several if it has too many claims for one."""
         event = check_unstamped(given)
         if given.get("causes") is not None:
             clocks = read_causes(given["causes"]).clocks
@@ -166,10 +169,12 @@ class _LineStamper:
             self._opening = self._opening or stamper.announce(-1)
         event.setdefault("time", self._now)
         stamper.clock = self._clock
-        self.last = stamper.stamp(event, EVENT_TYPES[event["type"]].topic)
+        records = split(event)
+        for record in records:
+            self.last = stamper.stamp(record, EVENT_TYPES[event["type"]].topic)
         self.first = self.first or self.last
-        self._clock += 1
-        return event
+        self._clock = stamper.clock
+        return records
 
     def place(self, after_round: int) -> None:
         self._first_clock = (after_round + 1) << ROUND_BITS

@@ -4,14 +4,15 @@ import json
 from collections import Counter
 from typing import Any, NoReturn
 
-from fabriclog.producers.clock.stamper import own_type_error
+from fabriclog.producers.clock.stamper import OWN_TYPES, own_type_error
 from fabriclog.producers.clock.tokens import read_causes
 from fabriclog.schemas.errors import InvalidEvent
-from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_BYTES_MAX, Event
+from fabriclog.schemas.model import Event
+from fabriclog.schemas.split_claims import CLAIMS_BYTES_MAX
 from fabriclog.schemas.validation import check_event
 
-# JSON spends at most six characters on a byte.
-LINE_LENGTH_MAX = 8 * EVENT_BYTES_MAX
+# The longest lines are large grants, and JSON spends about twice as much on a claim as Avro does.
+LINE_LENGTH_MAX = 2 * CLAIMS_BYTES_MAX
 
 _BLANK = " \t\r\n\f\v\xa0"
 _ONE_A_LINE = "events are read as one JSON object a line"
@@ -66,7 +67,7 @@ def check_stamped(given: dict[str, Any]) -> Event:
 def check_unstamped(given: dict[str, Any]) -> Event:
     """The event of a line that is yet to get its stamp."""
     event = _checked(given)
-    if event["type"] in BOOKKEEPING_TYPES:
+    if event["type"] in OWN_TYPES:
         raise own_type_error(event["type"])
     return event
 

@@ -11,9 +11,17 @@ from fabriclog.producers.clock.rounds import last_clock
 from fabriclog.schemas.batches import TopicRows
 from fabriclog.schemas.errors import InvalidEvent
 from fabriclog.schemas.ids import EventId
-from fabriclog.schemas.model import FIRST_LIVE_CLOCK, ROUND_BITS, Event
+from fabriclog.schemas.model import (
+    BOOKKEEPING_TYPES,
+    FIRST_LIVE_CLOCK,
+    ROUND_BITS,
+    SPLIT_TYPES,
+    Event,
+)
 
 OWN_FIELDS = frozenset(("source", "epoch", "seq", "clock", "prev"))
+# Parts must have consecutive seqs, which only whoever stamps them can promise.
+OWN_TYPES = (*BOOKKEEPING_TYPES, *SPLIT_TYPES)
 
 # Each range is reported as soon as it ends, so forgetting old ones loses nothing.
 _RANGES_MAX = 1000
@@ -25,7 +33,8 @@ def draw_epoch() -> int:
 
 
 def own_type_error(type_name: str) -> InvalidEvent:
-    return InvalidEvent("type", f"{type_name} is written by the producer itself")
+    advice = ": give all the claims in one event" if type_name in SPLIT_TYPES else ""
+    return InvalidEvent("type", f"{type_name} is written by the producer itself{advice}")
 
 
 def own_field_error(name: str) -> InvalidEvent:

@@ -23,6 +23,7 @@ from fabriclog.producers.clock.stamper import Stamper
 from fabriclog.producers.importers.format import Draft, Format, LoggedFact, PastEvents
 from fabriclog.schemas.ids import split_id
 from fabriclog.schemas.model import EVENT_TYPES, Event
+from fabriclog.schemas.split_claims import split
 
 _ENDS = frozenset(("allocation.released", "fault.cleared", "resource.retired"))
 _DECLARATIONS = frozenset(("resource.declared", "link.declared"))
@@ -33,7 +34,8 @@ _FAULTS = frozenset(("fault.raised", "fault.cleared"))
 class Stamped:
     """The events to append, and the counts for the report.
 
-    `events` also has those that close each epoch, which `added` does not count.
+    `events` also has those that close each epoch and the parts of large grants, which `added` does
+    not count.
     """
 
     events: list[Event] = field(default_factory=list)
@@ -91,10 +93,11 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: PastEvents) ->
         stamper.clock, last_times[format.name] = clock - 1, draft.time
         ids = sorted({*cited, *(one.id for one in causes)})
         event = draft.event | {"causes": ids, "inferred": True}
-        stamper.stamp(event, EVENT_TYPES[draft.event["type"]].topic)
+        topic = EVENT_TYPES[event["type"]].topic
+        result.events += [stamper.stamp(record, topic) for record in split(event)]
+        clock = stamper.clock
         id = f"{format.name}/{stamper.epoch}#{stamper.seq}"
         held[draft.fact] = LoggedFact(id, clock, draft.time, True)
-        result.events.append(event)
         result.added += 1
         result.too_late += placement.is_too_late(draft.time, clock)
 

@@ -8,17 +8,21 @@ import pyarrow.compute as pc
 
 from fabriclog.producers.clock.stamper import (
     OWN_FIELDS,
+    OWN_TYPES,
     Stamper,
     own_field_error,
     own_type_error,
     with_columns,
 )
 from fabriclog.producers.live.outbox import CHUNK_EVENTS_MAX
+from fabriclog.schemas import split_claims
 from fabriclog.schemas.batches import TopicRows, check_batch
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.fast_avro import encode_bodies
 from fabriclog.schemas.ids import CLOCK_LIMIT
-from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_BYTES_MAX, NAME_LENGTH_MAX, schema_text
+from fabriclog.schemas.model import CLOSING_TYPE_OF, EVENT_BYTES_MAX, NAME_LENGTH_MAX, schema_text
+from fabriclog.schemas.tables import to_json_events, to_table
+from fabriclog.schemas.validation import check_event
 
 Parts = dict[str, TopicRows]
 
@@ -38,9 +42,8 @@ def check_unstamped(given: Any) -> Parts:
         if name in OWN_FIELDS:
             raise own_field_error(name)
     parts = check_batch(batch)
-    if "control" in parts:
-        table, rows = parts["control"]
-        is_own = pc.is_in(table["type"], pa.array(BOOKKEEPING_TYPES))
+    for table, rows in (parts[topic] for topic in ("allocations", "control") if topic in parts):
+        is_own = pc.is_in(table["type"], pa.array(OWN_TYPES))
         if (row := pc.index(is_own, True).as_py()) >= 0:
             raise own_type_error(table["type"][row].as_py()).at(f"row {rows[row]}")
     return parts
@@ -60,17 +63,16 @@ def with_first_causes(parts: Parts, ids: list[str]) -> Parts:
     return {**parts, topic: TopicRows(with_columns(table, causes=causes), rows)}
 
 
-def check_sizes(parts: Parts, source: str) -> None:
-    """Refuse now what the sender could never encode. Most batches are plainly small enough."""
+def within_size_limit(parts: Parts, source: str) -> Parts:
+    """Split the rows that have too many claims, and refuse what else could never be encoded."""
+    in_place_of = {}
     for topic, (table, rows) in parts.items():
-        if _may_be_too_large(table):
-            high = CLOCK_LIMIT // 2
-            stamper = Stamper(source, high, high, high, {topic: high})
-            stamped = stamper.stamp_batch({topic: TopicRows(table, rows)}, high)[topic]
-            sizes = np.asarray(pc.binary_length(encode_bodies(schema_text(topic), stamped)))
-            for row in rows[sizes > EVENT_BYTES_MAX]:
-                cause = f"the event is larger than the limit of {EVENT_BYTES_MAX:,} bytes"
-                raise InvalidEvent(None, cause, f"row {row}")
+        for index in _too_large(topic, TopicRows(table, rows), source):
+            try:
+                in_place_of[index] = _split_row(table[index : index + 1])
+            except InvalidEvent as error:
+                raise error.at(f"row {rows[index]}") from None
+    return _with_split_rows(parts, in_place_of) if in_place_of else parts
 
 
 def split(parts: Parts) -> list[Parts]:
@@ -86,6 +88,42 @@ def split(parts: Parts) -> list[Parts]:
                 piece[topic] = TopicRows(table[low:high], rows[low:high] - start)
         pieces.append(piece)
     return pieces
+
+
+def _too_large(topic: str, part: TopicRows, source: str) -> list[int]:
+    """The places in a table of the rows above the limit. Most batches are plainly small enough."""
+    if not _may_be_too_large(part.table):
+        return []
+    high = CLOCK_LIMIT // 2
+    stamper = Stamper(source, high, high, high, {topic: high})
+    stamped = stamper.stamp_batch({topic: part}, high)[topic]
+    sizes = np.asarray(pc.binary_length(encode_bodies(schema_text(topic), stamped)))
+    return list(np.flatnonzero(sizes > EVENT_BYTES_MAX).tolist())
+
+
+def _split_row(row: pa.Table) -> pa.Table:
+    if row["type"][0].as_py() not in CLOSING_TYPE_OF:
+        raise InvalidEvent(None, f"the event is larger than the limit of {EVENT_BYTES_MAX:,} bytes")
+    [given] = to_json_events(row)
+    return to_table("allocations", split_claims.split(check_event(given)))
+
+
+def _with_split_rows(parts: Parts, in_place_of: dict[int, pa.Table]) -> Parts:
+    """Put several rows in the place of one of the allocations, and number all rows anew."""
+    table, rows = parts["allocations"]
+    counts = np.ones(sum(len(part.rows) for part in parts.values()), np.int64)
+    pieces, start = [], 0
+    for index, records in in_place_of.items():
+        counts[rows[index]] = len(records)
+        pieces += [table[start:index], records]
+        start = index + 1
+    tables = {topic: part.table for topic, part in parts.items()}
+    tables["allocations"] = pa.concat_tables([*pieces, table[start:]])
+    old_rows = np.repeat(np.arange(len(counts)), counts)
+    return {
+        topic: TopicRows(tables[topic], np.flatnonzero(np.isin(old_rows, part.rows)))
+        for topic, part in parts.items()
+    }
 
 
 def _may_be_too_large(table: pa.Table) -> bool:

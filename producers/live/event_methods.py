@@ -113,7 +113,7 @@ class EventMethods(ABC):
         term: int | None = None,
         **envelope: Unpack[Envelope],
     ) -> EventId:
-        """Grant claims. A second grant replaces them."""
+        """Grant claims, also more than one record holds. A second grant replaces them."""
         return self._record_call("allocation.granted", locals())
 
     def allocation_released(

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from fabriclog.producers.clock.rounds import Announcement, Rounds
@@ -22,7 +23,8 @@ from fabriclog.schemas.batches import TopicRows
 from fabriclog.schemas.errors import InvalidInput, LogUnavailable
 from fabriclog.schemas.ids import EventId
 from fabriclog.schemas.model import ROUND_BITS, Event
-from fabriclog.schemas.tables import to_tables
+from fabriclog.schemas.split_claims import OversizeClaims, split
+from fabriclog.schemas.tables import to_table, to_tables
 
 logger = logging.getLogger("fabriclog.producer")
 
@@ -113,6 +115,8 @@ class Outbox:
 
     def put(self, event: Event, topic: str, cause_clocks: list[int] | None) -> EventId:
         """Stamp a checked event and buffer it. With no room it waits, raises or drops."""
+        if "claims" in event and type(event["claims"]) is OversizeClaims:
+            return self.put_batch([_as_batch(topic, split(event))], cause_clocks or [])
         weight = 1 + len(event.get("blocks", ())) // _BLOCKS_PER_WEIGHT
         weight += len(event.get("message", ())) // _BYTES_PER_WEIGHT
         stamper = self.stamper
@@ -386,6 +390,11 @@ class Outbox:
             weight = self._weight - self._chunks_weight
             self._chunks.append(Chunk(first["seq"], first["clock"], last_id, weight, events))
             self._events, self._chunks_weight = [], self._weight
+
+
+def _as_batch(topic: str, events: list[Event]) -> dict[str, TopicRows]:
+    """A batch is kept or dropped as one, and nothing is stamped between its rows."""
+    return {topic: TopicRows(to_table(topic, events), np.arange(len(events)))}
 
 
 def _weight_of(table: pa.Table) -> int:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from fabriclog.log.protocol import Log
 from fabriclog.producers.clock.stamper import (
     OWN_FIELDS,
+    OWN_TYPES,
     Stamper,
     own_field_error,
     own_type_error,
@@ -27,7 +28,7 @@ from fabriclog.producers.live.outbox import Outbox
 from fabriclog.producers.live.state_folder import open_state_folder
 from fabriclog.schemas.errors import FabriclogError, InvalidEvent, InvalidInput, LogUnavailable
 from fabriclog.schemas.ids import EventId, split_id
-from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES, Event
+from fabriclog.schemas.model import EVENT_TYPES, Event
 from fabriclog.schemas.validation import check_event, check_field, unknown_field
 
 logger = logging.getLogger("fabriclog.producer")
@@ -172,7 +173,7 @@ class Producer(EventMethods):
                 value = fields.pop(name)
                 if value is not None and (name, value) != ("source", self.source):
                     raise own_field_error(name)
-        if isinstance(type_name := fields.get("type"), str) and type_name in BOOKKEEPING_TYPES:
+        if isinstance(type_name := fields.get("type"), str) and type_name in OWN_TYPES:
             raise own_type_error(type_name)
         return fields
 
@@ -196,8 +197,7 @@ class Producer(EventMethods):
         clocks = shared.clocks + self._look_up(shared.without_clock + batching.cited_ids(parts))
         if shared_ids:
             parts = batching.with_first_causes(parts, shared_ids)
-        batching.check_sizes(parts, self.source)
-        return batching.split(parts), clocks
+        return batching.split(batching.within_size_limit(parts, self.source)), clocks
 
     def _look_up(self, ids: list[str]) -> list[int]:
         """The clocks of plain ids. One that is found nowhere stays a cause, and shows as a gap."""

@@ -10,13 +10,14 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from fabriclog.projections.folds import large_grants
 from fabriclog.projections.folds.engine import Engine
 from fabriclog.projections.folds.shard import FOLDS, SPANS, FoldShard, Refolded, refold_shard
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database, sql_file
 from fabriclog.projections.store.store import Store
 from fabriclog.projections.store.tables import events_table
-from fabriclog.schemas.model import TOPICS
+from fabriclog.schemas.model import PART_TYPE, TOPICS
 
 __all__ = ["FOLDS", "Refolder"]
 
@@ -49,6 +50,7 @@ class Refolder:
         self._done: set[str] = set()
         self._begun: dict[str, Iterator[Refolded]] = {}
         db.keep("touched_resources", "SELECT '' AS resource, 0::BIGINT AS since WHERE false")
+        self._update_partial()
         self._update_shadowed()
 
     def begin(self, topic: str, engine: Engine) -> None:
@@ -96,6 +98,37 @@ class Refolder:
         shadowed = self._store.scan("shadowed")
         return f"(FROM {events} AS e ANTI JOIN {shadowed} AS s ON s.event_row = e.row_id)"
 
+    def _update_partial(self) -> None:
+        """Shadow, under no fact, each closing event of a large grant that lacks a part.
+
+        A closing event counts as changed when one of its parts has.
+        """
+        db, store, topic = self._db, self._store, "allocations"
+        if not self._changed[topic]:
+            return
+        changed = f"{self._changed_events(topic)} WHERE {large_grants.IS_SPLIT}"
+        touched = f"SELECT DISTINCT source, epoch, {large_grants.CLOSING_SEQ} AS seq FROM {changed}"
+        if not db.keep("touched_closings", touched):
+            return
+        self._changed[topic].append(
+            f"(FROM {self._cut.inside(store.scan(events_table(topic)))}"
+            " SEMI JOIN touched_closings USING (source, epoch, seq))"
+        )
+        events = self._unvoided(topic)
+        db.keep(
+            "partial",
+            f"SELECT row_id AS event_row, NULL::VARCHAR AS fact FROM {events}"
+            f" ANTI JOIN {large_grants.whole_closings(events, events)} USING (source, epoch, seq)"
+            f" WHERE {large_grants.IS_CLOSING}",
+        )
+        mended = f"SELECT row_id FROM {self._partial()} ANTI JOIN partial USING (event_row)"
+        broken = db.arrow(f"FROM partial ANTI JOIN {self._partial()} USING (event_row)")
+        store.retract("shadowed", db.arrow(mended)["row_id"])
+        store.append("shadowed", broken)
+
+    def _partial(self) -> str:
+        return f"(FROM {self._store.scan('shadowed')} WHERE fact IS NULL)"
+
     def _update_shadowed(self) -> None:
         """Of the events that share a changed fact, shadow all but the first."""
         db, store = self._db, self._store
@@ -106,9 +139,12 @@ class Refolder:
         ]
         if not facts or not db.keep("touched_facts", " UNION ".join(facts)):
             return
+        # A grant that lacks a part does not hold its fact, so that a second import can mend it.
+        not_partial = f" AS e ANTI JOIN {self._partial()} AS p ON p.event_row = e.row_id"
         holders = (
             f"SELECT '{topic}' AS topic, row_id, fact, source, epoch, seq, clock"
-            f" FROM {self._unvoided(topic)} WHERE fact IS NOT NULL AND type <> 'source.voided'"
+            f" FROM {self._unvoided(topic)}{not_partial if topic == 'allocations' else ''}"
+            f" WHERE fact IS NOT NULL AND type NOT IN ('source.voided', '{PART_TYPE}')"
             for topic in TOPICS
         )
         db.define("fact_holders", " UNION ALL ".join(holders))
@@ -139,10 +175,18 @@ class Refolder:
         has_past = self._new_from is None or first_row < self._new_from
         worthwhile = min(width, steps // _STEPS_WORTH_HANDING_OVER)
         count = max(1, worthwhile, math.ceil(steps / _STEPS_PER_SHARD))
+        parts = self._parts_since(since) if topic == "allocations" else None
         return [
-            FoldShard(topic, number, count, changed, spans, old, new, has_past)
+            FoldShard(topic, number, count, changed, spans, old, new, has_past, parts)
             for number in range(count)
         ], steps
+
+    def _parts_since(self, clock: int) -> str | None:
+        """Where to look for parts, if any large grant from this clock on may need them."""
+        recent = self._store.scan("allocations_events", from_clock=clock)
+        if self._db.rows(f"SELECT 1 FROM {recent} WHERE {large_grants.IS_CLOSING} LIMIT 1"):
+            return self._cut.inside(self._store.scan("allocations_events"))
+        return None
 
     def _refold(self, topic: str) -> None:
         results = self._begun.pop(topic, None) or self._fold_here(self._shards(topic)[0])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fabriclog.projections.folds import large_grants
 from fabriclog.projections.store.database import Database, sql_file
 
 SPANS = {"open": None, "closed": "to_clock", "unmatched": "from_clock"}
@@ -67,6 +68,8 @@ class FoldShard(NamedTuple):
     """Events that are all among the changed."""
     has_past: bool
     """False if the topic had no events before these."""
+    parts: str | None = None
+    """Events that include the parts of the large grants to be folded, if there are any."""
 
 
 class Refolded(NamedTuple):
@@ -92,6 +95,8 @@ def refold_shard(db: Database, shard: FoldShard) -> Refolded:
     steps = _old_steps(fold, f"(FROM {shard.old_events} WHERE {mine})")
     if shard.new_events:
         steps = f"FROM {shard.new_events} WHERE {mine} UNION ALL BY NAME ({steps})"
+    if shard.parts:
+        steps = f"FROM {large_grants.joined(f'({steps})', shard.parts)}"
     db.define("steps", steps)
 
     if fold.topic == "kv":

@@ -74,7 +74,8 @@ TABLES: dict[str, TableSpec] = {
     # Events whose clock is not above that of a cause, or of the seq just before.
     "violations": _table(_stamp() | _stamp("earlier_")),
     "voided": _table({"source": _TEXT, "epoch": _INT}),
-    # Events that have no effect because an earlier one has their fact.
+    # Events that have no effect because an earlier one has their fact. With a null fact, large
+    # grants and requests that lack a part.
     "shadowed": _table({"event_row": _INT, "fact": _TEXT}),
     **_fold_tables(
         "topology",

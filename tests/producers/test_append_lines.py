@@ -3,6 +3,7 @@ import json
 import pytest
 
 from fabriclog.producers.append.append_lines import Appended, append_lines
+from fabriclog.producers.append.json_lines import LINE_LENGTH_MAX, parse_line
 from fabriclog.schemas.errors import InvalidEvent, LogUnavailable
 from fabriclog.schemas.model import FIRST_LIVE_CLOCK
 from support.producing import (
@@ -115,7 +116,6 @@ def test_huge_clocks_are_not_adopted(log):
         ("{", r"pretty-printed.*jq -c \."),
         pytest.param('{"attrs":' + "[" * 200_000, "nested too deeply", id="deep"),
         pytest.param('{"seq":' + "9" * 5000 + "}", "too many digits", id="long number"),
-        pytest.param('{"message":"' + "x" * 8_000_000, "line is longer", id="long line"),
     ],
 )
 def test_a_bad_line_is_named_and_the_log_is_not_even_opened(tmp_path, line, message):
@@ -149,3 +149,8 @@ def test_a_long_file_goes_in_one_append_and_reports_progress(log):
 def test_a_log_that_is_away_is_an_error(log):
     with pytest.raises(LogUnavailable):
         append_events(Cable(log, plugged=False), NOTE)
+
+
+def test_a_line_longer_than_any_event_is_refused_before_it_is_parsed():
+    with pytest.raises(InvalidEvent, match="line is longer"):
+        parse_line("x" * (LINE_LENGTH_MAX + 1))

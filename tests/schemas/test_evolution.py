@@ -20,6 +20,7 @@ import pytest
 
 import fabriclog
 import fabriclog.events
+from fabriclog.producers.clock.stamper import OWN_TYPES
 from fabriclog.producers.live import event_methods
 from fabriclog.projections.store.home import Home
 from fabriclog.schemas import events
@@ -27,7 +28,6 @@ from fabriclog.schemas.codec import released_schemas, single_object_header
 from fabriclog.schemas.event_objects import event_class
 from fabriclog.schemas.header import fingerprint_header
 from fabriclog.schemas.model import (
-    BOOKKEEPING_TYPES,
     ENVELOPE_FIELDS,
     EVENT_TYPES,
     RULES,
@@ -85,7 +85,7 @@ def forgotten_for(type_name, fields):
             yield f"schemas/events.py: {kind.__name__} and EVENT_TYPES differ in {name}"
         if kind.__name__ not in fabriclog.events.__all__:
             yield f"api/events.py lacks {kind.__name__}"
-    if type_name in (*BOOKKEEPING_TYPES, "checkpoint.marked"):
+    if type_name in (*OWN_TYPES, "checkpoint.marked"):
         return
     if (method := getattr(FieldsOfACall(), type_name.replace(".", "_"), None)) is None:
         yield f"{METHODS} has no method for {type_name}"

@@ -64,7 +64,7 @@ def random_history(seed, **rates):
     rng = random.Random(seed)
     usual = {"loss": 0.06, "conflict": 0.06, "violation": 0.04, "fact": 0.2, "void": 0.04}
     rates = {name: rng.choice([0, rate]) for name, rate in usual.items()} | rates
-    writer = _Writer(rng, rates)
+    writer = _Writer(rng, {"split": random.Random(f"split {seed}").choice([0, 0.4, 0.4])} | rates)
     for _ in range(rng.randint(40, 130)):
         writer.write()
     writer.close_some()
@@ -142,9 +142,21 @@ class _Writer:
     def write(self, epoch=None, type_name=None):
         rng = self._rng
         epoch = epoch or rng.choice(self._epochs)
-        own = self._written[epoch]
         body = self._body(type_name or self._random_type())
-        causes = []
+        if "claims" in body and self._rates["split"] and rng.random() < self._rates["split"]:
+            bodies = in_parts(rng, body)
+            # Now and then the writer dies before the closing event, or gets one part wrong.
+            if rng.random() < self._rates["loss"]:
+                bodies.pop()
+            elif rng.random() < self._rates["conflict"]:
+                bodies[0] |= rng.choice([{"allocation": "a1"}, {"part": 2}, {"parts": 3}])
+        else:
+            bodies = [body]
+        for each in bodies:
+            self._stamp(epoch, each)
+
+    def _stamp(self, epoch, body):
+        rng, own, causes = self._rng, self._written[epoch], []
         while self.events and rng.random() < self._cause_rate:
             causes.append(rng.choice(self.events[-12:]))
         floor = max([event["clock"] for event in causes + own[-1:]], default=self._first_clock - 1)
@@ -211,7 +223,26 @@ def random_body(rng, type_name, epochs, fact_rate):
     return body
 
 
+def in_parts(rng, body):
+    """A grant or request as parts and a closing event, as if it were too large for one record."""
+    count, shares = rng.randint(1, 3), [[], [], []]
+    for claim in body["claims"]:
+        shares[rng.randrange(count)].append(claim)
+    parts = [
+        {"type": "allocation.part", "allocation": body["allocation"], "claims": share}
+        | {"part": number, "parts": count}
+        for number, share in enumerate(shares[:count], 1)
+    ]
+    if "fact" in body and rng.random() < 0.3:
+        parts[0]["fact"] = body["fact"]
+    closing = body | {"type": f"{body['type']}_in_parts", "parts": count}
+    del closing["claims"]
+    return [*parts, closing]
+
+
 def _topic(event):
+    if event["type"].startswith("allocation."):
+        return "allocations"
     return _TOPIC_OF.get(event["type"], "control")
 
 
@@ -260,6 +291,10 @@ def _fields(rng, type_name, epochs):
             return allocation | owner | some(claims=[claims])
         case "allocation.granted":
             return allocation | owner | {"claims": claims} | some(0.3, term=[-1, 0, 3])
+        case "allocation.part":
+            return allocation | {"claims": claims, "part": pick([1, 2]), "parts": pick([1, 2, 3])}
+        case "allocation.requested_in_parts" | "allocation.granted_in_parts":
+            return allocation | owner | {"parts": pick([1, 2, 3])}
         case "allocation.released":
             return allocation | some(reason=TEXTS)
         case "fault.raised":

@@ -7,7 +7,7 @@ their JSON form. A key is (source, epoch, seq), and `key[:2]` is its epoch.
 from dataclasses import dataclass
 from datetime import datetime
 
-from support import model_forms
+from support import model_forms, model_parts
 from support.model_state import Cluster, id_of, time_of
 
 
@@ -91,8 +91,9 @@ class Model:
     def at(self, cut):
         events = sorted((self.events[key] for key in cut.keys), key=replay_order)
         unvoided = [event for event in events if key_of(event)[:2] not in cut.voided]
-        effective = _first_of_each_fact(unvoided)
-        cluster = Cluster(effective)
+        partial = model_parts.lacking_parts(unvoided)
+        effective = _first_of_each_fact([event for event in unvoided if event not in partial])
+        cluster = Cluster(model_parts.joined(effective))
         gaps = self._gaps_in(cut, unvoided) if cut.left_out is None else cut.left_out
         views = cluster.views() | {
             "events": [
@@ -107,7 +108,7 @@ class Model:
         leaves_out_a_cause = any(
             earlier not in cut.keys for event in unvoided for earlier in self._needs(event)
         )
-        complete = not gaps and not leaves_out_a_cause
+        complete = not (gaps or leaves_out_a_cause or partial or self._may_lack_a_closing(cut))
         return Expected(views, model_forms.digest(views), complete, len(events))
 
     def events_hash(self, cut):
@@ -155,6 +156,14 @@ class Model:
             if bound > self.events[earlier]["clock"] + 1:
                 return True
         return False
+
+    def _may_lack_a_closing(self, cut):
+        """Whether a large grant that the log has only parts of may have happened within the cut."""
+        unvoided = [event for key, event in self.events.items() if key[:2] not in cut.voided]
+        return cut.by_clock and any(
+            all(key_of(part) in cut.keys for part in parts)
+            for parts in model_parts.never_closed(unvoided)
+        )
 
     def _needs(self, event):
         """The event's causes and the earlier events of its epoch, where the log has them."""
@@ -259,7 +268,7 @@ def _voided_epochs(events):
 def _first_of_each_fact(events):
     seen, first = set(), []
     for event in events:
-        fact = None if event["type"] == "source.voided" else event.get("fact")
+        fact = None if event["type"] in ("source.voided", "allocation.part") else event.get("fact")
         if fact is None or fact not in seen:
             first.append(event)
         seen.add(fact)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from fabriclog.producers.importers.format import CUT_OFF, Input
 from fabriclog.producers.importers.parsers.fields import Row, object_row, plain_name
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
+from fabriclog.schemas.split_claims import CLAIMS_BYTES_MAX
 
 # Room for a title or a shell prompt, but too little for a README's example to pass as data.
 _PREAMBLE_LINES_MAX = 8
@@ -87,8 +88,14 @@ def table_rows(
             yield Row(file, number, values, decimal_comma=header.delimiter != ",")
 
 
+def allow_long_cells() -> None:
+    """Let a cell list a large job's GPUs. The limit is the whole process's, so it only rises."""
+    csv.field_size_limit(max(csv.field_size_limit(), CLAIMS_BYTES_MAX))
+
+
 def _split(file: Input, header: Header) -> Iterator[tuple[int, list[str], bool]]:
     """Each row's first line, its cells, and whether a line break ends it."""
+    allow_long_cells()
     last_line = ""
     lines = ((last_line := line) for line in file.lines)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from fabriclog.producers.importers.format import CUT_OFF, Input
 from fabriclog.producers.importers.parsers.fields import Row, plain_name
-from fabriclog.producers.importers.parsers.rows import first_lines
+from fabriclog.producers.importers.parsers.rows import allow_long_cells, first_lines
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 
 Parsed = TypeVar("Parsed")
@@ -72,6 +72,7 @@ class _Layout:
         if not self.delimiter:
             return [text[start:end] for start, end in self.spans] if self.spans else text.split()
         if '"' in text and len(self.delimiter) == 1:
+            allow_long_cells()
             try:
                 (cells,) = csv.reader(
                     [text], delimiter=self.delimiter, skipinitialspace=True, strict=True
