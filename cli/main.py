@@ -13,6 +13,7 @@ from fabriclog.cli.commands import collect as collect_commands
 from fabriclog.cli.commands import copy as copy_command
 from fabriclog.cli.commands import demo as demo_command
 from fabriclog.cli.commands import findings as findings_command
+from fabriclog.cli.commands import gaps as gaps_commands
 from fabriclog.cli.commands import import_files as import_command
 from fabriclog.cli.commands import incidents as incident_commands
 from fabriclog.cli.commands import postmortem as postmortem_commands
@@ -28,6 +29,8 @@ from fabriclog.cli.signals import INTERRUPTED, ctrl_c, watch_for_ctrl_c
 from fabriclog.schemas.errors import FabriclogError, StoreError
 
 _ALLOWED_BEFORE_THE_COMMAND = ("--home", "--log", "--format")
+_LISTS_BY_DEFAULT = ("gaps", "spools")
+_HELP = ["--help", "-h"]
 _PIPE_CLOSED = 141
 
 
@@ -39,12 +42,10 @@ class _Warnings(logging.Handler):
 class _Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """`fabriclog --home H state` means `fabriclog state --home H`."""
-        shared: list[str] = []
         # A query may begin with a comment, and no option has a space after its dashes.
-        rest = [f" {arg}" if arg.startswith("-- ") else arg for arg in args]
-        while rest and rest[0].partition("=")[0] in _ALLOWED_BEFORE_THE_COMMAND:
-            width = 1 if "=" in rest[0] else 2
-            shared, rest = [*shared, *rest[:width]], rest[width:]
+        shared, rest = _split_shared([f" {arg}" if arg.startswith("-- ") else arg for arg in args])
+        if rest and rest[0] in _LISTS_BY_DEFAULT:
+            rest = [rest[0], *_with_subcommand(rest[1:])]
         depth = 2 if rest and isinstance(self.commands.get(rest[0]), TyperGroup) else 1
         return super().parse_args(ctx, [*rest[:depth], *shared, *rest[depth:]])
 
@@ -60,6 +61,22 @@ class _Commands(TyperGroup):
         finally:
             logger.removeHandler(handler)
         return result
+
+
+def _split_shared(args: list[str]) -> tuple[list[str], list[str]]:
+    """Part the options that may stand before a command from the rest."""
+    end = 0
+    while end < len(args) and args[end].partition("=")[0] in _ALLOWED_BEFORE_THE_COMMAND:
+        end += 1 if "=" in args[end] else 2
+    return args[:end], args[end:]
+
+
+def _with_subcommand(args: list[str]) -> list[str]:
+    """Put a group's subcommand first among its arguments. If they name none, it is `list`."""
+    shared, rest = _split_shared(args)
+    if rest and (rest[0] in _HELP or not rest[0].startswith("-")):
+        return [rest[0], *shared, *rest[1:]]
+    return ["list", *args]
 
 
 def _report(error: BaseException) -> int:
@@ -88,7 +105,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["--help", "-h"]},
+    context_settings={"help_option_names": _HELP},
 )
 
 
@@ -150,6 +167,7 @@ for _panel, _commands in _PANELS.items():
         app.command(_name, cls=_class, rich_help_panel=_panel)(_command)
 app.add_typer(collect_commands.app, name="collect", rich_help_panel="Record")
 app.add_typer(checkpoint_commands.app, name="checkpoint", rich_help_panel="Keep")
+app.add_typer(gaps_commands.app, name="gaps", rich_help_panel="Keep")
 
 
 def run() -> None:

@@ -249,7 +249,13 @@ _VIEWS = {
     ),
     "gaps": _View(
         "A row is a range of events that is known to exist, and that the log lacks.",
-        {**_EPOCH, **_SEQS, "dropped": "True if its producer dropped it on purpose."},
+        {
+            **_EPOCH,
+            **_SEQS,
+            "dropped": "True if its producer dropped it on purpose.",
+            "accepted": "True if its loss was accepted, so that `stable` does not wait for it.",
+            "accepted_by": "The id of the gap.accepted event, which says who accepted it and why.",
+        },
     ),
     "causes": _View(
         "A row is one cause of an event.",

@@ -1,6 +1,5 @@
 """Checkpoints: named sets of events, with the digest of the state that they give."""
 
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,8 +9,10 @@ from fabriclog.projections.query.digest import DIGEST_VERSION, events_hash, stat
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.cut import Cut, SeqRange
 from fabriclog.projections.store.manifest import FOLDS_VERSION
-from fabriclog.replay.cuts.coverage import severed_causes
-from fabriclog.schemas.errors import InvalidInput
+from fabriclog.replay.cuts.coverage import Coverage, severed_causes
+from fabriclog.replay.cuts.doubt import Doubt
+from fabriclog.replay.cuts.gaps import IS_AWAITED, merge_ranges, notes_beside_gaps
+from fabriclog.schemas.errors import IncompleteCut, InvalidInput
 from fabriclog.schemas.ids import Epoch, split_id
 
 _PART_BYTES = 400_000
@@ -66,6 +67,22 @@ def find_checkpoint(head: Snapshot, name: str) -> Checkpoint:
     names = checkpoint_names(head)[:_NAMES_SHOWN]
     known = f"the latest are {', '.join(names)}" if names else "this log has none"
     raise InvalidInput(f"there is no checkpoint {name!r}; {known}")
+
+
+def require_settled(head: Snapshot, at: Snapshot, coverage: Coverage, position: str) -> None:
+    """Raise `IncompleteCut` unless all that the cut lacks was dropped, or accepted as lost."""
+    if coverage.complete:
+        return
+    losses = [note for note in coverage.notes if note.startswith(str(Doubt("", topics=())))]
+    if others := notes_beside_gaps(head, at, losses):
+        raise IncompleteCut(
+            f"the cut at {position} is {others[0]}. --allow-gaps makes the checkpoint all the same"
+        )
+    if at.value(f"SELECT count(*) FROM gaps WHERE {IS_AWAITED}"):
+        raise IncompleteCut(
+            f"the cut at {position} is {losses[0]}. Use --at stable, or --allow-gaps to record "
+            "what is missing as left out. If it is lost for good, run `fabriclog gaps accept --all`"
+        )
 
 
 def marking_events(at: Snapshot, name: str) -> list[dict[str, Any]]:
@@ -139,7 +156,7 @@ def _checkpoint(row: dict[str, Any]) -> Checkpoint:
     return Checkpoint(**{key: row[key] for key in keys}, cut=cut)
 
 
-def _left_out(at: Snapshot) -> Iterator[SeqRange]:
+def _left_out(at: Snapshot) -> list[SeqRange]:
     """All that the cut lacks, so that the checkpoint stays the same when any of it arrives."""
     rows = at.rows("SELECT source, epoch, from_seq, to_seq FROM gaps")
     if at.value("SELECT count(*) FROM store.frontier WHERE events < last_seq"):
@@ -152,11 +169,6 @@ def _left_out(at: Snapshot) -> Iterator[SeqRange]:
             QUALIFY from_seq < seq
             """
         )
-    ranges = sorted({*(SeqRange(*row) for row in rows), *(seqs for _, seqs in severed_causes(at))})
-    merged: list[SeqRange] = []
-    for seqs in ranges:
-        if merged and merged[-1][:2] == seqs[:2] and seqs.from_seq <= merged[-1].to_seq + 1:
-            merged[-1] = merged[-1]._replace(to_seq=max(merged[-1].to_seq, seqs.to_seq))
-        else:
-            merged.append(seqs)
-    yield from merged
+    return merge_ranges(
+        [*(SeqRange(*row) for row in rows), *(seqs for _, seqs in severed_causes(at))]
+    )

@@ -12,6 +12,11 @@ from fabriclog.schemas.ids import Epoch, EventId, split_id
 
 _TYPED_ID = re.compile(r"(?s)(.+)#([0-9]{1,19})")
 _SHORT_EPOCH_DIGITS = 4
+_PRESENT = "store.runs"
+# An epoch of which nothing arrived is known only from the events that cite it.
+_PRESENT_OR_CITED = (
+    "(SELECT source, epoch FROM store.runs UNION SELECT source, epoch FROM store.holes)"
+)
 _CHOICES_SHOWN = 5
 
 
@@ -36,8 +41,13 @@ class Found(NamedTuple):
 def find_epoch(head: Snapshot, text: str) -> Epoch:
     candidates = _epochs_like(head, text)
     if len(candidates) > 1:
-        raise _ambiguous(text, [str(epoch) for epoch in candidates])
+        raise ambiguous(text, [str(epoch) for epoch in candidates])
     return candidates[0]
+
+
+def known_epochs_like(head: Snapshot, text: str) -> list[Epoch]:
+    """The epochs that a typed one may mean, also those of which the log has only a citation."""
+    return _epochs_like(head, text, _PRESENT_OR_CITED)
 
 
 def find_event(head: Snapshot, text: str) -> Found:
@@ -53,7 +63,7 @@ def find_event(head: Snapshot, text: str) -> Found:
     if not found:
         raise InvalidInput(f"the log has no event {text}; the `sources` and `gaps` views say why")
     if len(found) > 1:
-        raise _ambiguous(text, [event.id for event in found])
+        raise ambiguous(text, [event.id for event in found])
     return found[0]
 
 
@@ -94,12 +104,12 @@ def id_shortener(head: Snapshot) -> Callable[[str], str]:
     return shorten
 
 
-def _epochs_like(head: Snapshot, text: str) -> list[Epoch]:
+def _epochs_like(head: Snapshot, text: str, among: str = _PRESENT) -> list[Epoch]:
     source, _, digits = text.rpartition("/")
     epochs = [
         Epoch(*row)
         for row in head.rows(
-            "SELECT DISTINCT source, epoch FROM store.runs"
+            f"SELECT DISTINCT source, epoch FROM {among}"
             " WHERE source = ? OR (source = ? AND starts_with(epoch::VARCHAR, ?)) ORDER BY ALL",
             [text, source, digits],
         )
@@ -111,6 +121,7 @@ def _epochs_like(head: Snapshot, text: str) -> list[Epoch]:
     return [epoch for epoch in epochs if str(epoch) == text] or epochs
 
 
-def _ambiguous(text: str, choices: list[str]) -> InvalidInput:
+def ambiguous(text: str, choices: list[str]) -> InvalidInput:
+    """The error for something typed that could mean any of several things."""
     more = f" and {len(choices) - _CHOICES_SHOWN} more" if len(choices) > _CHOICES_SHOWN else ""
     return InvalidInput(f"{text!r} could be {', '.join(choices[:_CHOICES_SHOWN])}{more}")

@@ -8,6 +8,7 @@ from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.cut import Cut
 from fabriclog.replay.cuts.causality import Causality, Vector
 from fabriclog.replay.cuts.checkpoints import find_checkpoint
+from fabriclog.replay.cuts.gaps import IS_AWAITED
 from fabriclog.replay.cuts.lookup import find_event
 from fabriclog.replay.cuts.time_cut import cut_at_time
 from fabriclog.replay.cuts.wall_time import last_recorded_time
@@ -86,14 +87,15 @@ def _cut(head: Snapshot, causality: Causality, text: str) -> Cut:
 
 
 def _stable(head: Snapshot, causality: Causality) -> Cut:
-    holes = head.rows(
-        "SELECT source, epoch, min(from_seq) - 1 FROM store.holes WHERE NOT dropped GROUP BY ALL"
+    # The quick question comes first, as most logs lack nothing.
+    holes = head.value("SELECT count(*) FROM store.holes") and head.rows(
+        f"SELECT source, epoch, min(from_seq) - 1 FROM gaps WHERE {IS_AWAITED} GROUP BY ALL"
     )
     if not holes:
         return Cut(names_events=True)
     voided = {Epoch(*row) for row in head.rows("SELECT source, epoch FROM store.voided")}
     present = _vector(head.rows("SELECT source, epoch, last_seq FROM store.frontier"))
-    # An epoch with no such hole allows any seq, also a dropped one that something cites.
+    # An epoch with no such hole allows any seq, also a dropped or accepted one that something cites.
     limits = dict.fromkeys(present.keys() - voided, CLOCK_LIMIT) | _vector(holes)
     limits = causality.close_under_causes(limits)
     vector = {epoch: min(seq, limits.get(epoch, seq)) for epoch, seq in present.items()}

@@ -52,7 +52,9 @@ def test_a_missing_seq_is_a_gap_until_it_comes(recorder):
             {"source": "s", "epoch": 1, "from_seq": 2, "to_seq": 2}
         ]
         assert not state.complete
-        assert state.coverage.notes == ("incomplete: 1 event missing: s/1#2",)
+        assert state.coverage.notes == (
+            "incomplete: 1 event missing: s/1#2 (see `fabriclog gaps`)",
+        )
     add(recorder, note("s#2@2"))
     with recorder.at() as state:
         assert state.sql(GAPS).num_rows == 0

@@ -23,6 +23,39 @@ FROM (
 )
 GROUP BY source, epoch, nth;
 
+-- The ranges whose loss was accepted, cut so that none overlap. Of two that cover an event, the one
+-- that begins first has it, and then the earlier. Text that is no range accepts nothing.
+CREATE VIEW store.accepted AS
+WITH written AS (
+    SELECT
+        store.event_id(source, epoch, seq) AS accepted_by, clock,
+        regexp_extract(
+            unnest(left_out), '(?s)^(.+)/([0-9]+)#([0-9]+)(?:(?:-|\.\.)([0-9]+))?$',
+            ['source', 'epoch', 'first_seq', 'last_seq']
+        ) AS parts
+    FROM store.control_at_head
+    ANTI JOIN store.voided USING (source, epoch)
+    WHERE type = 'gap.accepted'
+),
+ranges AS (
+    SELECT
+        parts.source AS source, try_cast(parts.epoch AS BIGINT) AS epoch,
+        try_cast(parts.first_seq AS BIGINT) AS first_seq,
+        try_cast(coalesce(nullif(parts.last_seq, ''), parts.first_seq) AS BIGINT) AS to_seq,
+        accepted_by, clock
+    FROM written
+)
+SELECT
+    source, epoch, greatest(first_seq, coalesce(max(to_seq) OVER earlier, 0) + 1) AS from_seq,
+    to_seq, accepted_by
+FROM ranges
+WHERE epoch IS NOT NULL AND first_seq <= to_seq AND to_seq < 4611686018427387904
+WINDOW earlier AS (
+    PARTITION BY source, epoch ORDER BY first_seq, clock, accepted_by, to_seq
+    ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+)
+QUALIFY from_seq <= to_seq;
+
 -- Every range that the log is known to lack. A cited seq past the last one present ends a range,
 -- so it enters as an empty run just after itself.
 CREATE VIEW store.holes AS
@@ -50,34 +83,56 @@ between_runs AS (
     FROM bounds
     ANTI JOIN store.voided USING (source, epoch)
 )
-SELECT h.*, coalesce(d.to_seq >= h.to_seq, false) AS dropped
-FROM between_runs AS h
-ASOF LEFT JOIN store.dropped AS d
-    ON d.source = h.source AND d.epoch = h.epoch AND h.from_seq >= d.from_seq
-WHERE h.from_seq <= h.to_seq;
+SELECT * FROM between_runs WHERE from_seq <= to_seq;
 
+-- What the cut lacks, parted where an acceptance begins or ends. A hole that the cut reaches counts
+-- whole. Of one that it only cites, the parts past the cited event do not count.
 CREATE VIEW gaps AS
-WITH reach AS (
-    SELECT source, epoch, max(reach) AS reach
+WITH cited AS (
+    SELECT cause_source AS source, cause_epoch AS epoch, max(cause_seq) AS seq
+    FROM store.dangling
+    ANTI JOIN store.voided USING (source, epoch)
+    GROUP BY cause_source, cause_epoch
+),
+lacking AS (
+    SELECT
+        h.source, h.epoch, h.from_seq, h.to_seq,
+        CASE WHEN h.from_seq <= f.reach THEN h.to_seq ELSE c.seq END AS reach
+    FROM store.holes AS h
+    LEFT JOIN store.frontier AS f ON f.source = h.source AND f.epoch = h.epoch
+    LEFT JOIN cited AS c ON c.source = h.source AND c.epoch = h.epoch
+    ASOF LEFT JOIN store.left_out AS l
+        ON l.source = h.source AND l.epoch = h.epoch AND h.from_seq >= l.from_seq
+    WHERE h.from_seq > coalesce(l.to_seq, 0)
+    UNION ALL
+    SELECT source, epoch, from_seq, to_seq, to_seq
+    FROM store.left_out
+    ANTI JOIN store.voided USING (source, epoch)
+),
+edges AS (
+    SELECT source, epoch, seq, lead(seq) OVER (PARTITION BY source, epoch ORDER BY seq) AS next_seq
     FROM (
-        SELECT source, epoch, reach FROM store.frontier
-        UNION ALL
-        SELECT cause_source, cause_epoch, cause_seq
-        FROM store.dangling
-        ANTI JOIN store.voided USING (source, epoch)
+        SELECT source, epoch, from_seq AS seq FROM lacking
+        UNION
+        SELECT source, epoch, unnest([from_seq, to_seq + 1]) FROM store.accepted
     )
-    GROUP BY source, epoch
+),
+parts AS (
+    SELECT e.source, e.epoch, e.seq AS from_seq, least(e.next_seq - 1, l.to_seq) AS to_seq
+    FROM edges AS e
+    ASOF LEFT JOIN lacking AS l ON l.source = e.source AND l.epoch = e.epoch AND e.seq >= l.from_seq
+    -- DuckDB 1.0 would move a bare comparison into the join, and then refuse that.
+    WHERE coalesce(e.seq <= l.to_seq AND e.seq <= l.reach, false)
 )
-SELECT h.*
-FROM store.holes AS h
-JOIN reach AS r ON r.source = h.source AND r.epoch = h.epoch AND h.from_seq <= r.reach
-ANTI JOIN store.left_out AS l
-    ON l.source = h.source AND l.epoch = h.epoch AND h.from_seq BETWEEN l.from_seq AND l.to_seq
-UNION ALL
-SELECT l.*, coalesce(h.dropped, false)
-FROM store.left_out AS l
-ANTI JOIN store.voided USING (source, epoch)
-LEFT JOIN store.holes AS h USING (source, epoch, from_seq, to_seq);
+SELECT
+    p.*, coalesce(d.to_seq >= p.to_seq, false) AS dropped,
+    coalesce(a.to_seq >= p.to_seq, false) AS accepted,
+    CASE WHEN a.to_seq >= p.to_seq THEN a.accepted_by END AS accepted_by
+FROM parts AS p
+ASOF LEFT JOIN store.dropped AS d
+    ON d.source = p.source AND d.epoch = p.epoch AND p.from_seq >= d.from_seq
+ASOF LEFT JOIN store.accepted AS a
+    ON a.source = p.source AND a.epoch = p.epoch AND p.from_seq >= a.from_seq;
 
 CREATE VIEW causes AS
 SELECT
