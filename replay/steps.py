@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from fabriclog.projections.folds import large_grants
 from fabriclog.projections.query.digest import STATE_COLUMNS
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.query.views import EVENT_VIEWS
@@ -13,7 +14,15 @@ from fabriclog.replay.cluster.rows import names_table
 from fabriclog.replay.cluster.topology import TopologyHistory
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT
-from fabriclog.schemas.model import BOOKKEEPING_TYPES, EVENT_TYPES, TOPICS, topic_fields
+from fabriclog.schemas.model import (
+    BOOKKEEPING_TYPES,
+    CLOSING_TYPE_OF,
+    CLOSING_TYPES,
+    EVENT_TYPES,
+    PART_TYPE,
+    TOPICS,
+    topic_fields,
+)
 from fabriclog.schemas.tables import to_json_events
 
 _PAGE_EVENTS = 20_000
@@ -46,10 +55,10 @@ class Step:
 
     id: str
     event: dict[str, Any]
-    """In the JSON form."""
+    """In the JSON form. A large grant or request is one event with all its claims."""
 
     effective: bool
-    """False if its epoch is void, or an earlier event had its fact."""
+    """False if its epoch is void, an earlier event had its fact, or it lacks a part."""
 
     changes: list[Change] = field(default_factory=list)
     findings: list[dict[str, Any]] = field(default_factory=list)
@@ -67,12 +76,16 @@ class EventFilter:
     """A resource with its parts, or an allocation, job, tenant, fault, holder, reader or request."""
 
     bookkeeping: bool = False
+    """Whether to show rounds, heartbeats, closes and the parts of large grants."""
 
     def chosen_types(self) -> list[str]:
         for word in self.types:
             if not any(word in (name, name.partition(".")[0]) for name in EVENT_TYPES):
                 raise InvalidInput(f"{word!r} is not an event type: {', '.join(EVENT_TYPES)}")
-        return [n for n in EVENT_TYPES if n in self.types or n.partition(".")[0] in self.types]
+        named = {*self.types, *(CLOSING_TYPE_OF.get(word) for word in self.types)}
+        families = [name for name in EVENT_TYPES if name.partition(".")[0] in self.types]
+        named.update(name for name in families if self.bookkeeping or name != PART_TYPE)
+        return [name for name in EVENT_TYPES if name in named]
 
 
 def replay_steps(
@@ -117,7 +130,7 @@ def _selection(
         conditions.append("list_contains($types, type)")
         parameters["types"] = only.chosen_types()
     elif not only.bookkeeping:
-        conditions.append(f"type NOT IN {BOOKKEEPING_TYPES}")
+        conditions.append(f"type NOT IN {(*BOOKKEEPING_TYPES, PART_TYPE)}")
     if only.sources:
         conditions.append("list_contains($sources, source)")
         parameters["sources"] = list(only.sources)
@@ -175,16 +188,17 @@ def _mentions(topic: str) -> str:
 def _page_steps(end: Snapshot, page: pa.Table, clocks: list[int]) -> dict[str, Step]:
     steps = {}
     for topic in page["topic"].unique().to_pylist():
-        events = end.arrow(
-            f"FROM {EVENT_VIEWS[topic]} SEMI JOIN page USING (source, epoch, seq)"
-            " WHERE clock BETWEEN ? AND ?",
-            clocks,
-            page=page,
+        view = EVENT_VIEWS[topic]
+        on_page = (
+            f"(FROM {view} SEMI JOIN page USING (source, epoch, seq)"
+            f" WHERE clock BETWEEN {clocks[0]} AND {clocks[1]})"
         )
-        fields = events.select(topic_fields(topic))
-        facts = zip(*(events[name].to_pylist() for name in ("id", "effective")), strict=True)
-        for (event_id, effective), event in zip(facts, to_json_events(fields), strict=True):
-            steps[event_id] = Step(event_id, event, effective)
+        events = end.arrow(f"FROM {on_page}", page=page)
+        steps |= _steps_of(events, topic)
+        if any(name in CLOSING_TYPES for name in events["type"].unique().to_pylist()):
+            closings = f"(FROM {on_page} WHERE {large_grants.IS_CLOSING})"
+            whole = end.arrow(f"FROM {large_grants.joined(closings, view)}", page=page)
+            steps |= _steps_of(whole, topic)
         for view, history in _HISTORIES.get(topic, {}).items():
             for change, side in _SIDES.items():
                 rows = end.arrow(
@@ -197,3 +211,12 @@ def _page_steps(end: Snapshot, page: pa.Table, clocks: list[int]) -> dict[str, S
                 for row in rows.to_pylist():
                     steps[row.pop("event")].changes.append(Change(view, change, row))
     return steps
+
+
+def _steps_of(events: pa.Table, topic: str) -> dict[str, Step]:
+    ids, effects = (events[name].to_pylist() for name in ("id", "effective"))
+    forms = to_json_events(events.select(topic_fields(topic)))
+    return {
+        event_id: Step(event_id, event, effective)
+        for event_id, event, effective in zip(ids, forms, effects, strict=True)
+    }

@@ -5,11 +5,13 @@ Its claims go into `allocation.part` events. They are followed at once, in the s
 type of its own and no claims, so a reader that knows nothing of parts skips it all.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from fabriclog.schemas.errors import InvalidEvent
 from fabriclog.schemas.model import CLOSING_TYPE_OF, PART_TYPE, Event
+
+Item = TypeVar("Item")
 
 # Far enough below the limit of an event for any allocation's name and any stamp.
 _PART_BYTES_MAX = 800_000
@@ -42,18 +44,24 @@ def oversize(claims: list[dict[str, Any]], size: int) -> OversizeClaims:
     return OversizeClaims(claims)
 
 
+def in_shares(items: Iterable[Item], size_of: Callable[[Item], int]) -> list[list[Item]]:
+    """The items in order, in as few lists as will each fit a record."""
+    shares: list[list[Item]] = []
+    room = 0
+    for item in items:
+        if (size := size_of(item)) > room:
+            shares.append([])
+            room = _PART_BYTES_MAX
+        shares[-1].append(item)
+        room -= size
+    return shares
+
+
 def split(event: Event) -> list[Event]:
     """The records of a checked event, to be stamped one after another. The last stands for it."""
     if type(event.get("claims")) is not OversizeClaims:
         return [event]
-    shares: list[list[dict[str, Any]]] = [[]]
-    room = _PART_BYTES_MAX
-    for claim in event["claims"]:
-        if (size := claim_size(claim)) > room:
-            shares.append([])
-            room = _PART_BYTES_MAX
-        shares[-1].append(claim)
-        room -= size
+    shares = in_shares(event["claims"], claim_size)
     common = {name: event[name] for name in ("allocation", "time", "inferred") if name in event}
     parts = [
         {"type": PART_TYPE, **common, "claims": share, "part": number, "parts": len(shares)}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fabriclog.cli.screens import units
 from fabriclog.replay.phrases import count, some
-from fabriclog.schemas.model import ENVELOPE_FIELDS
+from fabriclog.schemas.model import CLOSING_TYPES, ENVELOPE_FIELDS
 
 if TYPE_CHECKING:
     from fabriclog.replay.steps import Step
@@ -40,6 +40,9 @@ def describe_row(view: str, row: Row) -> str:
 
 
 def describe_step(step: "Step") -> str:
+    # A replay joins those that have all their parts.
+    if step.event["type"] in CLOSING_TYPES:
+        return f"no effect: some parts of {step.event['allocation']} are missing"
     if not step.effective:
         return "no effect: its epoch is void, or an earlier event had its fact"
     text = units.clipped(_effect(step), _LINE_WIDTH_MAX)

@@ -7,6 +7,7 @@ import fabriclog
 from fabriclog.operations.service.follower import Follower
 from support.cli import Cli
 from support.kafka import Topics
+from support.large_grants import gpu_claims
 from support.logs import event, faults
 from support.subscribing import Feed
 
@@ -116,3 +117,32 @@ def test_a_write_that_failed_after_it_arrived_is_taken_back(feed, recorder, monk
     values = published(feed, "faults")
     assert list(map(bool, values["f1"])) == [True, False]
     assert values["f3"] == [{"fault": "f3", "too_large": True}]
+
+
+def latest(feed, name):
+    return {key: values[-1] for key, values in published(feed, name).items() if values[-1]}
+
+
+def published_claims(feed, allocation):
+    shares, value = latest(feed, "claims"), latest(feed, "allocations")[allocation]
+    assert "claims" not in value
+    assert (value["too_large"], value["job"]) == (True, "llm")
+    assert shares.keys() == set(value["claim_keys"])
+    return [claim["resource"] for key in value["claim_keys"] for claim in shares[key]]
+
+
+def test_the_claims_of_a_very_large_allocation_go_to_a_topic_of_their_own(feed, recorder):
+    follower = Follower(recorder, publish=True)
+    follower.step()
+    assert "current-claims" not in Topics(feed.url).metadata()
+    with recorder.producer("sched") as producer:
+        # Equal claims give equal shares, and each of those counts.
+        for claims in (gpu_claims(100_000), gpu_claims(1) * 30_000):
+            producer.allocation_granted("big", claims, job="llm")
+            producer.flush()
+            follower.step()
+            assert published_claims(feed, "big") == sorted(each["resource"] for each in claims)
+        producer.allocation_released("big")
+
+    Follower(recorder, publish=True).step()
+    assert latest(feed, "allocations") == latest(feed, "claims") == {}

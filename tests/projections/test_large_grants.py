@@ -7,8 +7,9 @@ from itertools import permutations
 import pytest
 
 import fabriclog
-from support.events import event, grant, note, release, rows
+from support.events import grant, note, release, rows
 from support.histories import random_history, seeds
+from support.large_grants import in_parts
 from support.model import Model
 from support.model_checks import append, append_in_increments, assert_agrees
 from support.model_state import id_of
@@ -21,17 +22,6 @@ WHOLE = [("big", "g1"), ("big", "g2")]
 def recorder(tmp_path):
     with fabriclog.open(tmp_path / "home", create=True) as opened:
         yield opened
-
-
-def in_parts(source="s", clock=11, type_name="allocation.granted_in_parts", **fields):
-    """Two parts and their closing event, as the first three events of a source."""
-    shared = {"allocation": "big", "parts": 2}
-    parts = [
-        event(f"{source}#{n}@{clock + n - 1}", "allocation.part", part=n, **shared)
-        | {"claims": [{"resource": f"g{n}", "gpu_milli": 1000}]}
-        for n in (1, 2)
-    ]
-    return [*parts, event(f"{source}#3@{clock + 2}", type_name, **shared, **fields)]
 
 
 def coverage(recorder, at="head"):

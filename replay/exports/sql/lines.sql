@@ -6,6 +6,9 @@ granted AS (
     FROM allocation_history
     GROUP BY from_event, to_event
 ),
+waited AS (
+    SELECT from_event, list_sum([claim.gpu_milli FOR claim IN claims]) AS gpu_milli FROM queue_history
+),
 described AS (
     SELECT
         id, source, epoch, seq, clock, type, time, inferred, causes, effective, resource AS subject,
@@ -14,15 +17,18 @@ described AS (
     FROM topology_events SEMI JOIN chosen USING (source, epoch, seq)
     UNION ALL
     SELECT
-        id, source, epoch, seq, clock, type, time, inferred, causes, effective, NULL,
+        id, source, epoch, seq, clock, CASE WHEN effective THEN {joined_type} ELSE type END, time,
+        inferred, causes, effective, NULL,
         concat_ws(', ',
             concat_ws(' of ', allocation, nullif(coalesce(e.job, made.job, ended.job), allocation)),
-            rtrim(rtrim(format('{:.3f}', nullif(coalesce(made.gpu_milli, ended.gpu_milli,
-                list_sum([claim.gpu_milli FOR claim IN claims])), 0) / 1000), '0'), '.') || ' GPU',
-            reason)
+            rtrim(rtrim(format('{:.3f}', nullif(coalesce(made.gpu_milli, ended.gpu_milli, waited.gpu_milli,
+                CASE WHEN part IS NULL THEN list_sum([claim.gpu_milli FOR claim IN claims]) END),
+                0) / 1000), '0'), '.') || ' GPU',
+            'part ' || part || ' of ' || parts, reason)
     FROM (FROM allocation_events SEMI JOIN chosen USING (source, epoch, seq)) AS e
     LEFT JOIN granted AS made ON made.from_event = e.id
     LEFT JOIN granted AS ended ON ended.to_event = e.id
+    LEFT JOIN waited ON waited.from_event = e.id
     UNION ALL
     SELECT
         id, source, epoch, seq, clock, type, time, inferred, causes, effective,

@@ -16,4 +16,5 @@ SELECT
         ELSE 'other'
     END AS strand
 FROM events
-WHERE clock > $start AND effective AND type NOT IN ('round.announced', 'source.heartbeat')
+WHERE clock > $start AND effective
+    AND type NOT IN ('round.announced', 'source.heartbeat', 'allocation.part')
