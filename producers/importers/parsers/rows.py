@@ -15,6 +15,8 @@ from fabriclog.schemas.split_claims import CLAIMS_BYTES_MAX
 
 # Room for a title or a shell prompt, but too little for a README's example to pass as data.
 _PREAMBLE_LINES_MAX = 8
+# A longer line is data, such as a very large grant, and takes seconds to try as a header.
+HEADER_LENGTH_MAX = 1 << 20
 _DELIMITERS = ",;\t|"
 _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
 _TOTAL = re.compile("(grand |sub)?totals?:?", re.IGNORECASE)
@@ -34,7 +36,7 @@ class Header(NamedTuple):
 def possible_headers(lines: Iterable[str]) -> Iterator[Header]:
     """Each line near the top, cut at each delimiter, with its names as they are written."""
     for number, line in first_lines(lines):
-        for delimiter in _DELIMITERS:
+        for delimiter in _DELIMITERS if len(line) <= HEADER_LENGTH_MAX else ():
             try:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             except csv.Error:

@@ -9,7 +9,11 @@ from typing import NamedTuple, TypeVar
 
 from fabriclog.producers.importers.format import CUT_OFF, Input
 from fabriclog.producers.importers.parsers.fields import Row, plain_name
-from fabriclog.producers.importers.parsers.rows import allow_long_cells, first_lines
+from fabriclog.producers.importers.parsers.rows import (
+    HEADER_LENGTH_MAX,
+    allow_long_cells,
+    first_lines,
+)
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 
 Parsed = TypeVar("Parsed")
@@ -116,6 +120,8 @@ class _Layout:
 
 
 def _header(line: str, table: SlurmTable) -> _Layout | None:
+    if len(line) > HEADER_LENGTH_MAX:
+        return None
     gaps = [gap.replace('"', "").strip(" ") for gap in _BETWEEN_NAMES.findall(line[:10_000])]
     for delimiter in sorted(set(gaps), key=lambda gap: (not gap, -gaps.count(gap), gap)):
         names = [plain_name(name) for name in line.split(delimiter or None)]
