@@ -8,6 +8,8 @@ SQLite checks neither rows nor indexes, so the log checks itself:
 - A row's checksum covers its topic and first offset as well as its records.
 - `head` has a checksum too. A log that lost its last rows is damaged, and not merely shorter.
 - A read requires each row to begin where the last one ended. The index only says where to start.
+- A row's id is the last one's plus a part of its own checksum. It so depends on all rows before it,
+  and tells a log that was restored and has grown again from the log that it was.
 
 A read therefore gives exactly the records that were appended, or raises `LogDamaged`. `salvage`
 gets the intact rows out of a damaged file.
@@ -15,12 +17,13 @@ gets the intact rows out of a damaged file.
 
 import json
 import os
+import shutil
 import sqlite3
 import threading
 import uuid
 import zlib
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +31,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fabriclog.log.protocol import FORMAT_VERSION, Batch, NewerLog, Offsets, Records
+from fabriclog.log.protocol import FORMAT_VERSION, Batch, Mark, NewerLog, Offsets, Records, topic_of
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import LogDamaged, LogUnavailable
 from fabriclog.schemas.header import has_fingerprint
@@ -41,6 +44,10 @@ _ROW_BYTES_MAX = 4 << 20
 _READ_BYTES = 2 << 20
 _BUSY_SECONDS = 120
 _RECENT_ANNOUNCEMENTS = 16
+# Leaves room for 2^39 rows.
+_ID_STEP_LIMIT = 1 << 24
+# With less than this free, SQLite's I/O errors are put down to the disk being full.
+_FULL_BELOW_BYTES = 1 << 20
 
 _TABLES = f"""
 PRAGMA page_size = {PAGE_BYTES};
@@ -73,9 +80,10 @@ class EmbeddedLog:
         self.path = home.absolute() / LOG_FILE
         self._wal = self.path.with_name(f"{LOG_FILE}-wal")
         self.location = str(home / LOG_FILE)
-        self.codec = Codec(self._find_schemas)
+        self.codec = Codec(self._find_schemas, lambda header: self._find_schemas([header]).values())
         self._write_lock = threading.Lock()
         self._writer: sqlite3.Connection | None = None
+        self._written_file = 0
         with self.translate_errors():
             if create and not self.path.exists():
                 _create(self.path)
@@ -91,8 +99,10 @@ class EmbeddedLog:
 
     def append(self, batches: Iterable[Batch]) -> None:
         with self._write_lock, self.translate_errors():
-            if self._writer is None:
-                self._writer = self.connect()
+            # A backup may have been moved into the file's place, and nobody would read the old one.
+            if self._writer is None or self._written_file != self.path.stat().st_ino:
+                self._written_file = self.path.stat().st_ino
+                self._writer = self._open("mode=rw")
                 self._writer.execute("PRAGMA synchronous = FULL")
                 self._writer.execute(f"PRAGMA journal_size_limit = {64 << 20}")
             with self._writer as connection:
@@ -128,19 +138,19 @@ class EmbeddedLog:
         with self.translate_errors(), closing(self.connect()) as connection:
             first = min(reader.first_row(connection) for reader in readers.values())
             rows = connection.execute(
-                "SELECT topic, first_offset, checksum, lengths, records FROM batches"
+                "SELECT id, topic, first_offset, checksum, lengths, records FROM batches"
                 f" WHERE id >= ? AND +topic IN ({', '.join('?' * len(readers))}) ORDER BY id",
                 (first, *readers),
             )
             unfinished = dict(readers)
-            for topic, first_offset, checksum, lengths, records in rows:
+            for row_id, topic, first_offset, checksum, lengths, records in rows:
                 if (reader := unfinished.get(topic)) is None:
                     continue
                 if not is_intact(topic, first_offset, checksum, lengths, records):
                     raise self._damaged_records(topic, reader.next_offset, "fail their checksum")
                 if first_offset > reader.next_offset:
                     raise self._damaged_records(topic, reader.next_offset, "are missing")
-                reader.add(first_offset, lengths, records)
+                reader.add(first_offset, lengths, records, (row_id, checksum))
                 if reader.next_offset >= reader.end:
                     del unfinished[topic]
                 if reader.size >= _READ_BYTES or topic not in unfinished:
@@ -149,6 +159,14 @@ class EmbeddedLog:
                     return
             for topic, reader in unfinished.items():
                 raise self._damaged_records(topic, reader.next_offset, "are missing")
+
+    def marks(self, offsets: Mapping[str, int]) -> dict[str, Mark | None]:
+        found: dict[str, Mark | None] = {}
+        with self.translate_errors(), closing(self.connect()) as connection:
+            for name, offset in offsets.items():
+                row = _row_at(connection, topic_of(name), offset)
+                found[name] = None if row is None else Mark(offset, *row)
+        return found
 
     def rounds(self) -> "EmbeddedRounds":
         return EmbeddedRounds(self)
@@ -165,26 +183,54 @@ class EmbeddedLog:
                 self._writer = None
 
     def connect(self) -> sqlite3.Connection:
+        """A connection for reading, also where the disk is read-only or full."""
         # WAL mode needs a file beside the log even to read. With no such file, nobody is writing.
-        is_read_only = not os.access(self.path.parent, os.W_OK) and not self._wal.exists()
+        if not os.access(self.path.parent, os.W_OK) and not self._wal.exists():
+            return self._open("mode=ro&immutable=1")
+        connection = self._open("mode=rw")
+        try:
+            connection.execute("PRAGMA user_version")
+        except sqlite3.Error as error:
+            connection.close()
+            if not self._is_out_of_room(error):
+                raise
+            if not self._wal.exists():
+                return self._open("mode=ro&immutable=1")
+            # There is no room for the WAL's shared index, so nobody can be writing. Exclusive mode
+            # keeps the index in memory, and this VFS takes no lock that would shut out readers.
+            connection = self._open("mode=ro&vfs=unix-none")
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+        return connection
+
+    def _open(self, options: str) -> sqlite3.Connection:
         return sqlite3.connect(
-            f"{self.path.as_uri()}?{'mode=ro&immutable=1' if is_read_only else 'mode=rw'}",
+            f"{self.path.as_uri()}?{options}",
             uri=True,
             timeout=_BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
         )
 
+    def _is_out_of_room(self, error: Exception) -> bool:
+        """Whether a full disk is behind an error that SQLite words as one of I/O."""
+        if _code(error) not in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+            return False
+        with suppress(OSError):
+            return shutil.disk_usage(self.path.parent).free < _FULL_BELOW_BYTES
+        return False
+
     @contextmanager
     def translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, sqlite3.Error) as error:
-            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
             damage = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-            if isinstance(error, sqlite3.Error) and code in damage:
+            if isinstance(error, sqlite3.Error) and _code(error) in damage:
                 raise self._damaged(str(error)) from error
-            raise LogUnavailable(f"cannot use the log {self.location}: {error}") from error
+            cause = "its disk is full" if self._is_out_of_room(error) else str(error)
+            if self.path.parent.exists() and not os.access(self.path.parent, os.W_OK):
+                cause = f"{error}, as its folder is read-only"
+            raise LogUnavailable(f"cannot use the log {self.location}: {cause}") from error
 
     def _head(self, connection: sqlite3.Connection) -> "_Head":
         match connection.execute("SELECT content, checksum FROM head").fetchall():
@@ -257,19 +303,16 @@ class _TopicReader:
     size: int = 0
     _first_offset: int = 0
     _wanted_from: int = 0
+    _last_row: tuple[int, int] = (0, 0)
     _lengths: list[bytes] = field(default_factory=list)
     _records: list[bytes] = field(default_factory=list)
 
     def first_row(self, connection: sqlite3.Connection) -> int:
-        row = connection.execute(
-            "SELECT id FROM batches WHERE topic = ? AND next_offset > ?"
-            " ORDER BY next_offset LIMIT 1",
-            (self.topic, self.next_offset),
-        ).fetchone()
+        row = _row_at(connection, self.topic, self.next_offset)
         # The index only saves time. If it is damaged, the rows' own checks find what it skips.
         return row[0] if row and isinstance(row[0], int) else 0
 
-    def add(self, first_offset: int, lengths: bytes, records: bytes) -> None:
+    def add(self, first_offset: int, lengths: bytes, records: bytes, row: tuple[int, int]) -> None:
         next_offset = first_offset + len(lengths) // 4
         if next_offset <= self.next_offset:
             return
@@ -278,6 +321,7 @@ class _TopicReader:
         self._lengths.append(lengths)
         self._records.append(records)
         self.size += len(records)
+        self._last_row = row
         self.next_offset = min(next_offset, self.end)
 
     def take(self) -> Records:
@@ -289,7 +333,23 @@ class _TopicReader:
             values[self._wanted_from - self._first_offset : self.next_offset - self._first_offset],
             np.arange(self._wanted_from, self.next_offset),
             self.next_offset,
+            Mark(self.next_offset - 1, *self._last_row),
         )
+
+
+def _row_at(connection: sqlite3.Connection, topic: str, offset: int) -> tuple[int, int] | None:
+    """The id and checksum of the row that has a topic's record at this offset."""
+    row: tuple[int, int] | None = connection.execute(
+        "SELECT id, checksum FROM batches WHERE topic = ? AND next_offset > ?"
+        " ORDER BY next_offset LIMIT 1",
+        (topic, offset),
+    ).fetchone()
+    return row
+
+
+def _code(error: Exception) -> int:
+    """SQLite's primary result code."""
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
 
 
 def _partition(topic: str) -> str:
@@ -328,8 +388,10 @@ def _insert(connection: sqlite3.Connection, batch: Batch, offset: int) -> None:
         records = data[bounds[first] : bounds[last]]
         checksum = _checksum(batch.topic, offset + first, lengths, records)
         connection.execute(
-            "INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO batches"
+            " VALUES (coalesce((SELECT max(id) FROM batches), 0) + ?, ?, ?, ?, ?, ?, ?, ?)",
             (
+                1 + checksum % _ID_STEP_LIMIT,
                 batch.topic,
                 offset + first,
                 offset + last,

@@ -1,8 +1,8 @@
 """What the rest of fabriclog needs from a log."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -17,6 +17,21 @@ FORMAT_VERSION = 1
 
 Offsets = dict[str, int]
 """The next offset of each partition, by `topic/partition`. A partition left out is at 0."""
+
+
+def topic_of(partition: str) -> str:
+    """The topic of a partition, whose name is `topic/number`."""
+    return partition.partition("/")[0]
+
+
+class Mark(NamedTuple):
+    """What tells a record from any that may later be written at the same offset."""
+
+    offset: int
+    lineage: int
+    """Changes with the history before the record: Kafka's leader epoch, or the SQLite row's id."""
+
+    checksum: int
 
 
 @dataclass(frozen=True)
@@ -39,6 +54,8 @@ class Records:
     values: pa.Array
     offsets: npt.NDArray[np.int64]
     next_offset: int
+    mark: Mark | None = None
+    """That of the last record, if there is one."""
 
 
 class NewerLog(LogDamaged):
@@ -96,6 +113,12 @@ class Log(Protocol):
         self, start: Offsets, end: Offsets, topics: Collection[str] | None = None
     ) -> Iterator[Records]:
         """The records from `start` up to `end`, or `LogDamaged` if some are gone or changed."""
+
+    def marks(self, offsets: Mapping[str, int]) -> dict[str, Mark | None]:
+        """The mark of the record at one offset of each partition, or None if there is no record.
+
+        A partition whose retention has removed that offset is left out.
+        """
 
     def rounds(self) -> RoundFeed: ...
 

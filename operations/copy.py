@@ -14,9 +14,10 @@ from fabriclog.log.embedded import LOG_FILE
 from fabriclog.log.open_log import open_log
 from fabriclog.log.protocol import Batch, Log, Records
 from fabriclog.operations.location import PathLike
+from fabriclog.operations.refill import store_has_more
+from fabriclog.projections.store.home import Home
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import HomeNotFound, InvalidInput, LogDamaged
-from fabriclog.schemas.header import reframe
 from fabriclog.schemas.model import KEY_FIELDS
 
 _logger = logging.getLogger("fabriclog")
@@ -52,6 +53,12 @@ def copy_log(
             raise LogDamaged(
                 f"{old.location} has dropped {'; '.join(ranges)}. "
                 "To copy what is left, use --skip-lost"
+            )
+        if not is_url(source) and store_has_more(Home(find_home(source)), old):
+            _logger.warning(
+                "%s has lost events that its home's store still has, and the copy will lack them. "
+                "Run `fabriclog project --refill` in that home, and copy again",
+                old.location,
             )
         withheld = sum(old.withheld().values())
         with closing(open_place(target, create=True)) as new:
@@ -102,8 +109,7 @@ def sound_batches(
     """The records that `codec` decoded as `table`, on their way into another log."""
     values = records.values.take(np.delete(np.arange(len(records.values)), list(rejects)))
     # A registry's ids mean nothing elsewhere, so the target is handed the schemas themselves.
-    schemas = codec.writer_schemas(values)
-    values = reframe(values, {header: new.codec.learn(text) for header, text in schemas.items()})
+    values = new.codec.adopt(codec, records.topic, values, table)
     keys = table[KEY_FIELDS[records.topic]].combine_chunks()
     is_announcement = pc.equal(table["type"], "round.announced")
     for announces in (False, True):

@@ -1,5 +1,6 @@
 """A home and its log: the entry point for everything but a bare producer."""
 
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
@@ -12,6 +13,7 @@ from fabriclog.log.open_log import open_log
 from fabriclog.log.protocol import Log
 from fabriclog.operations.engines import open_engine
 from fabriclog.operations.location import Location, PathLike, locate
+from fabriclog.operations.refill import Refilled, refill
 from fabriclog.operations.spools import spool_doubts
 from fabriclog.producers.append.append_lines import Appended, append_lines
 from fabriclog.producers.append.json_lines import LINE_LENGTH_MAX
@@ -19,8 +21,8 @@ from fabriclog.producers.live.producer import Producer
 from fabriclog.projections.pipeline.projector import (
     CannotProject,
     Projected,
+    amending,
     project,
-    replace_table,
     require_intact,
 )
 from fabriclog.projections.pipeline.run import Progress
@@ -37,6 +39,8 @@ from fabriclog.replay.state import State
 from fabriclog.schemas.errors import HomeNotFound, IncompleteCut, InvalidInput, LogUnavailable
 from fabriclog.schemas.text import display_name, open_text
 from fabriclog.schemas.validation import check_field
+
+logger = logging.getLogger("fabriclog")
 
 OWN_SOURCE = "fabriclog"
 
@@ -147,6 +151,12 @@ class Recorder:
                 engine=opened,
             )
 
+    def refill(self, *, skip_lost: bool = False) -> Refilled:
+        """Append to the log what it has lost and the store still has, as after a restore."""
+        self.require_home()
+        with closing(open_log(self.home, self.log_url, create=True)) as log:
+            return refill(self._projections, log, skip_lost=skip_lost)
+
     def at(self, position: str = "head") -> State:
         """The cluster at a position. With the log out of reach, from what was projected before."""
         status = self._catch_up()
@@ -173,9 +183,11 @@ class Recorder:
             if name in checkpoints.checkpoint_names(state.head):
                 raise InvalidInput(f"checkpoint {name!r} exists, and a name is never reused")
             if not state.complete and not allow_gaps:
+                with state.at("stable") as stable:
+                    or_stable = "--at stable, or " if stable.complete else ""
                 raise IncompleteCut(
-                    f"the cut at {state.position} is {state.coverage.notes[0]}. Use --at stable, "
-                    "or --allow-gaps to record what is missing as left out"
+                    f"the cut at {state.position} is {state.coverage.notes[0]}. Use {or_stable}"
+                    "--allow-gaps to record what is missing as left out"
                 )
             marks = checkpoints.marking_events(state.snapshot, name)
         with self.producer(OWN_SOURCE) as producer:
@@ -226,13 +238,19 @@ class Recorder:
         """Make these the rows of the view `saved_findings`."""
         rows = [asdict(finding) | {"position": position} for finding in findings]
         table = pa.Table.from_pylist(rows, TABLES["saved_findings"].schema)
-        replace_table(self._projections, "saved_findings", table)
+        with amending(self._projections) as store:
+            store.replace("saved_findings", table)
 
     def verify(self) -> list[Check]:
         """Check the log, the store's files, and the projections against a rebuild."""
         if not (files := check_store(self._projections)).ok:
             return [files]
-        self.project()
+        try:
+            self.project()
+        except CannotProject as error:
+            if not self._projections.has_projections():
+                raise
+            logger.warning("%s. They are checked as far as they reach", error)
         with closing(self._projections.newest()) as generation:
             checks = [files, *verify(generation, self.log, self._progress)]
         waiting = spool_doubts(self.location, self.log)

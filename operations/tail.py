@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from fabriclog.log.cursor import Cursor
 from fabriclog.log.protocol import Log, Offsets
 from fabriclog.schemas.errors import InvalidInput, LogUnavailable
 from fabriclog.schemas.model import TOPICS
@@ -24,9 +25,9 @@ def tail_events(
     """Events in the JSON form, some at a time: the `last` few or all, then those that follow."""
     for topic in set(topics or ()) - set(TOPICS):
         raise InvalidInput(f"{topic!r} is not a topic; there are {', '.join(TOPICS)}")
-    position, end = log.start(), log.end()
+    position, end = Cursor(offsets=log.start()), log.end()
     if last is not None:
-        position = {name: max(position.get(name, 0), at - last) for name, at in end.items()}
+        position.offsets |= {n: max(position.offsets.get(n, 0), at - last) for n, at in end.items()}
         recent = [event for events in _read(log, position, end, topics) for event in events]
         # Partitions have no order among them, so the clocks say which events are the last.
         recent.sort(key=lambda event: [event[key] for key in ("clock", "source", "epoch", "seq")])
@@ -36,7 +37,13 @@ def tail_events(
     while follow:
         time.sleep(_POLL_SECONDS if is_reachable else _RETRY_SECONDS)
         try:
-            yield from _read(log, position, log.end(), topics)
+            end = log.end()
+            for truncated in position.truncated(log, end):
+                logger.warning(
+                    "%s was restored or truncated: showing it again", truncated.partition
+                )
+                position.rewind(truncated.partition, log.start())
+            yield from _read(log, position, end, topics)
             is_reachable = True
         except LogUnavailable as error:
             if is_reachable:
@@ -45,12 +52,12 @@ def tail_events(
 
 
 def _read(
-    log: Log, position: Offsets, end: Offsets, topics: Collection[str] | None
+    log: Log, position: Cursor, end: Offsets, topics: Collection[str] | None
 ) -> Iterator[JsonEvents]:
     """Moves `position` along."""
-    for records in log.read(dict(position), end, topics):
+    for records in log.read(dict(position.offsets), end, topics):
         table, rejects = log.codec.decode(records.topic, records.values)
         for index, reason in sorted(rejects.items()):
             logger.warning("%s offset %d: %s", records.partition, records.offsets[index], reason)
-        position[records.partition] = records.next_offset
+        position.pass_over(records)
         yield to_json_events(table)

@@ -1,6 +1,7 @@
 """Encodes a topic's Arrow table as framed Avro records, and decodes them again."""
 
 from collections.abc import Callable, Collection, Mapping
+from fractions import Fraction
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -10,24 +11,37 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fabriclog.schemas.batches import find_problems
-from fabriclog.schemas.errors import InvalidEvent
+from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.fast_avro import encode_bodies
 from fabriclog.schemas.header import (
     NO_HEADER,
     bodies_of,
     fingerprint_header,
     group_by_header,
+    reframe,
     registry_id,
 )
 from fabriclog.schemas.model import EVENT_BYTES_MAX, TOPICS, schema_text
-from fabriclog.schemas.resolution import DecodedRows, UnusableSchema, body_reader
+from fabriclog.schemas.resolution import DecodedRows, UnusableSchema, body_reader, time_unit
 from fabriclog.schemas.tables import arrow_schema
+from fabriclog.schemas.times import MILLISECOND
 
 BLOCK_BYTES_MAX = 64 << 20
 """The largest block of an Avro container file that `export` writes and `import` reads."""
 
 FindSchemas = Callable[[Collection[bytes]], Mapping[bytes, str]]
 """Gives the writer schemas of the headers that it knows, or raises `LogUnavailable`."""
+
+
+FindVariants = Callable[[bytes], Collection[str]]
+"""Gives every schema that a log keeps under one header."""
+
+# The dates from 1973 to 2286 in milliseconds, which as microseconds all lie in early 1970.
+_MILLIS_FROM, _MILLIS_BELOW = 10**11, 10**13
+
+
+class AmbiguousSchema(InvalidInput):
+    """A writer schema has the fingerprint of another, whose `time` is in another unit."""
 
 
 class Decoded(NamedTuple):
@@ -54,8 +68,11 @@ class Codec:
     Encoding needs no network: a log that has a registry changes the header as it appends.
     """
 
-    def __init__(self, find_schemas: FindSchemas | None = None) -> None:
-        self._find_schemas = find_schemas
+    def __init__(
+        self, find_schemas: FindSchemas | None = None, find_variants: FindVariants | None = None
+    ) -> None:
+        self._find_schemas, self._find_variants = find_schemas, find_variants
+        self._also_in_millis: set[bytes] = set()
         self._schemas: dict[bytes, str] = {}
         for schema in (*map(schema_text, TOPICS), *released_schemas()):
             self.learn(schema)
@@ -63,7 +80,13 @@ class Codec:
     def learn(self, schema: str) -> bytes:
         """Know one more writer schema, which a log then keeps with its records, by this header."""
         header = fingerprint_header(schema)
-        self._schemas.setdefault(header, schema)
+        known = self._schemas.setdefault(header, schema)
+        if known != schema and _unit_or_none(known) != _unit_or_none(schema):
+            raise AmbiguousSchema(
+                "this schema differs from a known one only in the unit of `time`, which Avro's "
+                "fingerprint leaves out, so readers would take one for the other: write "
+                "timestamp-micros, or give the schema another namespace"
+            )
         return header
 
     def writer_schemas(self, values: pa.Array) -> dict[bytes, str]:
@@ -100,7 +123,8 @@ class Codec:
             except UnusableSchema as error:
                 rejects.update(dict.fromkeys(rows.tolist(), f"its schema {error}"))
                 continue
-            parts += reader.read(bodies_of(values, header, rows), rows, rejects)
+            read = reader.read(bodies_of(values, header, rows), rows, rejects)
+            parts += [self._with_millis_mended(header, part) for part in read]
         table = pa.concat_tables([part.table for part in parts])
         rows = np.concatenate([part.rows for part in parts])
         if len(groups) > 1:
@@ -113,6 +137,51 @@ class Codec:
             for row in rows[problem.rows].tolist():
                 rejects.setdefault(row, f"field {problem.field!r}: {problem.cause}")
         return Decoded(table if valid.all() else table.filter(valid), rejects)
+
+    def adopt(self, other: "Codec", topic: str, values: pa.Array, table: pa.Table) -> pa.Array:
+        """Frame for this codec's log the records that another has decoded as `table`.
+
+        They keep their bodies, unless the new header would leave the unit of `time` in doubt.
+        """
+        headers, doubtful = {}, np.zeros(len(values), bool)
+        for header, rows in group_by_header(values).items():
+            try:
+                headers[header] = self.learn(other._schemas[header])
+                doubtful[rows] = header in other._also_in_millis
+            except AmbiguousSchema:
+                doubtful[rows] = True
+        values = reframe(values, headers)
+        if doubtful.any():
+            encoded = self.encode(topic, table.filter(doubtful))
+            values = pc.replace_with_mask(values, doubtful, encoded)
+        return values
+
+    def _with_millis_mended(self, header: bytes, part: DecodedRows) -> DecodedRows:
+        """Correct the times of a foreign writer whose schema has this fingerprint and counts in ms.
+
+        Only the size of a time tells its records from the others.
+        """
+        times = part.table["time"].cast(pa.int64())
+        is_early = pc.and_(pc.greater_equal(times, _MILLIS_FROM), pc.less(times, _MILLIS_BELOW))
+        is_suspect = pc.and_not(is_early, part.table["inferred"])
+        if not self._find_variants or not pc.any(is_suspect).as_py():
+            return part
+        if header not in self._also_in_millis:
+            units = set(map(_unit_or_none, self._find_variants(header)))
+            if _unit_or_none(self._schemas[header]) != 1 or MILLISECOND not in units:
+                return part
+            self._also_in_millis.add(header)
+        mended = pc.if_else(is_suspect, pc.multiply(times, MILLISECOND), times)
+        field = part.table.field("time")
+        index = part.table.schema.get_field_index("time")
+        return part._replace(table=part.table.set_column(index, field, mended.cast(field.type)))
+
+
+def _unit_or_none(schema: str) -> Fraction | None:
+    try:
+        return time_unit(schema)
+    except UnusableSchema:
+        return None
 
 
 def _explain_unknown(header: bytes) -> str:

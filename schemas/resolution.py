@@ -8,12 +8,17 @@ unknown columns and fills in the missing ones.
 One bad body fails a whole batch. The batch is then halved until a piece is small enough to try each
 of its bodies with fastavro, and the others are decoded again.
 
+Logical types are read as the plain types beneath them, except that `time` is converted from
+whichever timestamp its writer declared.
+
 Invariants: each body ends up either as one row or as one reject, whatever its neighbours are. A
 schema with which a few bytes could take unbounded time is refused before any body is read.
 """
 
 import io
 import json
+import math
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -30,6 +35,12 @@ MALFORMED = "the Avro body is cut off, too long or malformed"
 
 _FAST_PRIMITIVES = ("boolean", "int", "long", "float", "double", "string")
 _TIME = {"type": "long", "logicalType": "timestamp-micros"}
+# The microseconds in one tick of each of Avro's timestamps. A bare number is read as our own.
+_TICKS = {None: Fraction(1)} | {
+    f"{zone}timestamp-{unit}": Fraction(tick)
+    for zone in ("", "local-")
+    for unit, tick in (("millis", "1000"), ("micros", "1"), ("nanos", "1/1000"))
+}
 # Below this, trying each body with fastavro costs less than halving the batch again.
 _SCREEN_ROWS = 256
 
@@ -52,11 +63,12 @@ class BodyReader:
         self._topic = topic
         self._writer_text = writer_text
         reader = json.loads(schema_text(topic))
-        self._reader = fastavro.parse_schema(reader)
+        self._reader = fastavro.parse_schema(_without_logical_types(reader))
         try:
             writer = json.loads(writer_text)
-            self._writer = fastavro.parse_schema(writer)
+            self._writer = fastavro.parse_schema(_without_logical_types(writer))
             _check_bounded(self._writer, {})
+            self._tick = time_unit(writer_text)
             name = writer["name"].rpartition(".")[2]
         except UnusableSchema:
             raise
@@ -74,9 +86,25 @@ class BodyReader:
     def read_each(self, bodies: pa.Array, rows: Rows, rejects: dict[int, str]) -> DecodedRows:
         """The reference: Avro's whole schema resolution, a record at a time."""
         records, valid = self._parse_each(bodies, rows, rejects, self._reader)
+        for record in records:
+            if record["time"] is not None:
+                record["time"] = math.floor(record["time"] * self._tick)
+        return self._convert(records, rows[valid], rejects)
+
+    def _convert(self, records: list[Any], rows: Rows, rejects: dict[int, str]) -> DecodedRows:
+        """Make a table of the records that fit our columns, halving to find those that do not."""
         if not records:
-            return DecodedRows(arrow_schema(self._topic).empty_table(), valid)
-        return DecodedRows(to_table(self._topic, records), rows[valid])
+            return DecodedRows(arrow_schema(self._topic).empty_table(), rows)
+        try:
+            return DecodedRows(to_table(self._topic, records), rows)
+        except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+            if len(records) == 1:
+                rejects[int(rows[0])] = f"a value does not fit its field: {str(error)[:200]}"
+                return self._convert([], rows[:0], rejects)
+        half = len(records) // 2
+        parts = [self._convert(records[s], rows[s], rejects) for s in np.s_[:half, half:]]
+        tables, kept = zip(*parts, strict=True)
+        return DecodedRows(pa.concat_tables(tables), np.concatenate(kept))
 
     def _read_batch(
         self, bodies: pa.Array, rows: Rows, rejects: dict[int, str], *, screened: bool
@@ -121,6 +149,31 @@ class BodyReader:
 @lru_cache(maxsize=256)
 def body_reader(topic: str, writer_text: str) -> BodyReader:
     return BodyReader(topic, writer_text)
+
+
+@lru_cache(maxsize=256)
+def time_unit(writer_text: str) -> Fraction:
+    """How many microseconds a schema's `time` counts in. Its fingerprint does not show that."""
+    fields = json.loads(writer_text).get("fields", [])
+    declared: Any = next((field["type"] for field in fields if field["name"] == "time"), [])
+    branches = declared if isinstance(declared, list) else [declared]
+    units = {branch.get("logicalType") for branch in branches if isinstance(branch, dict)} - {None}
+    if len(units) > 1 or (unit := next(iter(units), None)) not in _TICKS:
+        raise UnusableSchema("has a `time` that is not one kind of timestamp")
+    return _TICKS[unit]
+
+
+def _without_logical_types(schema: Any) -> Any:
+    """The schema with its plain types, or fastavro would give UUIDs, dates and decimals."""
+    if isinstance(schema, list):
+        return list(map(_without_logical_types, schema))
+    if isinstance(schema, dict):
+        return {
+            key: value if key == "default" else _without_logical_types(value)
+            for key, value in schema.items()
+            if key != "logicalType"
+        }
+    return schema
 
 
 def _check_bounded(schema: Any, named: dict[str, bool | None]) -> bool:

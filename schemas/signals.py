@@ -25,6 +25,15 @@ class Lost:
 
 
 @dataclass(frozen=True, slots=True)
+class Truncated(Lost):
+    """The log was restored or truncated, and has lost at least these offsets, which had been read.
+
+    What was written after them and never read is lost too. The partition is read again, and only
+    events that are new are delivered.
+    """
+
+
+@dataclass(frozen=True, slots=True)
 class Rejected:
     """A record that is not an event."""
 

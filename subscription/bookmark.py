@@ -6,7 +6,8 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Self
 
-from fabriclog.log.protocol import Offsets
+from fabriclog.log.cursor import Cursor
+from fabriclog.log.protocol import Mark, Offsets, topic_of
 from fabriclog.projections.store.cut import Cut
 from fabriclog.replay.state import State
 from fabriclog.schemas.errors import InvalidInput
@@ -30,6 +31,11 @@ class Bookmark:
 
     delivered: ListedRanges = field(default_factory=list)
     excused: ListedRanges = field(default_factory=list)
+    marks: dict[str, Mark] = field(default_factory=dict)
+
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(self.log_identity, self.offsets, self.marks).of_topics(self.topics)
 
     def __str__(self) -> str:
         packed = zlib.compress(json.dumps(vars(self), separators=(",", ":")).encode())
@@ -45,8 +51,9 @@ class Bookmark:
             )
         try:
             body = json.loads(zlib.decompress(base64.urlsafe_b64decode(text[len(_PREFIX) :])))
-            bookmark = cls(**body | {"topics": tuple(body["topics"])})
-        except (ValueError, TypeError, KeyError, zlib.error):
+            marks = {name: Mark(*mark) for name, mark in body.get("marks", {}).items()}
+            bookmark = cls(**body | {"topics": tuple(body["topics"]), "marks": marks})
+        except (ValueError, TypeError, KeyError, AttributeError, zlib.error):
             raise InvalidInput("the saved position is damaged or cut short") from None
         if bookmark.topics != topics:
             raise InvalidInput(
@@ -62,16 +69,17 @@ class Bookmark:
             raise InvalidInput(
                 f"a subscription starts from the state at head, not at {state.position}"
             )
-        manifest = state.head.generation.manifest
+        cursor = state.head.generation.manifest.cursor.of_topics(topics)
         runs = state.head.rows("SELECT source || '/' || epoch, from_seq, to_seq FROM store.runs")
         lanes = range(1 if topics == TOPICS else len(topics))
         return cls(
             topics,
-            {topic: was for topic, was in manifest.log_identity.items() if topic in topics},
-            of_topics(manifest.offsets, topics),
+            cursor.identity,
+            cursor.offsets,
+            marks=cursor.marks,
             delivered=[(name, lane, first, last) for name, first, last in runs for lane in lanes],
         )
 
 
 def of_topics(offsets: Offsets, topics: tuple[str, ...]) -> Offsets:
-    return {name: at for name, at in offsets.items() if name.partition("/")[0] in topics}
+    return {name: at for name, at in offsets.items() if topic_of(name) in topics}

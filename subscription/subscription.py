@@ -78,7 +78,7 @@ class Subscription(Generic[Item]):
     def position(self) -> str:
         """Where it stands. Pass it as `start` to go on just after the last item yielded."""
         reader, tracker = self._reader, self._tracker
-        offsets = dict(reader.offsets)
+        offsets = dict(reader.cursor.offsets)
         for waiting, first in ((self._held, 0), (self._leaving, self._given)):
             partition, offset = waiting["partition"][first:], waiting["offset"][first:]
             for number in np.unique(partition):
@@ -86,7 +86,8 @@ class Subscription(Generic[Item]):
                 offsets[name] = min(offsets.get(name, 0), int(offset[partition == number].min()))
         delivered = tracker.delivered.plus(self._leaving.ranges.pick(slice(self._given)))
         ids = tracker.to_list(delivered), tracker.to_list(tracker.excused)
-        return str(Bookmark(self._topics, reader.identity, offsets, reader.reported, *ids))
+        identity, marks = reader.cursor.identity, reader.cursor.marks
+        return str(Bookmark(self._topics, identity, offsets, reader.reported, *ids, marks))
 
     def stop(self) -> None:
         """End the iteration before its next item."""
@@ -119,7 +120,7 @@ class Subscription(Generic[Item]):
         while not self._is_stopped:
             looked_at = time.monotonic()
             try:
-                self._reader.find_end()
+                yield from self._reader.find_end()
                 is_idle = not self._reader.behind()
                 yield from self._catch_up()
             except LogUnavailable as error:
@@ -152,7 +153,7 @@ class Subscription(Generic[Item]):
             if readable := self._readable():
                 arrivals, reached = yield from self._reader.read(readable)
                 self._held = self._held.join(arrivals, self._tracker)
-                self._reader.offsets.update(reached)
+                self._reader.cursor.advance(reached)
                 yield from self._release(never, never)
             else:
                 yield from self._make_room()

@@ -14,6 +14,7 @@ from fabriclog.schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
     from fabriclog import Recorder
+    from fabriclog.operations.refill import Refilled
     from fabriclog.operations.service.follower import Follower
     from fabriclog.projections.pipeline.projector import Projected
 
@@ -56,6 +57,13 @@ def project(
             "--skip-lost", help="Go on past records that the log dropped before they were read."
         ),
     ] = False,
+    refill: Annotated[
+        bool,
+        typer.Option(
+            "--refill",
+            help="Append to a restored or truncated log the events that only the store still has.",
+        ),
+    ] = False,
     engine: Annotated[
         str, typer.Option("--engine", metavar="local|ray", help="Where to read and fold.")
     ] = "local",
@@ -86,6 +94,8 @@ def project(
         if is_given and not follow:
             raise InvalidInput(f"{option} needs --follow")
     with open_recorder(home, log) as recorder:
+        if refill:
+            _print_refilled(recorder.refill(skip_lost=skip_lost))
         if not follow:
             projected = recorder.project(
                 rebuild=rebuild, skip_lost=skip_lost, engine=engine, ray_address=ray_address
@@ -116,6 +126,15 @@ def _print_projected(recorder: "Recorder", projected: "Projected", form: Format)
         say(f"Read {read}. {catalog} has {events}.")
     else:
         print_record({**asdict(projected), "catalog": str(catalog)}, form)
+
+
+def _print_refilled(refilled: "Refilled") -> None:
+    warn(f"the log was given back {count(refilled.events, 'event')}", label="note")
+    if refilled.marker:
+        warn(
+            "events that the log lost before this home read them cannot be counted, so answers say "
+            f"that they are incomplete. `fabriclog void {refilled.marker}` accepts that loss"
+        )
 
 
 def _serve(recorder: "Recorder", follower: "Follower", metrics_address: str | None) -> None:

@@ -15,7 +15,7 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, ListOffsetsResultInfo, OffsetSpec
 
 from fabriclog.log.kafka.settings import KafkaSettings
 from fabriclog.schemas.errors import InvalidInput, LogUnavailable
@@ -75,11 +75,13 @@ class _ClientLog:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self.last_error = ""
+        self.errors = 0
 
     def log(self, _level: int, template: str, *arguments: object) -> None:
         _logger.debug("librdkafka: %s", self._settings.redact(template % arguments))
 
     def error(self, error: KafkaError) -> None:
+        self.errors += 1
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self.last_error = error.str()
 
@@ -107,6 +109,12 @@ class KafkaCluster:
             admin = self._admin = self._client(AdminClient, {}, {})
         admin.poll(0)
         return admin
+
+    @property
+    def disconnects(self) -> int:
+        """A number that rises whenever a client loses a broker."""
+        self.admin.poll(0)
+        return self._client_log.errors
 
     def producer(self) -> Producer:
         defaults = {
@@ -156,17 +164,24 @@ class KafkaCluster:
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
 
     def starts(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        return self._offsets(partitions, OffsetSpec.earliest(), committed=True)
+        found = self._offsets(partitions, OffsetSpec.earliest(), committed=True)
+        return {partition: answer.offset for partition, answer in found.items()}
 
     def ends(
         self, partitions: Collection[Partition], *, committed: bool = True
     ) -> dict[Partition, int]:
+        found = self.ends_with_leaders(partitions, committed=committed)
+        return {partition: answer.offset for partition, answer in found.items()}
+
+    def ends_with_leaders(
+        self, partitions: Collection[Partition], *, committed: bool = True
+    ) -> dict[Partition, ListOffsetsResultInfo]:
         return self._offsets(partitions, OffsetSpec.latest(), committed=committed)
 
     def _offsets(
         self, partitions: Collection[Partition], which: OffsetSpec, *, committed: bool
-    ) -> dict[Partition, int]:
-        def request() -> dict[Partition, int]:
+    ) -> dict[Partition, ListOffsetsResultInfo]:
+        def request() -> dict[Partition, ListOffsetsResultInfo]:
             answers = self.admin.list_offsets(
                 {self.address(partition): which for partition in partitions},
                 isolation_level=(
@@ -174,9 +189,9 @@ class KafkaCluster:
                 ),
                 request_timeout=self.timeout_seconds,
             )
-            found = {key: self.wait(answers[self.address(key)]).offset for key in partitions}
+            found = {key: self.wait(answers[self.address(key)]) for key in partitions}
             # A request that times out is reported as a success with a negative offset.
-            if min(found.values(), default=0) < 0:
+            if any(answer.offset < 0 for answer in found.values()):
                 raise KafkaException(KafkaError(KafkaError.OFFSET_NOT_AVAILABLE))
             return found
 

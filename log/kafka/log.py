@@ -15,12 +15,13 @@ Invariants:
 - Only committed records are read. No consumer group is joined, and no offset is committed.
 
 `cluster` makes the clients, `topics` creates and checks the topics, `writer` and `reader` move
-records, `schemas` keeps the schemas, and `rounds` follows the announcements.
+records, `marks` recognises them again, `schemas` keeps the schemas, and `rounds` follows the
+announcements.
 """
 
 import logging
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -28,13 +29,14 @@ from confluent_kafka import Message
 
 from fabriclog.log.kafka import topics as kafka_topics
 from fabriclog.log.kafka.cluster import KafkaCluster, Partition
+from fabriclog.log.kafka.marks import MarkCache
 from fabriclog.log.kafka.reader import RangeReader
 from fabriclog.log.kafka.rounds import KafkaRounds
 from fabriclog.log.kafka.schemas import SchemaStore
 from fabriclog.log.kafka.settings import KafkaSettings
 from fabriclog.log.kafka.topics import ALL_TOPICS, ANNOUNCEMENTS, TopicInfo, partitions_of
 from fabriclog.log.kafka.writer import BY_KEY, Outgoing, RecordWriter
-from fabriclog.log.protocol import Batch, Offsets, Records
+from fabriclog.log.protocol import Batch, Mark, Offsets, Records, topic_of
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import InvalidInput, LogDamaged, LogError, LogUnavailable
 from fabriclog.schemas.header import reframe
@@ -54,9 +56,10 @@ class KafkaLog:
         self._create = create
         self._cluster = KafkaCluster(settings)
         self._reader = RangeReader(self._cluster)
+        self._marks = MarkCache(self._cluster, self._reader)
         self._writer = RecordWriter(self._cluster)
         self._schemas = SchemaStore(self._cluster, self._reader, self._writer)
-        self.codec = Codec(self._schemas.find)
+        self.codec = Codec(self._schemas.find, self._schemas.variants)
         self._write_lock = threading.RLock()
         self._written_topics: dict[str, TopicInfo] | None = None
         self._compacted: set[str] = set()
@@ -80,7 +83,9 @@ class KafkaLog:
         return _named(self._cluster.starts(partitions_of(self._topics())))
 
     def end(self) -> Offsets:
-        return _named(self._cluster.ends(partitions_of(self._topics())))
+        ends = self._cluster.ends_with_leaders(partitions_of(self._topics()))
+        self._marks.note_leaders({key: end.leader_epoch for key, end in ends.items()})
+        return _named({key: end.offset for key, end in ends.items()})
 
     def withheld(self) -> dict[str, int]:
         partitions = partitions_of(self._topics())
@@ -95,9 +100,8 @@ class KafkaLog:
     ) -> Iterator[Records]:
         ranges = {}
         for name, last in end.items():
-            topic, _, number = name.partition("/")
-            if (topics is None or topic in topics) and start.get(name, 0) < last:
-                ranges[topic, int(number)] = (start.get(name, 0), last)
+            if (topics is None or topic_of(name) in topics) and start.get(name, 0) < last:
+                ranges[_partition(name)] = (start.get(name, 0), last)
         if not ranges:
             return
         self._require_offsets(ranges)
@@ -108,7 +112,12 @@ class KafkaLog:
                 pa.array(list(map(Message.value, messages)), pa.binary()),
                 np.fromiter(map(Message.offset, messages), np.int64, len(messages)),
                 next_offset,
+                self._marks.see(partition, messages[-1]) if messages else None,
             )
+
+    def marks(self, offsets: Mapping[str, int]) -> dict[str, Mark | None]:
+        found = self._marks.find({_partition(name): at for name, at in offsets.items()})
+        return {_name(partition): mark for partition, mark in found.items()}
 
     def rounds(self) -> KafkaRounds:
         return KafkaRounds(self._cluster, self._topics)
@@ -198,6 +207,11 @@ def _pairs(keys: pa.Array, values: pa.Array) -> Iterator[tuple[bytes | None, byt
 
 def _name(partition: Partition) -> str:
     return f"{partition[0]}/{partition[1]}"
+
+
+def _partition(name: str) -> Partition:
+    topic, _, number = name.partition("/")
+    return topic, int(number)
 
 
 def _named(offsets: dict[Partition, int]) -> Offsets:

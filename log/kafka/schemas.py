@@ -1,6 +1,6 @@
 """Writer schemas, kept in a topic of the log under their header, and perhaps in a registry."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from fabriclog.log.kafka.cluster import KafkaCluster
 from fabriclog.log.kafka.reader import RangeReader
@@ -38,6 +38,10 @@ class SchemaStore:
                 found[header] = schema
         return found
 
+    def variants(self, header: bytes) -> list[str]:
+        """All that were stored under a header. They can differ in what a fingerprint leaves out."""
+        return [schema for key, schema in self._stored() if key == header]
+
     def keep(self, topic: str, schema: str) -> bytes:
         """Store a schema so that any reader can look it up, and return its records' header."""
         if (header := self._headers.get((topic, schema))) is not None:
@@ -64,10 +68,14 @@ class SchemaStore:
 
     def _load(self) -> dict[bytes, str]:
         kept: dict[bytes, str] = {}
+        for header, schema in self._stored():
+            kept.setdefault(header, schema)
+        self._kept = kept
+        return kept
+
+    def _stored(self) -> Iterator[tuple[bytes, str]]:
         for fetched in self._reader.read(self._cluster.bounds([_PARTITION])):
             for message in fetched.messages:
                 header, schema = message.key(), (message.value() or b"").decode(errors="replace")
                 if header and (registry_id(header) is not None or has_fingerprint(schema, header)):
-                    kept.setdefault(header, schema)
-        self._kept = kept
-        return kept
+                    yield header, schema

@@ -67,6 +67,10 @@ class Intake:
             self._store.append(events_table(topic), table)
         self._check_repeats(repeated)
 
+    def has(self, events: pa.Table) -> np.typing.NDArray[np.bool_]:
+        """For each event, whether the store has its id."""
+        return extend_runs(self._runs, events.select(ENVELOPE)).repeats
+
     def adopt(self, written: list[tuple[str, Part]]) -> None:
         """Take in files of events. Their writers could not tell repeats, so those are retracted."""
         store, repeated = self._store, defaultdict(list)

@@ -9,6 +9,7 @@ from itertools import count
 
 import pyarrow as pa
 
+from fabriclog.log.cursor import Cursor
 from fabriclog.log.protocol import Log, Offsets, Records
 from fabriclog.projections.intake.intake import as_stored
 from fabriclog.projections.store.manifest import Part
@@ -26,7 +27,7 @@ class Chunk:
     # Events that are already in files of the store's folder, by topic, in the order of their ids.
     written: list[tuple[str, Part]] = field(default_factory=list)
     rejects: list[dict[str, object]] = field(default_factory=list)
-    offsets: Offsets = field(default_factory=dict)
+    reached: Cursor = field(default_factory=Cursor)
     size: int = 0
 
     def add(self, log: Log, records: Records) -> None:
@@ -46,7 +47,7 @@ class Chunk:
         """Add a later chunk, whose events are all in files already."""
         self.written += later.written
         self.rejects += later.rejects
-        self.offsets |= later.offsets
+        self.reached.advance(later.reached)
         self.size += later.size
 
     def tables(self) -> dict[str, pa.Table]:
@@ -68,7 +69,7 @@ def read_chunks(log: Log, start: Offsets, end: Offsets) -> Iterator[Chunk]:
             try:
                 while chunk.size < _CHUNK_BYTES and (records := next(stream, None)):
                     batches.append(records)
-                    chunk.offsets[records.partition] = records.next_offset
+                    chunk.reached.pass_over(records)
                     chunk.size += records.values.nbytes
             finally:
                 taken += 1
@@ -83,7 +84,7 @@ def read_chunks(log: Log, start: Offsets, end: Offsets) -> Iterator[Chunk]:
         for number in count():
             pending.append(threads.submit(next_chunk, number))
             if number >= _CHUNKS_AHEAD:
-                if not (chunk := pending.popleft().result()).offsets:
+                if not (chunk := pending.popleft().result()).reached.offsets:
                     return
                 yield chunk
     finally:

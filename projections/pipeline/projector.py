@@ -3,14 +3,14 @@
 If the store already reaches the log's end, and its files pass a quick check, there is nothing to do
 and no lock is taken. Otherwise, under the home's lock, the projector:
 
-- checks that the log is the one that the store was made from;
+- checks that the log still has what the store was made from, and reads again what has changed;
 - reads it in increments, each of which takes in the events, folds them and is committed;
 - publishes `state.duckdb`, and sweeps away the files that no reader needs.
 
 Invariants: one manifest commits the log's offsets together with all that was derived from them, so
 after a crash each record still counts exactly once. A rebuild starts from an empty manifest and
-commits only when it is whole, so readers keep the old generation until then. Events that the log
-has dropped are carried over from the old store.
+commits only when it is whole, so readers keep the old generation until then. It then takes from
+the old store every event that the log did not give, so no repair loses one.
 """
 
 import errno
@@ -18,6 +18,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,11 +29,17 @@ from filelock import FileLock, Timeout
 from fabriclog.log.protocol import Log
 from fabriclog.projections.folds.engine import Engine
 from fabriclog.projections.pipeline.integrity import check_quickly, note_checked
-from fabriclog.projections.pipeline.run import Progress, ProjectionRun, check_same_log
+from fabriclog.projections.pipeline.rescue import OldStore
+from fabriclog.projections.pipeline.run import Progress, ProjectionRun, rewritten_partitions
 from fabriclog.projections.query.catalog import is_published, publish
 from fabriclog.projections.store.database import Database
 from fabriclog.projections.store.home import Generation, Home
-from fabriclog.projections.store.manifest import FOLDS_VERSION, Manifest, StoreDamaged
+from fabriclog.projections.store.manifest import (
+    FOLDS_VERSION,
+    Manifest,
+    StoreDamaged,
+    intact_manifests,
+)
 from fabriclog.projections.store.store import Store
 from fabriclog.projections.store.tables import events_table
 from fabriclog.schemas.errors import StoreError
@@ -73,23 +80,24 @@ def project(
     *,
     rebuild: bool = False,
     skip_lost: bool = False,
+    adopt_log: bool = False,
     wait_seconds: float = -1,
     progress: Progress | None = None,
     engine: Engine | None = None,
 ) -> Projected:
     """Read the log up to where it ends now. Whatever interrupts it, the last commit stands.
 
-    A damaged store is rebuilt, unless it may have events that the log has dropped.
+    A damaged store is rebuilt. With `adopt_log`, the store goes on from a log that is not its own.
     """
-    run = partial(_project, home, log, skip_lost, wait_seconds, progress, engine)
+    run = partial(_project, home, log, skip_lost, adopt_log, wait_seconds, progress, engine)
     try:
-        if not rebuild and (manifest := _if_current(home, log)):
+        if not (rebuild or adopt_log) and (manifest := _if_current(home, log)):
             return _summary(home, manifest, 0)
         return run(rebuild=rebuild)
     except StoreDamaged as error:
-        if rebuild or any(log.start().values()):
+        if rebuild:
             raise
-        logger.warning("%s; rebuilding the projections from the log", error.damage)
+        logger.warning("%s; rebuilding the projections", error.damage)
         try:
             return run(rebuild=True)
         except CannotProject as obstacle:
@@ -109,6 +117,7 @@ def _project(
     home: Home,
     log: Log,
     skip_lost: bool,
+    adopt_log: bool,
     wait_seconds: float,
     progress: Progress | None,
     engine: Engine | None,
@@ -121,22 +130,31 @@ def _project(
         closing(Database(keep_order=False)) as db,
         closing(Engine()) as local,
     ):
-        end = log.end()
-        check_same_log(old.manifest, log, end)
-        rebuild = rebuild or old.manifest.folds_version != FOLDS_VERSION
+        end, committed = log.end(), old.manifest
+        rewritten = rewritten_partitions(old.manifest, log, end, adopt_log=adopt_log)
+        # Files with no manifest may be all that is left of a store.
+        is_orphaned = not old.manifest.generation and any(home.data.iterdir())
+        rebuild = rebuild or is_orphaned or old.manifest.folds_version != FOLDS_VERSION
         with closing(Store(home.data, Manifest() if rebuild else old.manifest)) as store:
             run = ProjectionRun(db, store, log, engine or local, progress)
-            if rebuild:
-                run.carry_over(old)
-            run.pass_lost(allowed=skip_lost)
+            remains = OldStore(home, old.manifest) if rebuild else None
+            if remains:
+                run.start_over(remains)
+            if rewritten:
+                run.rewind(rewritten)
+            if (run.pass_lost(allowed=skip_lost) or rewritten) and not rebuild:
+                run.take_up_strays(OldStore(home, old.manifest))
+            if not rebuild and not old.manifest.marks:
+                store.cursor.mark_unmarked(log)
             for manifest in run.increments(end):
                 # Until a rebuild is whole, readers are better served by the old generation.
                 if not rebuild:
                     home.commit(manifest)
+                    committed = deepcopy(manifest)
+            if remains:
+                run.rescue(remains)
             manifest = store.manifest
-        if manifest.generation in (0, old.manifest.generation) and (
-            manifest != old.manifest or not manifest.generation
-        ):
+        if manifest != committed or not manifest.generation:
             home.commit(manifest)
         if not is_published(home, manifest):
             publish(db, home, manifest)
@@ -146,11 +164,12 @@ def _project(
     return _summary(home, manifest, run.read)
 
 
-def replace_table(home: Home, name: str, rows: pa.Table) -> None:
-    """Commit and publish a table that no fold makes."""
+@contextmanager
+def amending(home: Home) -> Iterator[Store]:
+    """The newest store, whose changes are committed and published if the block succeeds."""
     with _exclusive(home, -1), closing(home.newest()) as old, closing(Database()) as db:
         with closing(Store(home.data, old.manifest)) as store:
-            store.replace(name, rows)
+            yield store
             manifest = store.manifest
         home.commit(manifest)
         publish(db, home, manifest)
@@ -165,9 +184,11 @@ def rebuild_aside(old: Generation, log: Log, scratch: Home, progress: Progress |
         closing(Store(scratch.data, Manifest())) as store,
     ):
         run = ProjectionRun(db, store, log, engine, progress)
-        run.carry_over(old)
+        remains = OldStore(Home(old.folder.parents[1]), old.manifest, listed_only=True)
+        run.start_over(remains)
         for _ in run.increments(old.manifest.offsets):
             pass
+        run.rescue(remains)
         scratch.commit(store.manifest)
 
 
@@ -178,7 +199,8 @@ def _if_current(home: Home, log: Log) -> Manifest | None:
     """
     manifest = require_intact(home)
     end = log.end()
-    check_same_log(manifest, log, end)
+    if rewritten_partitions(manifest, log, end):
+        return None
     reaches_end = all(manifest.offsets.get(name, 0) == offset for name, offset in end.items())
     if reaches_end and manifest.folds_version == FOLDS_VERSION and is_published(home, manifest):
         return manifest
@@ -191,7 +213,7 @@ def _newest(home: Home, *, even_if_damaged: bool) -> Generation:
     except StoreDamaged:
         if not even_if_damaged:
             raise
-        return Generation(home.data, Manifest())
+        return Generation(home.data, next(intact_manifests(home.generations), Manifest()))
 
 
 @contextmanager

@@ -2,21 +2,19 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing
 
 import pyarrow as pa
 
-from fabriclog.log.protocol import Log, Offsets
+from fabriclog.log.protocol import Log, Offsets, topic_of
 from fabriclog.projections.folds.engine import Engine
 from fabriclog.projections.intake.intake import Intake
 from fabriclog.projections.intake.log_reader import Chunk
 from fabriclog.projections.pipeline.increment import fold_in
+from fabriclog.projections.pipeline.rescue import OldStore, among, topic_of_file
 from fabriclog.projections.store.database import Database
-from fabriclog.projections.store.home import Generation
 from fabriclog.projections.store.manifest import LostRange, Manifest
-from fabriclog.projections.store.parts import find_damage
 from fabriclog.projections.store.store import Store
-from fabriclog.projections.store.tables import TABLES, events_table
+from fabriclog.projections.store.tables import TABLES
 from fabriclog.schemas.errors import LogDamaged
 from fabriclog.schemas.model import TOPICS
 
@@ -27,7 +25,6 @@ logger = logging.getLogger("fabriclog")
 
 # Larger increments fold faster, and lose more to a crash.
 _INCREMENT_BYTES = 768 << 20
-_MOVE_ASIDE = "use another --home, or move this home's `store` folder away"
 
 
 class ProjectionRun:
@@ -43,47 +40,98 @@ class ProjectionRun:
         store.manifest.log_identity = log.identity()
         store.manifest.log_location = log.location
 
-    def carry_over(self, old: Generation) -> None:
-        """Take in an older store's events, if the log can no longer give them all."""
-        if not any(self._start.values()):
-            return
+    def start_over(self, old: OldStore) -> None:
+        """Prepare an empty store to read all that the log still has. `rescue` adds the rest."""
         store, start = self._store, self._start
         store.manifest.lost = list(old.manifest.lost)
-        store.manifest.offsets = {
-            partition: min(start.get(partition, 0), offset)
-            for partition, offset in old.manifest.offsets.items()
-        }
-        with closing(Store(old.folder, old.manifest)) as before:
-            _set_damaged_aside(before)
-            store.append("conflicts", before.read("conflicts"))
-            rejects = before.read("rejects").to_pylist()
-            self._reject([row for row in rejects if row["offset"] < start.get(row["partition"], 0)])
-            intake = Intake(self._db, store)
-            for topic in TOPICS:
-                for table in before.read_parts(events_table(topic)):
-                    intake.add({topic: table.drop_columns("row_id")})
-            fold_in(self._db, store, intake, self._engine)
+        store.manifest.truncated = old.manifest.truncated
+        for partition, offset in old.manifest.offsets.items():
+            store.cursor.offsets[partition] = min(start.get(partition, 0), offset)
+        if any(start.values()) and (rejects := old.small_table("rejects")):
+            rows = rejects.to_pylist()
+            self._reject([row for row in rows if row["offset"] < start.get(row["partition"], 0)])
 
-    def pass_lost(self, *, allowed: bool) -> None:
-        """Step over what the log's retention removed before it was read."""
-        manifest = self._store.manifest
+    def rewind(self, partitions: list[str]) -> None:
+        """Read these partitions again, as the log has written over what was read of them."""
+        store = self._store
+        for partition in partitions:
+            store.cursor.rewind(partition, self._start)
+        self._note_truncated({topic_of(partition) for partition in partitions})
+        rejects = store.read("rejects")
+        found_again = [
+            row["row_id"]
+            for row in rejects.select(["row_id", "partition", "offset"]).to_pylist()
+            if row["partition"] in partitions
+            and row["offset"] >= self._start.get(row["partition"], 0)
+        ]
+        store.retract("rejects", pa.chunked_array([found_again], pa.int64()))
+
+    def pass_lost(self, *, allowed: bool) -> bool:
+        """Step over what retention removed before it was read, and say whether there was any."""
+        store = self._store
         lost = [
-            LostRange(partition, manifest.offsets.get(partition, 0), start - 1)
-            for partition, start in sorted(self._start.items())
-            if start > manifest.offsets.get(partition, 0)
+            LostRange(each.partition, each.from_offset, each.to_offset)
+            for each in store.cursor.expired(self._start)
         ]
         if lost and not allowed:
             raise LogDamaged(
                 f"{self._log.location} dropped records before they were read: "
                 f"{'; '.join(map(str, lost))}. To go on without them, and have answers marked "
-                "incomplete, run `fabriclog project --skip-lost`"
+                "incomplete, run `fabriclog project --skip-lost`. It deletes no stored event"
             )
-        manifest.lost += lost
-        manifest.offsets.update({each.partition: each.to_offset + 1 for each in lost})
+        store.manifest.lost += lost
+        store.cursor.offsets.update({each.partition: each.to_offset + 1 for each in lost})
+        return bool(lost)
+
+    def take_up_strays(self, old: OldStore) -> None:
+        """Take in what an interrupted run had written, before the sweep deletes it."""
+        intake = Intake(self._db, self._store)
+        for topic, events in old.events(unlisted_only=True):
+            intake.add({topic: events.filter(~intake.has(events))})
+        fold_in(self._db, self._store, intake, self._engine)
+
+    def rescue(self, old: OldStore) -> None:
+        """Finish a rebuild: take in those of the old store's events that the log did not give."""
+        db, store = self._db, self._store
+        truncated = set(store.manifest.truncated)
+        lossy = truncated | {topic_of(name) for name, first in self._start.items() if first}
+        conflicts = (lossy and old.small_table("conflicts")) or TABLES[
+            "conflicts"
+        ].schema.empty_table()
+        is_covered = old.is_within(db, store.read("runs")) and not (truncated or len(conflicts))
+        intake = Intake(db, store)
+        for topic, events in old.events(unlisted_only=bool(is_covered)):
+            is_lacking = ~intake.has(events)
+            if is_lacking.any() and topic not in lossy:
+                self._note_truncated({topic})
+            # The log may have only the losing version of an id, or a new one since its truncation.
+            if topic not in truncated:
+                events = events.filter(is_lacking | among(events, conflicts))
+            intake.add({topic: events})
+        fold_in(db, store, intake, self._engine)
+        if len(conflicts):
+            db.register("old_conflicts", conflicts.drop_columns("row_id"))
+            found = f"SELECT * EXCLUDE (row_id) FROM {store.scan('conflicts')}"
+            store.append("conflicts", db.arrow(f"FROM old_conflicts EXCEPT {found}"))
+        self._set_aside(old, lossy)
+
+    def _set_aside(self, old: OldStore, lossy: set[str]) -> None:
+        """Keep each damaged file whose events are not known to be in the new store."""
+        store = self._store
+        is_within = old.is_within(self._db, store.read("runs"))
+        for file, damage in old.damaged.items():
+            may_be_lost = topic_of_file(file) in lossy and not (is_within and old.is_newest)
+            if file in old.manifest.set_aside or may_be_lost or is_within is False:
+                logger.warning("%s, and may have had the only copy of some events", damage)
+                store.manifest.set_aside[file] = old.checksums.get(file)
+
+    def _note_truncated(self, topics: set[str]) -> None:
+        manifest = self._store.manifest
+        manifest.truncated = sorted({*manifest.truncated, *topics})
 
     def increments(self, end: Offsets) -> Iterator[Manifest]:
         """Read up to `end`. Each manifest on the way is whole, and can be committed."""
-        offsets = self._store.manifest.offsets
+        offsets = self._store.cursor.offsets
         first = sum(offsets.values())
         total = sum((offsets | end).values()) - first
         intake, size = None, 0
@@ -105,38 +153,31 @@ class ProjectionRun:
         intake.adopt(chunk.written)
         intake.add(chunk.tables())
         self._reject(chunk.rejects)
-        self._store.advance(chunk.offsets)
+        self._store.cursor.advance(chunk.reached)
 
     def _reject(self, rows: list[dict[str, object]]) -> None:
         self._store.append("rejects", pa.Table.from_pylist(rows, TABLES["rejects"].schema))
 
 
-def check_same_log(manifest: Manifest, log: Log, end: Offsets) -> None:
-    """Refuse a log that is not the one that the manifest was read from, or only a part of it."""
-    identity = log.identity()
-    if other := [
-        topic for topic, was in manifest.log_identity.items() if identity.get(topic) != was
-    ]:
+def rewritten_partitions(
+    manifest: Manifest, log: Log, end: Offsets, *, adopt_log: bool = False
+) -> list[str]:
+    """The partitions in which the log no longer has what the manifest's store read.
+
+    Another log is refused, unless it is to be adopted.
+    """
+    cursor = manifest.cursor
+    other = cursor.replaced_topics(log.identity())
+    if other and not adopt_log:
         if manifest.log_location == log.location and log.location.startswith("kafka:"):
             what = f"its topics {', '.join(other)} have been deleted and made again"
         else:
             what = f"{log.location} is now another log"
         raise LogDamaged(
-            f"these projections were made from {manifest.log_location}, and {what}. "
-            f"They may hold the only copy of its events: {_MOVE_ASIDE}"
+            f"these projections were made from {manifest.log_location}, and {what}. They may hold "
+            "the only copy of its events. To keep the two apart, use another --home. To append "
+            "those events to this log, run `fabriclog project --refill`"
         )
-    for partition, offset in manifest.offsets.items():
-        if offset > end.get(partition, 0):
-            raise LogDamaged(
-                f"the log has lost records: {partition} ends at offset {end.get(partition, 0)}, "
-                f"and the projections have read to {offset}. They hold the only copy of the "
-                f"rest: {_MOVE_ASIDE}"
-            )
-
-
-def _set_damaged_aside(store: Store) -> None:
-    for name in (*map(events_table, TOPICS), "conflicts", "rejects"):
-        for part in store.parts(name):
-            if damage := find_damage(store.folder, part):
-                logger.warning("%s; those of its events that the log has dropped are lost", damage)
-                store.manifest.parts[name].remove(part)
+    same = cursor.of_topics(set(TOPICS) - set(other))
+    replaced = [name for name, offset in cursor.of_topics(other).offsets.items() if offset]
+    return replaced + [each.partition for each in same.truncated(log, end)]

@@ -10,13 +10,16 @@ from typing import IO
 
 from fabriclog.projections.store.manifest import (
     Manifest,
+    StoreDamaged,
+    intact_manifests,
     manifest_paths,
+    missing_newest,
     open_newest,
     read_manifest,
     write_manifest,
 )
 from fabriclog.schemas.durable import sync
-from fabriclog.schemas.errors import InvalidInput, StoreError
+from fabriclog.schemas.errors import InvalidInput
 
 CATALOG_FILE = "state.duckdb"
 _GRACE_SECONDS = 600
@@ -52,7 +55,7 @@ class Home:
         self.generations = self.path / "store" / "generations"
 
     def has_projections(self) -> bool:
-        return bool(manifest_paths(self.generations))
+        return self.last_generation() > 0
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -61,6 +64,8 @@ class Home:
 
     def newest(self) -> Generation:
         """Open the last committed generation, or an empty one if there is none."""
+        if gone := missing_newest(self.generations):
+            raise StoreDamaged(f"{gone} is missing")
         if (pin := open_newest(self.generations)) is None:
             return Generation(self.data, Manifest())
         try:
@@ -69,12 +74,24 @@ class Home:
             pin.close()
             raise
 
+    def last_generation(self) -> int:
+        """The number of the last commit, whatever has become of its manifest. 0 if there is none."""
+        paths = [*manifest_paths(self.generations), missing_newest(self.generations)]
+        return max((int(path.stem) for path in paths if path), default=0)
+
     def commit(self, manifest: Manifest) -> None:
         """Make a manifest the newest generation. The caller holds the projector's lock."""
-        paths = manifest_paths(self.generations)
-        manifest.generation = int(paths[-1].stem) + 1 if paths else 1
+        manifest.generation = self.last_generation() + 1
         sync(self.data)
         write_manifest(self.generations, manifest)
+
+    def listed_files(self) -> set[str]:
+        """The files of `data` that some generation names."""
+        return {
+            file
+            for manifest in intact_manifests(self.generations)
+            for file in (*(part.file for part in manifest.all_parts()), *manifest.set_aside)
+        }
 
     def sweep(self) -> None:
         """Delete what no reader can need any more. The caller holds the projector's lock.
@@ -97,7 +114,10 @@ class Home:
         for path, successor in pairwise(manifest_paths(self.generations)):
             if path.stem not in published and successor.stat().st_mtime <= deadline:
                 _unlink_unless_open(path)
-        needed = {file for path in manifest_paths(self.generations) for file in _files_of(path)}
+        for spare in self.generations.glob("*.spare"):
+            if not spare.with_suffix(".json").exists():
+                spare.unlink()
+        needed = self.listed_files()
         for path in self.data.iterdir():
             if path.name not in needed and path.stat().st_mtime <= deadline:
                 path.unlink()
@@ -109,14 +129,6 @@ def _grace_seconds() -> float:
         return float(text)
     except ValueError:
         raise InvalidInput(f"FABRICLOG_GRACE_SECONDS must be a number, not {text!r}") from None
-
-
-def _files_of(path: Path) -> list[str]:
-    with path.open("rb") as stream:
-        try:
-            return [part.file for part in read_manifest(stream).all_parts()]
-        except StoreError:
-            return []
 
 
 def _unlink_unless_open(path: Path) -> None:

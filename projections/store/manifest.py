@@ -1,20 +1,23 @@
 """A manifest names the files of one generation of the store, and the log position they reach.
 
 Renaming a new manifest into place is the commit. Everything else on disk is immutable.
+A spare copy follows it, as nothing else says how far a log that drops records was read.
 """
 
 import fcntl
 import json
 import zlib
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from fabriclog.log.protocol import Offsets
-from fabriclog.schemas.durable import replace_file
+from fabriclog.log.cursor import Cursor
+from fabriclog.log.protocol import Mark, Offsets
+from fabriclog.schemas.durable import replace_file, write_file
 from fabriclog.schemas.errors import StoreError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Raised whenever the same events would give another state. Checkpoints record it.
 FOLDS_VERSION = 1
 
@@ -57,6 +60,17 @@ class Manifest:
     parts: dict[str, list[Part]] = field(default_factory=dict)
     # For each table, a file of the row ids that no longer count.
     retractions: dict[str, Part] = field(default_factory=dict)
+    marks: dict[str, Mark] = field(default_factory=dict)
+    # The topics in which the log has lost records that were read, and was not given them back.
+    truncated: list[str] = field(default_factory=list)
+    # Damaged files that may have had the only copy of some events, with the checksums that they
+    # should have. They are never swept.
+    set_aside: dict[str, int | None] = field(default_factory=dict)
+
+    @property
+    def cursor(self) -> Cursor:
+        """Where the log was read to. Moving it changes this manifest."""
+        return Cursor(self.log_identity, self.offsets, self.marks)
 
     def all_parts(self) -> list[Part]:
         return [*(p for parts in self.parts.values() for p in parts), *self.retractions.values()]
@@ -65,6 +79,32 @@ class Manifest:
 def manifest_paths(folder: Path) -> list[Path]:
     """The manifests in a folder, oldest first."""
     return sorted(folder.glob("[0-9]*.json"))
+
+
+def spare_of(manifest: Path) -> Path:
+    return manifest.with_suffix(".spare")
+
+
+def missing_newest(folder: Path) -> Path | None:
+    """The last manifest that was committed, if it is gone and only its spare copy is left."""
+    spares = sorted(folder.glob("[0-9]*.spare"))
+    paths = manifest_paths(folder)
+    if spares and (not paths or paths[-1].stem < spares[-1].stem):
+        return spares[-1].with_suffix(".json")
+    return None
+
+
+def intact_manifests(folder: Path) -> Iterator[Manifest]:
+    """Every generation of which a copy can be read, newest first."""
+    for stem in sorted({path.stem for path in folder.glob("[0-9]*.[js]*")}, reverse=True):
+        for path in (first := folder / f"{stem}.json", spare_of(first)):
+            try:
+                with path.open("rb") as stream:
+                    manifest = read_manifest(stream)
+            except (FileNotFoundError, StoreDamaged):
+                continue
+            yield manifest
+            break
 
 
 def open_newest(folder: Path) -> IO[bytes] | None:
@@ -100,6 +140,7 @@ def read_manifest(stream: IO[bytes]) -> Manifest:
         body["lost"] = [LostRange(**lost) for lost in body["lost"]]
         body["parts"] = {name: [Part(**p) for p in parts] for name, parts in body["parts"].items()}
         body["retractions"] = {name: Part(**part) for name, part in body["retractions"].items()}
+        body["marks"] = {name: Mark(*mark) for name, mark in body.get("marks", {}).items()}
         return Manifest(**body)
     except (ValueError, KeyError, TypeError) as error:
         raise StoreDamaged(f"{stream.name} is damaged ({error})") from error
@@ -108,7 +149,9 @@ def read_manifest(stream: IO[bytes]) -> Manifest:
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     body = asdict(manifest)
     document = {"format": FORMAT_VERSION, "checksum": _checksum(body), "manifest": body}
-    replace_file(folder / f"{manifest.generation:012d}.json", json.dumps(document).encode())
+    path, content = folder / f"{manifest.generation:012d}.json", json.dumps(document).encode()
+    replace_file(path, content)
+    write_file(spare_of(path), content, durable=False)
 
 
 class NewerStore(StoreError):

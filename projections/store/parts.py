@@ -1,6 +1,7 @@
 """Writing and reading the store's Parquet files."""
 
 import errno
+import re
 import uuid
 import zlib
 from functools import lru_cache
@@ -50,7 +51,8 @@ def write_part(folder: Path, name: str, table: pa.Table, *, durable: bool) -> Pa
         store_schema=False,
     )
     content = memoryview(sink.getvalue())
-    path = folder / f"{name}-{uuid.uuid4().hex[:16]}.parquet"
+    checksum = zlib.crc32(content)
+    path = folder / f"{name}-{uuid.uuid4().hex[:16]}-{checksum:08x}.parquet"
     write_file(path, content, durable=durable)
     return Part(
         # A store's own files go by name, so that its folder can move.
@@ -59,8 +61,14 @@ def write_part(folder: Path, name: str, table: pa.Table, *, durable: bool) -> Pa
         first_row=table["row_id"][0].as_py(),
         last_row=table["row_id"][-1].as_py(),
         max_clock=pc.max(table[clock_column]).as_py() if clock_column else None,
-        checksum=zlib.crc32(content),
+        checksum=checksum,
     )
+
+
+def checksum_in_name(file: str) -> int | None:
+    """The checksum that lets a file be tested without a manifest. Format 1 has none."""
+    match = re.fullmatch(r"\w+-[0-9a-f]{16}-([0-9a-f]{8})\.parquet", file)
+    return int(match[1], 16) if match else None
 
 
 def read_part(folder: Path, part: Part, columns: list[str] | None = None) -> pa.Table:

@@ -26,7 +26,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from fabriclog.log.protocol import Offsets
+from fabriclog.log.cursor import Cursor
 from fabriclog.projections.store.database import quote
 from fabriclog.projections.store.manifest import Manifest, Part
 from fabriclog.projections.store.parts import numbered, read_part, write_part, written_schema
@@ -53,7 +53,9 @@ class Store:
         self._manifest = replace(
             manifest,
             offsets=dict(manifest.offsets),
+            marks=dict(manifest.marks),
             lost=list(manifest.lost),
+            set_aside=dict(manifest.set_aside),
             parts={name: list(parts) for name, parts in manifest.parts.items()},
             retractions=dict(manifest.retractions),
         )
@@ -70,9 +72,10 @@ class Store:
     def next_row(self) -> int:
         return self._manifest.next_row
 
-    def advance(self, offsets: Offsets) -> None:
-        """Note how far the log has been read."""
-        self._manifest.offsets.update(offsets)
+    @property
+    def cursor(self) -> Cursor:
+        """How far the log has been read."""
+        return self._manifest.cursor
 
     def parts(self, name: str, *, from_clock: int = 0, from_row: int = 0) -> list[Part]:
         """The files that can have rows at or after both bounds."""

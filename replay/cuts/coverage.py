@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from fabriclog.log.protocol import topic_of
+from fabriclog.projections.pipeline.rescue import topic_of_file
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.cut import SeqRange
 from fabriclog.replay.cuts.blind_spots import blind_spot_doubts
@@ -70,22 +72,40 @@ def assess(head: Snapshot, at: Snapshot, status: LogStatus) -> Coverage:
 
 def _log_doubts(head: Snapshot, at: Snapshot, status: LogStatus) -> Iterator[Doubt]:
     """What the log has dropped, could not give, or has yet to get."""
-    for lost in head.generation.manifest.lost:
-        yield Doubt(f"the log dropped {lost} before they were read", _topic_of(lost.partition))
-    # A checkpoint names its events, so records that are yet to come cannot be in it.
+    manifest = head.generation.manifest
+    for lost in manifest.lost:
+        yield Doubt(f"the log dropped {lost} before they were read", (topic_of(lost.partition),))
+    for file in manifest.set_aside:
+        yield Doubt(
+            f"the store's file {file} is damaged, and may have had the only copy of some events. "
+            "Put it back from a backup, and run `fabriclog project --rebuild`",
+            (topic_of_file(file),),
+        )
+    # A checkpoint names its events, so no other record can belong to it.
     if at.cut.voided is None:
+        if manifest.truncated:
+            yield Doubt(truncation_note(manifest.truncated), TOPICS)
         for partition, offsets in sorted(status.withheld.items()):
             note = f"an open transaction holds back {offsets:,} offsets of {partition}"
-            yield Doubt(note, _topic_of(partition))
+            yield Doubt(note, (topic_of(partition),))
         yield from status.on_their_way
     if status.stale:
         yield Doubt(f"the log may have more: {status.stale}")
-    if rejects := head.value("SELECT count(*) FROM rejects"):
-        yield Doubt(f"{count(rejects, 'record')} could not be read: see the `rejects` view")
+    if rejects := dict(head.rows('SELECT "partition", count(*) FROM rejects GROUP BY ALL')):
+        # An unreadable record may belong anywhere, except in a cut that names its events.
+        yield Doubt(
+            f"{count(sum(rejects.values()), 'record')} could not be read: see the `rejects` view",
+            None if at.cut.names_events else tuple(map(topic_of, rejects)),
+        )
 
 
-def _topic_of(partition: str) -> tuple[str]:
-    return (partition.partition("/")[0],)
+def truncation_note(topics: list[str]) -> str:
+    """Say that the log has lost records of these topics, and what to do."""
+    return (
+        f"the log was restored or truncated, and has lost records of {', '.join(topics)}. This "
+        "home's store has the only copy of those that it had read: `fabriclog project --refill` "
+        "appends them to the log again"
+    )
 
 
 def _severed_doubts(at: Snapshot) -> Iterator[Doubt]:

@@ -15,6 +15,7 @@ from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.home import Generation, Home
 from fabriclog.projections.store.manifest import StoreDamaged
 from fabriclog.replay.cuts.checkpoints import list_checkpoints, verify_checkpoint
+from fabriclog.replay.cuts.coverage import truncation_note
 
 # The other views are parts of these.
 _COMPARED = (
@@ -49,7 +50,7 @@ def verify(generation: Generation, log: Log, progress: Progress | None = None) -
     A log that cannot be read raises `LogError`. Anything else is a failed check.
     """
     records = sum(generation.manifest.offsets.values())
-    checks = [_check("log", log.check(), f"{log.location} is sound")]
+    problems = log.check()
     with tempfile.TemporaryDirectory(prefix="fabriclog-") as folder:
         scratch = Home(Path(folder))
         rebuild_aside(generation, log, scratch, progress)
@@ -58,6 +59,9 @@ def verify(generation: Generation, log: Log, progress: Progress | None = None) -
             closing(Snapshot(fresh, Cut())) as rebuilt,
             closing(Snapshot(generation, Cut())) as stored,
         ):
+            if truncated := fresh.manifest.truncated:
+                problems.append(truncation_note(truncated))
+            checks = [_check("log", problems, f"{log.location} is sound")]
             differing = [
                 f"{view} differs from a rebuild: {_MEND}"
                 for view in _COMPARED

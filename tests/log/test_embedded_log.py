@@ -86,7 +86,7 @@ def test_a_reader_neither_waits_for_nor_sees_an_unfinished_append(log, tmp_path)
 def test_a_damaged_row_is_named(log, damage, message):
     for first in (1, 3, 5):
         append(log, faults(first, first + 1))
-    change(log, f"{damage} WHERE id = 2")
+    change(log, f"{damage} WHERE first_offset = 2")
     with pytest.raises(LogDamaged, match=f"faults records from offset 2 {message}"):
         read_events(log, topics=["faults"])
 

@@ -86,7 +86,7 @@ def test_a_later_log_on_kafka(tmp_path, kafka_url):
 def test_a_later_store_is_not_rebuilt_over(cli, what):
     path = max(cli.home.glob("store/generations/*.json"))
     document = json.loads(path.read_text())
-    (document if what == "format" else document["manifest"])[what] = 2
+    (document if what == "format" else document["manifest"])[what] += 1
     path.write_text(json.dumps(document | {"checksum": _checksum(document["manifest"])}))
     assert_asks_for_an_upgrade(cli, "state", "project --rebuild", "verify")
 

@@ -96,10 +96,9 @@ def test_a_damaged_store_is_named_and_heals_from_the_log(cli, sound_home, patter
     cli.ok("project")
     path = max((cli.home / "store").glob(pattern))
     harm(path)
-    if path.exists() or path.suffix != ".json":
-        checked = cli.run("verify")
-        assert (checked.exit_code, path.name in checked.stdout) == (1, True)
-        assert path.name in cli.run("sql", "SELECT 1").stderr
+    checked = cli.run("verify")
+    assert (checked.exit_code, path.name in checked.stdout) == (1, True)
+    assert path.name in cli.run("sql", "SELECT 1").stderr
     healed = cli.run("state", "--format", "json")
     assert (sound_home[1] in healed.stdout, healed.stderr) == (True, "")
 

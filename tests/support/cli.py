@@ -1,6 +1,8 @@
 """Runs the command line: in this process for speed, or as a process of its own."""
 
 import json
+import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -44,6 +46,13 @@ class Cli:
     def value(self, query, at="head"):
         [(value,)] = self.rows(query, at)
         return value
+
+    def follow(self, advice):
+        """Run the one command that a message advises, and give its result."""
+        [command] = set(re.findall("`fabriclog ([^`]+)`", advice))
+        result = self.run(*shlex.split(command))
+        assert result.exit_code == 0, result.output
+        return result
 
     def append(self, *events):
         self.ok("append", stdin="".join(json.dumps(event) + "\n" for event in events))

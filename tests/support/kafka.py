@@ -41,6 +41,10 @@ class Cluster:
     def down(self):
         self._script("down", "--delete")
 
+    def stop(self):
+        """Stop the nodes, and keep their data for the next `up`."""
+        self._script("down")
+
     def new_url(self):
         return f"kafka://{self.address}/t{uuid.uuid4().hex[:12]}"
 

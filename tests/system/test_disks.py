@@ -4,20 +4,21 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import fabriclog
-from support.cli import Cli
+from support.cli import Cli, run
 from support.events import gpu, grant, note, write
 
 _DISK = "FABRICLOG_TEST_DISK"
 
 
 def on_a_small_disk(test):
-    def run(request, tmp_path):
+    def rerun(request, tmp_path):
         if _DISK in os.environ:
             return test(Path(os.environ[_DISK]))
         mount = f'mount -t tmpfs -o size=24m small "${_DISK}" && exec "$@"'
@@ -30,7 +31,7 @@ def on_a_small_disk(test):
         assert done.returncode == 0, done.stdout
         return None
 
-    return run
+    return rerun
 
 
 def fill(disk, leave=0):
@@ -77,6 +78,36 @@ def test_a_full_disk_refuses_writes_whole_and_still_answers(disk):
     assert cli.json("state")["events"] == count
     assert all(check["ok"] for check in cli.json("verify"))
     Cli(disk / "new").append(note("s#1@1"))
+
+
+def crash_after_appending(home):
+    """Leave an event that only the write-ahead file has, and no index of that file."""
+    program = (
+        "import fabriclog, os, sys; producer = fabriclog.producer('p', home=sys.argv[1]);"
+        " producer.note('last words'); producer.flush(); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", program, home], check=True)
+    (home / "log.sqlite-shm").unlink()
+
+
+@on_a_small_disk
+def test_the_log_can_be_read_and_copied_off_a_full_disk(disk):
+    cli = started(disk)
+    for is_after_a_crash in (False, True):
+        if is_after_a_crash:
+            crash_after_appending(cli.home)
+        fill(disk)
+        refused = cli.run("append", stdin=json.dumps(note("t#1@1")))
+        assert (refused.exit_code, "disk is full" in refused.stderr) == (3, True)
+
+        shown = cli.ok("tail", "--from-start")
+        assert ("last words" in shown) == is_after_a_crash
+        assert all(check["ok"] for check in cli.json("verify"))
+        with tempfile.TemporaryDirectory() as elsewhere:
+            assert run("copy", cli.home, elsewhere).exit_code == 0
+            assert Cli(elsewhere).ok("tail", "--from-start") == shown
+        assert "disk is full" in run("copy", cli.home, disk / "copy").stderr
+        (disk / "filler").unlink()
 
 
 @on_a_small_disk
