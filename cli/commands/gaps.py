@@ -143,7 +143,7 @@ def _account(gap: "Gap") -> list[str | None]:
     """Who gave a range up, when, and why."""
     if gap.accepted_by is None:
         return ["its producer" if gap.dropped else None, None, None]
-    when = gap.time and time_text(gap.time, " ", "seconds")
+    when = time_text(gap.time, " ", "seconds") if gap.time else None
     return [gap.user or gap.accepted_by, when, gap.message]
 
 

@@ -12,7 +12,7 @@ from fabriclog.projections.store.manifest import FOLDS_VERSION
 from fabriclog.replay.cuts.coverage import Coverage, severed_causes
 from fabriclog.replay.cuts.doubt import Doubt
 from fabriclog.replay.cuts.gaps import IS_AWAITED, merge_ranges, notes_beside_gaps
-from fabriclog.schemas.errors import IncompleteCut, InvalidInput
+from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import Epoch, split_id
 
 _PART_BYTES = 400_000
@@ -69,20 +69,12 @@ def find_checkpoint(head: Snapshot, name: str) -> Checkpoint:
     raise InvalidInput(f"there is no checkpoint {name!r}; {known}")
 
 
-def require_settled(head: Snapshot, at: Snapshot, coverage: Coverage, position: str) -> None:
-    """Raise `IncompleteCut` unless all that the cut lacks was dropped, or accepted as lost."""
-    if coverage.complete:
-        return
+def obstacles(head: Snapshot, at: Snapshot, coverage: Coverage) -> list[str]:
+    """The notes on what stands against a checkpoint of a cut. Dropped or accepted gaps do not."""
     losses = [note for note in coverage.notes if note.startswith(str(Doubt("", topics=())))]
-    if others := notes_beside_gaps(head, at, losses):
-        raise IncompleteCut(
-            f"the cut at {position} is {others[0]}. --allow-gaps makes the checkpoint all the same"
-        )
-    if at.value(f"SELECT count(*) FROM gaps WHERE {IS_AWAITED}"):
-        raise IncompleteCut(
-            f"the cut at {position} is {losses[0]}. Use --at stable, or --allow-gaps to record "
-            "what is missing as left out. If it is lost for good, run `fabriclog gaps accept --all`"
-        )
+    if losses and not at.value(f"SELECT count(*) FROM gaps WHERE {IS_AWAITED}"):
+        return notes_beside_gaps(head, at, losses)
+    return losses
 
 
 def marking_events(at: Snapshot, name: str) -> list[dict[str, Any]]:

@@ -264,7 +264,9 @@ def test_the_view_and_stable_agree_with_a_count_by_hand(cli, old, acceptances):
     cli.ok("project")
 
     filtered = "FROM gaps WHERE source = 's3' AND to_seq > from_seq AND NOT accepted"
-    rows, few = plain_client(cli.home, ["FROM gaps ORDER BY ALL", f"{filtered} ORDER BY ALL"], old=old)
+    rows, few = plain_client(
+        cli.home, ["FROM gaps ORDER BY ALL", f"{filtered} ORDER BY ALL"], old=old
+    )
     assert few == [
         row
         for row in rows
