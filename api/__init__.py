@@ -31,7 +31,9 @@ if TYPE_CHECKING:
     from fabriclog.operations.open_producer import producer
     from fabriclog.operations.recorder import Recorder, open
     from fabriclog.operations.salvage import salvage_log
+    from fabriclog.operations.send_spools import SentSpools, send_spools
     from fabriclog.operations.simulate import Simulated, simulate
+    from fabriclog.operations.spools import WaitingSpool, list_spools
     from fabriclog.operations.subscribe import subscribe
     from fabriclog.producers.live.producer import Producer
     from fabriclog.replay.detectors.detector import Finding
@@ -76,15 +78,19 @@ _LOADED_ON_USE = {
     "Producer": "fabriclog.producers.live.producer",
     "Recorder": "fabriclog.operations.recorder",
     "Report": "fabriclog.replay.reports.report",
+    "SentSpools": "fabriclog.operations.send_spools",
     "Simulated": "fabriclog.operations.simulate",
     "State": "fabriclog.replay.state",
     "Subscription": "fabriclog.subscription.subscription",
+    "WaitingSpool": "fabriclog.operations.spools",
     "Why": "fabriclog.replay.postmortem.answers",
     "copy_log": "fabriclog.operations.copy",
     "import_files": "fabriclog.operations.import_files",
+    "list_spools": "fabriclog.operations.spools",
     "open": "fabriclog.operations.recorder",
     "producer": "fabriclog.operations.open_producer",
     "salvage_log": "fabriclog.operations.salvage",
+    "send_spools": "fabriclog.operations.send_spools",
     "simulate": "fabriclog.operations.simulate",
     "subscribe": "fabriclog.operations.subscribe",
 }
@@ -118,16 +124,20 @@ __all__ = [
     "Producer",
     "Recorder",
     "Report",
+    "SentSpools",
     "Simulated",
     "State",
     "StoreError",
     "Subscription",
+    "WaitingSpool",
     "Why",
     "copy_log",
     "import_files",
+    "list_spools",
     "open",
     "producer",
     "salvage_log",
+    "send_spools",
     "simulate",
     "subscribe",
 ]

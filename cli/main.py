@@ -21,6 +21,7 @@ from fabriclog.cli.commands import project as project_command
 from fabriclog.cli.commands import query as query_commands
 from fabriclog.cli.commands import replay as replay_commands
 from fabriclog.cli.commands import report as report_command
+from fabriclog.cli.commands import spools as spool_commands
 from fabriclog.cli.commands import state as state_command
 from fabriclog.cli.commands import tail as tail_command
 from fabriclog.cli.commands import write as write_commands
@@ -168,6 +169,7 @@ for _panel, _commands in _PANELS.items():
 app.add_typer(collect_commands.app, name="collect", rich_help_panel="Record")
 app.add_typer(checkpoint_commands.app, name="checkpoint", rich_help_panel="Keep")
 app.add_typer(gaps_commands.app, name="gaps", rich_help_panel="Keep")
+app.add_typer(spool_commands.app, name="spools", rich_help_panel="Keep")
 
 
 def run() -> None:

@@ -1,13 +1,13 @@
 """A producer for a program that only writes. It loads DuckDB only to look up a bare event id."""
 
-import hashlib
 import logging
 import os
 from pathlib import Path
 from typing import Any
 
-from fabriclog.log.open_log import open_log
 from fabriclog.operations.location import Location, PathLike, locate
+from fabriclog.producers.live.epoch_folder import HOME_STATE_DIR
+from fabriclog.producers.live.log_link import LogOpener
 from fabriclog.producers.live.producer import Producer
 
 logger = logging.getLogger("fabriclog.producer")
@@ -31,16 +31,13 @@ def producer(
     if where.log_url and "state_dir" not in options:
         options["state_dir"] = _default_state_dir(where)
     return Producer(
-        lambda: open_log(where.home, where.log_url, create=True),
-        source,
-        **{"clock_of": clock_of, **options},
+        LogOpener(where.home, where.log_url), source, **{"clock_of": clock_of, **options}
     )
 
 
 def _default_state_dir(where: Location) -> Path | None:
     """Nobody asked for this folder, so being unable to write there must not stop the host."""
-    # One for each log, or a spool could be sent to another.
-    folder = where.home / "spool" / hashlib.sha256(str(where.log_url).encode()).hexdigest()[:12]
+    folder = where.home / HOME_STATE_DIR
     try:
         where.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

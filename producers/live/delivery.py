@@ -28,17 +28,21 @@ Invariants:
 - While the clock is cut off, events are stamped without announcing rounds. They may sort too early,
   so the heartbeat after the cut-off reports their range.
 - An epoch that is closed while the link is down is not finished. A successor writes its last event.
+- The log is asked which one it is before any spooled event goes to it, and after each outage.
 
 `link_state` has the link's states, and what a flush returns in each.
 """
 
 import logging
+import shlex
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from time import monotonic
+from time import monotonic, sleep
 
 from fabriclog.producers.clock.rounds import ROUND_MAX
+from fabriclog.producers.live.destination import Destination
+from fabriclog.producers.live.epoch_folder import EpochFolder
 from fabriclog.producers.live.link_state import FlushOutcome, FlushPhase, LinkState, flush_outcome
 from fabriclog.producers.live.log_link import LogLink
 from fabriclog.producers.live.outbox import Chunk, Outbox
@@ -71,7 +75,13 @@ class Delivery:
     ) -> None:
         self.outbox = outbox
         self.link = link
-        self._folder = folder
+        self._folder = folder if folder is not None and folder.is_usable else None
+        # Even a folder that cannot be written shows what earlier epochs left.
+        self._state_folder = folder
+        self._first_reached: Destination | None = None
+        # Whether the sender is to ask which log this is, and whether a flush waits for that.
+        self._is_meeting_due = self._is_meeting_awaited = False
+        self._warned_of: set[EpochFolder] = set()
         self._spool_bytes_max = spool_bytes_max
         self._is_stopped = False
         # These two are the link's state. Only the sender writes them.
@@ -93,53 +103,44 @@ class Delivery:
 
     def start(self) -> None:
         """Start the threads, and wait for the first poll, so that the epoch sorts after the log."""
-        for thread in (self._listener, self._spooler, self._sender):
-            thread.start()
+        self._listener.start()
         if not self._has_polled.wait(self.outbox.stall_seconds):
             self.outbox.start_cut_off()
+        try:
+            if self._state_folder is not None and not isinstance(self._poll_error, InvalidInput):
+                self._meet(self._state_folder, self._first_reached or self.link.destination())
+        except InvalidInput as error:
+            self._poll_error = error
+        self._spooler.start()
+        self._sender.start()
         if isinstance(self._poll_error, InvalidInput):
             self._stop()
             raise self._poll_error
 
     def flush(self, wait_seconds: float) -> bool:
-        """Wait until `flush_outcome` ends the flush, and return or raise as it says."""
-        outbox, began = self.outbox, monotonic()
-        with outbox.lock:
-            seq = outbox.stamper.seq
-            for signal in (self._send_now, outbox.has_work, self._spool_now):
-                signal.set()
-            while True:
-                outcome = flush_outcome(
-                    self._link_state(),
-                    self._flush_phase(began, wait_seconds),
-                    in_memory=outbox.holds(seq),
-                    in_spool=self._has_spooled(),
-                    can_spool=self._can_spool(),
-                )
-                if outcome is not FlushOutcome.WAIT:
-                    break
-                outbox.changed.wait(_RETRY_SECONDS_MIN)
-        self._save()
-        if outcome is FlushOutcome.IN_MEMORY and not outbox.drops:
-            error = self._append_error
-            kind = type(error) if isinstance(error, LogError) else LogUnavailable
-            raise kind(f"events are in memory only: {self._explain_blockage()}") from error
-        return outcome is FlushOutcome.DELIVERED
+        """Wait until the events so far are durable, and return or raise as `FlushOutcome` says."""
+        return self._flush(wait_seconds) is FlushOutcome.DELIVERED
 
     def close(self, wait_seconds: float) -> bool:
-        """Flush, finish the epoch if the log took everything, and stop the threads."""
+        """Flush, finish the epoch if the log took all that could be sent, and stop the threads."""
         outbox = self.outbox
         outbox.stop_accepting()
         try:
-            is_delivered = self.flush(wait_seconds) and self._finish(wait_seconds)
+            outcome = self._flush(wait_seconds)
+            is_sent = outcome in (FlushOutcome.DELIVERED, FlushOutcome.LEFT_BEHIND)
+            is_finished = is_sent and self._finish(wait_seconds)
         finally:
             self._stop()
-        if not is_delivered:
-            fate = "are lost" if outbox.holds() else "wait in its spool for its next start"
+        if not is_finished:
+            fate = (
+                "are lost"
+                if outbox.holds()
+                else f"wait in its spool for its next start{self._where_to_look()}"
+            )
             logger.warning(
                 "%s closed while the log was unavailable: events %s", outbox.stamper.source, fate
             )
-        return is_delivered
+        return is_finished and outcome is FlushOutcome.DELIVERED
 
     @contextmanager
     def holding_back(self) -> Iterator[Callable[[], list[Chunk]]]:
@@ -165,13 +166,77 @@ class Delivery:
         """Spool events that an earlier epoch wrote ahead, whether or not they arrived."""
         if self._folder is None:
             raise LogUnavailable("events of an earlier run wait, and the state folder is unusable")
-        self._folder.spool.add(tables, epoch, first_clock, tag="-again")
+        self._folder.add_again(tables, epoch, first_clock)
         self.outbox.has_work.set()
 
     def call_timeout_seconds(self) -> float:
         """How long to wait for a call to the log that is under way."""
         is_down = self._is_down() or self.outbox.is_cut_off()
         return _GRACE_SECONDS if is_down else self.outbox.stall_seconds
+
+    def _flush(self, wait_seconds: float) -> FlushOutcome:
+        """Flush this epoch's events, and then those that earlier ones left for the same log."""
+        began, seq, has_asked = monotonic(), self.outbox.stamper.seq, False
+        while (outcome := self._flush_own(seq, began, wait_seconds)) is FlushOutcome.DELIVERED:
+            waiting = self._state_folder.waiting_elsewhere() if self._state_folder else []
+            if not waiting and not self._has_spooled():
+                break
+            if waiting and has_asked:
+                # Whoever holds them may be just about to send them.
+                grace = _GRACE_SECONDS * all(folder.is_held() for folder in waiting)
+                if self._is_stopped or monotonic() - began >= max(wait_seconds, grace):
+                    self._warn_of(waiting, "flush() returns False until they are sent")
+                    return FlushOutcome.LEFT_BEHIND
+                sleep(_RETRY_SECONDS_MIN)
+            if waiting:
+                self._is_meeting_awaited = has_asked = True
+        return outcome
+
+    def _flush_own(self, seq: int, began: float, wait_seconds: float) -> FlushOutcome:
+        """Wait until `flush_outcome` ends the flush of the events up to `seq`, and of the spool."""
+        outbox = self.outbox
+        with outbox.lock:
+            for signal in (self._send_now, outbox.has_work, self._spool_now):
+                signal.set()
+            while True:
+                outcome = flush_outcome(
+                    self._link_state(),
+                    self._flush_phase(began, wait_seconds),
+                    in_memory=outbox.holds(seq),
+                    in_spool=self._is_meeting_awaited or self._has_spooled(),
+                    can_spool=self._can_spool(),
+                )
+                if outcome is not FlushOutcome.WAIT:
+                    break
+                outbox.changed.wait(_RETRY_SECONDS_MIN)
+        self._save()
+        if outcome is FlushOutcome.IN_MEMORY and not outbox.drops:
+            error = self._append_error
+            kind = type(error) if isinstance(error, LogError) else LogUnavailable
+            raise kind(f"events are in memory only: {self._explain_blockage()}") from error
+        return outcome
+
+    def _meet(self, folder: StateFolder, log: Destination) -> None:
+        folder.meet(log, self.outbox)
+        if log.reached:
+            self._warn_of(folder.left_for_other_logs(), "they are for another log")
+
+    def _warn_of(self, folders: list[EpochFolder], why: str) -> None:
+        """Say once of each folder that its events are not being sent."""
+        if new := [folder for folder in folders if folder not in self._warned_of]:
+            self._warned_of.update(new)
+            logger.warning(
+                "%s does not send the events in %s: %s%s",
+                self.outbox.stamper.source,
+                ", ".join(str(folder.path) for folder in new),
+                why,
+                self._where_to_look(),
+            )
+
+    def _where_to_look(self) -> str:
+        if (folder := self._state_folder) is None:
+            return ""
+        return f" (see `fabriclog spools --state-dir {shlex.quote(str(folder.state_dir))}`)"
 
     def _finish(self, wait_seconds: float) -> bool:
         """Stamp and flush the epoch's last events, after a poll has ended any cut-off."""
@@ -184,7 +249,8 @@ class Delivery:
                 # The log takes events but gives no rounds, so no end of the cut-off is known.
                 outbox.stamper.end_cut_off(ROUND_MAX)
             outbox.finish()
-        return self.flush(wait_seconds)
+        outcome = self._flush_own(outbox.stamper.seq, monotonic(), wait_seconds)
+        return outcome is FlushOutcome.DELIVERED
 
     def _cut_offs_have_ended(self) -> bool:
         """Whether the end of every cut-off is known, for this epoch and for earlier ones."""
@@ -250,7 +316,7 @@ class Delivery:
                 outbox.start_cut_off()
                 if not self._can_spool():
                     outbox.blockage = f"the buffer is full; {self._explain_blockage()}"
-                if folder is not None and folder.spool.size_bytes >= self._spool_bytes_max:
+                if folder is not None and folder.size_bytes >= self._spool_bytes_max:
                     outbox.refusal = f"the spool {folder.path} is full; {self._explain_outage()}"
             outbox.changed.notify_all()
 
@@ -276,7 +342,7 @@ class Delivery:
         pause = _LINGER_SECONDS
         while not self._is_stopped:
             self.outbox.has_work.clear()
-            if not (self.outbox.holds() or self._has_spooled() or self._is_stopped):
+            if not (self._has_work() or self._is_stopped):
                 self.outbox.has_work.wait()
             self._send_now.wait(pause)
             self._send_now.clear()
@@ -289,15 +355,20 @@ class Delivery:
         self._listener.join()
         self.link.close()
 
+    def _has_work(self) -> bool:
+        is_to_meet = self._is_meeting_due or self._is_meeting_awaited
+        return is_to_meet or self.outbox.holds() or self._has_spooled()
+
     def _try_sending(self) -> bool:
         """Send a piece of the spool and then the buffer, so that a backlog holds up no caller."""
         began = monotonic()
         try:
-            if self._folder is not None and self._folder.spool:
-                spooled = self._folder.spool.oldest()
-                self._append(spooled.tables)
-                self._folder.spool.remove(spooled)
+            if self._state_folder is not None:
+                self._send_spooled(self._state_folder)
             self._move(lambda tables, _: self._append(tables))
+            if not self._has_work():
+                # A meeting may have failed with nothing to append, which would end the failure.
+                self._append_error = None
         except Exception as error:
             if self._append_error is None and not self._is_stopped:
                 logger.warning(
@@ -310,6 +381,21 @@ class Delivery:
             self._spool_now.set()
         self._update_outbox()
         return self._append_error is None
+
+    def _send_spooled(self, folder: StateFolder) -> None:
+        """Make sure which log this is, and send it the oldest files of the spool."""
+        is_awaited = self._is_meeting_awaited
+        if is_awaited or self._is_meeting_due or folder.spool or not folder.has_reached_log:
+            self._append_began = monotonic()
+            log = self.link.identify()
+            self._append_began, self._is_meeting_due = None, False
+            self._meet(folder, log)
+            if is_awaited:
+                self._is_meeting_awaited = False
+            if folder.spool and not self._is_stopped:
+                spooled = folder.spool.oldest()
+                self._append(spooled.tables)
+                folder.spool.remove(spooled)
 
     def _append(self, tables: Iterable[TopicTable]) -> None:
         self._append_began = monotonic()
@@ -333,7 +419,7 @@ class Delivery:
         epoch, seq = self.outbox.stamper.epoch, self.outbox.stamper.seq
         try:
             while self.outbox.holds(seq):
-                self._move(lambda tables, first: folder.spool.add(tables, epoch, first.first_clock))
+                self._move(lambda tables, first: folder.add(tables, epoch, first.first_clock))
                 self._spool_error = None
         except Exception as error:
             if self._spool_error is None:
@@ -361,6 +447,12 @@ class Delivery:
     def _poll(self) -> None:
         could_write = not self._is_down()
         announcements = self.link.poll()
+        if self._state_folder is not None:
+            if not self._has_polled.is_set():
+                self._first_reached = self.link.identify()
+            if self._poll_error is not None or self.outbox.is_cut_off():
+                self._is_meeting_due = True
+                self.outbox.has_work.set()
         self._poll_error = None
         can_write = could_write and not self._is_down()
         self.outbox.hear(announcements, can_write=can_write)

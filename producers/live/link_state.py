@@ -42,6 +42,8 @@ class FlushOutcome(Enum):
     """It returns False."""
     IN_MEMORY = auto()
     """It raises, or with `when_full="drop"` returns False."""
+    LEFT_BEHIND = auto()
+    """It returns False: all that the producer can send is in the log, but a spool that it cannot waits."""
 
 
 def flush_outcome(

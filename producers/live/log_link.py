@@ -4,14 +4,32 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 
+from fabriclog.log.open_log import open_log
 from fabriclog.log.protocol import Log, RoundFeed, to_batches
 from fabriclog.producers.clock.rounds import Announcement, poll_announcements
+from fabriclog.producers.live.destination import Destination
 from fabriclog.producers.table_files import TopicTable, join_tables
 from fabriclog.schemas.errors import LogError
 
 # A host often forks several workers in a row, and reconnecting in between would slow each.
 _PAUSE_AFTER_FORK_SECONDS = 0.05
+
+
+class LogOpener:
+    """Opens the log of a home and an optional URL for writing, and can say beforehand which it is."""
+
+    def __init__(self, home: Path, url: str | None) -> None:
+        self._home, self._url = home, url
+
+    def __call__(self) -> Log:
+        return open_log(self._home, self._url, create=True)
+
+    @cached_property
+    def destination(self) -> Destination:
+        return Destination.named(self._home, self._url)
 
 
 class LogLink:
@@ -25,6 +43,20 @@ class LogLink:
         self._opening, self._appending, self._polling = (threading.Lock() for _ in range(3))
         self._held: list[threading.Lock] = []
         self._paused_until = 0.0
+
+    def destination(self) -> Destination:
+        """What is known of the log without asking it."""
+        if isinstance(self._given, LogOpener):
+            return self._given.destination
+        log = self._log
+        return Destination() if log is None else Destination.at(log.location)
+
+    def identify(self) -> Destination:
+        """Ask the log which one it is."""
+        self._wait_out_fork()
+        with self._appending:
+            identity = self._opened().identity()
+            return self.destination().reached_as(identity)
 
     def append(self, tables: Iterable[TopicTable]) -> None:
         self._wait_out_fork()

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fabriclog.producers.table_files import TopicTable, join_tables, read_tables, write_tables
-from fabriclog.schemas.durable import replace_file
+from fabriclog.schemas.durable import replace_file, sync
 
 logger = logging.getLogger("fabriclog.producer")
 
@@ -39,7 +39,7 @@ class Spool:
         self._folder = folder
         self._lock = threading.Lock()
         paths = sorted(folder.glob(f"*{SPOOL_SUFFIX}"))
-        self._files = deque((path, path.stat().st_size) for path in paths)
+        self._files = deque((path, size_of(path)) for path in paths)
         self.size_bytes = sum(size for _, size in self._files)
 
     def __bool__(self) -> bool:
@@ -58,6 +58,27 @@ class Spool:
             self._files.append((path, len(content)))
             self.size_bytes += len(content)
 
+    def take(self, paths: Iterable[Path]) -> None:
+        """Move other folders' files here. Only the thread that reads may call this."""
+        for path in paths:
+            size = size_of(path)
+            moved = path.replace(self._folder / path.name)
+            with self._lock:
+                self._files.append((moved, size))
+                self.size_bytes += size
+        with self._lock:
+            # After a crash, two folders may have the same file.
+            self._files = deque(sorted(dict(self._files).items()))
+            self.size_bytes = sum(size for _, size in self._files)
+
+    def give(self, folder: Path) -> None:
+        """Move all files to another folder. Only the thread that reads may call this."""
+        while self._files:
+            path = self._files[0][0]
+            path.replace(folder / path.name)
+            self._forget_oldest()
+        sync(folder)
+
     def oldest(self) -> SpooledBatch:
         """Read a few megabytes of the oldest files. They stay until `remove`."""
         with self._lock:
@@ -73,11 +94,37 @@ class Spool:
 
     def remove(self, sent: SpooledBatch) -> None:
         for _ in range(sent.files):
-            path, size = self._files[0]
-            path.unlink(missing_ok=True)
-            with self._lock:
-                self._files.popleft()
-                self.size_bytes -= size
+            self._files[0][0].unlink(missing_ok=True)
+            self._forget_oldest()
+
+    def _forget_oldest(self) -> None:
+        with self._lock:
+            self.size_bytes -= self._files.popleft()[1]
+
+
+def epoch_of(path: Path) -> str:
+    """The epoch whose events a spool file holds, as its name spells it."""
+    return path.stem.partition("-")[2].partition("-")[0]
+
+
+def size_of(path: Path) -> int:
+    """A spool file's size, which is 0 if it has just been sent."""
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def read_spool_file(path: Path) -> list[TopicTable] | None:
+    """The events of one file, or None if it is damaged."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return None
+    checksum, body = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return list(read_tables(io.BytesIO(body))) if body and checksum == _checksum(body) else None
 
 
 def _checksum(body: bytes) -> bytes:
@@ -87,17 +134,11 @@ def _checksum(body: bytes) -> bytes:
 def _read(path: Path) -> list[TopicTable]:
     """Read one file. A damaged one is set aside, and its events show as a gap."""
     try:
-        content = path.read_bytes()
+        if (tables := read_spool_file(path)) is not None:
+            return tables
     except FileNotFoundError:
         logger.error("the spool file %s is gone, and its events with it", path)
         return []
-    except OSError as error:
-        if error.errno != errno.EIO:
-            raise
-        content = b""
-    checksum, body = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-    if body and checksum == _checksum(body):
-        return list(read_tables(io.BytesIO(body)))
     kept = path.replace(path.parent.parent / f"{path.stem}.damaged")
     logger.error("a spool file is damaged and its events are lost; it is kept as %s", kept)
     return []

@@ -1,40 +1,43 @@
-"""What a source keeps on disk from one run to the next.
+"""What a running producer keeps on disk, and what it takes over from its source's earlier epochs.
 
-    STATE_DIR/SOURCE-HASH/EPOCH/{lock, state.json, *.spool}
-
-A running producer holds the lock of its epoch's folder. A starting one takes over every folder
-whose lock is free, so several processes can share a source's name and none leaves a spool behind.
+Each epoch has a folder, which is tied to a log. On reaching its log, a producer takes over every
+ended folder that is for that log, so several processes can share a source's name and none leaves a
+spool behind. Until then it takes over only those that lose nothing by that: the ones with nothing
+to send, and the ones that never reached the log either.
 """
 
 import errno
-import hashlib
-import json
 import logging
-import re
 import shutil
 import threading
-from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
 
 from fabriclog.producers.clock.rounds import last_clock
-from fabriclog.producers.clock.stamper import Stamper
-from fabriclog.producers.live.outbox import EpochState
-from fabriclog.producers.live.spool import SPOOL_SUFFIX, Spool
-from fabriclog.schemas.durable import replace_file, sync
+from fabriclog.producers.clock.stamper import Stamper, draw_epoch
+from fabriclog.producers.live.destination import Destination, Match
+from fabriclog.producers.live.epoch_folder import (
+    EpochFolder,
+    OwedReport,
+    SavedState,
+    epoch_folders,
+    lock_source,
+    source_dir_name,
+    source_dirs,
+    spool_reports,
+    state_dirs_named_by_url,
+)
+from fabriclog.producers.live.outbox import EpochState, Outbox
+from fabriclog.producers.live.spool import Spool, size_of
+from fabriclog.producers.table_files import TopicTable
+from fabriclog.schemas.durable import sync
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.model import ROUND_BITS
-from fabriclog.schemas.tables import to_tables
-from fabriclog.schemas.validation import check_field
 
 logger = logging.getLogger("fabriclog.producer")
 
-_STATE_FILE = "state.json"
-_START_SECONDS_MAX = 60
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
 
 
@@ -45,33 +48,127 @@ class StateFolder:
     *owed*: its counters are saved here, and a successor that reaches the log writes it.
     """
 
-    def __init__(self, state_dir: Path, stamper: Stamper) -> None:
-        """Take over what earlier epochs left, and lift the stamper above their clocks."""
+    def __init__(self, state_dir: Path, stamper: Stamper, log: Destination) -> None:
+        self.state_dir = state_dir.absolute()
+        self.path = self.state_dir / source_dir_name(stamper.source) / str(stamper.epoch)
         self.follows: list[str] = []
-        self._owed: dict[int, tuple[Stamper, bool]] = {}
+        """What the epoch's first event cites. The outbox shares this list, which `meet` fills."""
+        self.is_usable = False
+        """False if the folder could not be made. It still tells what earlier epochs left."""
+        self.spool = Spool(self.path)
+        self._own = EpochFolder(self.path)
+        self._lock = self._own.lock()
+        self._source_dirs = [self.path.parent]
+        self._log = log
+        self._saved_log: Destination | None = None
+        self._owed: list[OwedReport] = []
+        self._set_aside: set[EpochFolder] = set()
+        self._bytes_left_behind = 0
         self._saving = threading.RLock()
-        self._saved = EpochState(stamper, [], False, False)
+        # Held while files move between folders, so that whoever looks finds each in one of them.
+        self._moving = threading.Lock()
+        self._saved = EpochState(replace(stamper), self.follows, False, False)
         self._is_released = False
-        source_dir = state_dir.absolute() / _folder_name(stamper.source)
-        self.path = source_dir / str(stamper.epoch)
-        self._lock = FileLock(self.path / "lock", thread_local=False)
+
+    def create(self, stamper: Stamper) -> None:
+        """Make the folder, and lift the stamper above the clocks of earlier epochs."""
+        source_dir = self.path.parent
+        with suppress(OSError):
+            older = state_dirs_named_by_url(self.state_dir)
+            self._source_dirs += filter(Path.is_dir, (each / source_dir.name for each in older))
         try:
-            for folder in (state_dir, source_dir):
+            for folder in (self.state_dir, source_dir):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(source_dir / "lock", timeout=_START_SECONDS_MAX):
-                ended = [path for path in source_dir.iterdir() if _has_ended(path)]
+            with lock_source(source_dir):
+                for earlier in self._others():
+                    if not earlier.is_held() and earlier.match(self._log) is not Match.OTHER:
+                        _lift_above(stamper, earlier.read_state())
                 self.path.mkdir(mode=0o700)
                 self._lock.acquire()
-                for folder in ended:
-                    self._take_over(folder, stamper)
-                self._write(EpochState(deepcopy(stamper), self.follows, False, False), durable=True)
+                self._write(self._saved._replace(stamper=replace(stamper)), durable=True)
                 sync(source_dir)
-                for folder in ended:
-                    shutil.rmtree(folder)
-            self.spool = Spool(self.path)
         except OSError:
             self._lock.release()
             raise
+        self.is_usable = True
+
+    @property
+    def has_reached_log(self) -> bool:
+        return self._log.reached
+
+    @property
+    def size_bytes(self) -> int:
+        """The size of the spool, and of those that it will take over once the log is back."""
+        return self.spool.size_bytes + self._bytes_left_behind
+
+    def meet(self, log: Destination, outbox: Outbox) -> None:
+        """Tie the folder to the log at hand, and take over what earlier epochs left for that log.
+
+        Only the thread that sends may call this, as it changes what the spool holds.
+        """
+        if self._log.match(log) is Match.OTHER and (self.spool or self._owed):
+            with lock_source(self.path.parent), self._saving:
+                self._set_spool_aside()
+        with self._saving:
+            with outbox.lock:
+                if self._log.differs_from(log) and outbox.stamper.seq == 0:
+                    self.follows.clear()
+            self._log, self._bytes_left_behind = log, 0
+        if self._is_released or not self.is_usable:
+            return
+        try:
+            if not log.reached:
+                self._presume_log(outbox)
+            self._save_log()
+            for source_dir in self._source_dirs:
+                if any(map(self._may_take, self._others(source_dir))):
+                    with lock_source(source_dir), self._saving:
+                        self._take_over(
+                            list(filter(self._may_take, self._others(source_dir))), outbox
+                        )
+        except OSError as error:
+            # A failing disk must not keep events from a log that works.
+            logger.warning(
+                "%s cannot take over its earlier spools: %s", outbox.stamper.source, error
+            )
+
+    def waiting_elsewhere(self) -> list[EpochFolder]:
+        """The other folders with events that this epoch's log may be owed, and that no flush may pass."""
+        with self._moving:
+            return [
+                folder
+                for folder in self._others()
+                if folder.has_events_of_ended_epochs()
+                and (folder in self._set_aside or self._match(folder) is not Match.OTHER)
+            ]
+
+    def left_for_other_logs(self) -> list[EpochFolder]:
+        """The ended folders with events for a log that is known not to be this epoch's."""
+        return [
+            folder
+            for folder in self._others()
+            if folder.spool_files() and not folder.is_held() and self._match(folder) is Match.OTHER
+        ]
+
+    def add(
+        self, tables: Iterable[TopicTable], epoch: int, first_clock: int, tag: str = ""
+    ) -> None:
+        """Spool events. A spool that does not say which log it is for could be sent to another."""
+        self._save_log()
+        self.spool.add(tables, epoch, first_clock, tag)
+
+    def add_again(self, tables: list[TopicTable], epoch: int, first_clock: int) -> None:
+        """Spool events of an earlier epoch. If its folder was not taken over, they stay with that."""
+        for source_dir in source_dirs(self.state_dir):
+            folder = EpochFolder(source_dir / str(epoch))
+            if folder.path.is_dir() and (
+                source_dir in self._source_dirs or self._match(folder) is not Match.THIS
+            ):
+                with lock_source(source_dir):
+                    if folder.path.is_dir() and not folder.is_held():
+                        Spool(folder.path).add(tables, epoch, first_clock, "-again")
+                        return
+        self.add(tables, epoch, first_clock, "-again")
 
     def save_ahead(self, epoch_state: Callable[[], EpochState]) -> None:
         """Save before events leave the process, so that no successor reuses their seq or clock.
@@ -96,21 +193,15 @@ class StateFolder:
         return bool(self._owed)
 
     def spool_owed_reports(self, heard_round: int) -> None:
-        """Write the last event of each earlier epoch that ended while it was cut off.
-
-        The end of its cut-off is saved first, so that a crash here repeats the very same event.
-        """
+        """Write the last event of each earlier epoch that ended while it was cut off."""
         with self._saving:
-            if self._is_released:
-                return
-            for stamper, _ in self._owed.values():
-                stamper.end_cut_off(heard_round)
-            self._write(self._saved, durable=True)
-            for epoch, (stamper, closed) in list(self._owed.items()):
-                event = deepcopy(stamper).report(closing=closed)
-                self.spool.add(to_tables([event]).items(), epoch, event["clock"])
-                del self._owed[epoch]
-            self._write(self._saved, durable=True)
+            if not self._is_released:
+                spool_reports(
+                    self._owed,
+                    self.spool,
+                    heard_round,
+                    lambda: self._write(self._saved, durable=True),
+                )
 
     def release(self) -> None:
         with self._saving:
@@ -118,66 +209,115 @@ class StateFolder:
             self._lock.release()
 
     def _write(self, epoch_state: EpochState, *, durable: bool) -> None:
-        owed = list(self._owed.values())
-        if epoch_state.owes_report:
-            owed.append((epoch_state.stamper, epoch_state.closed))
-        state = {
-            "clock": epoch_state.stamper.clock,
-            "last": epoch_state.last_durable,
-            "owed": [{**asdict(stamper), "closed": closed} for stamper, closed in owed],
-        }
-        replace_file(self.path / _STATE_FILE, json.dumps(state).encode(), durable=durable)
+        stamper, last_durable, owes_report, closed = epoch_state
+        owed = self._owed + [OwedReport(stamper, closed)] * owes_report
+        self._own.write_state(SavedState(stamper.clock, last_durable, owed), durable=durable)
         self._saved = epoch_state
 
-    def _take_over(self, folder: Path, stamper: Stamper) -> None:
-        """Move an ended epoch's spool here, and adopt its clock, last ids and owed reports."""
-        for path in folder.glob(f"*{SPOOL_SUFFIX}"):
-            path.replace(self.path / path.name)
+    def _save_log(self) -> None:
+        with self._saving:
+            if self._saved_log != self._log and not self._is_released:
+                self._own.tie_to(self._log)
+                self._saved_log = self._log
+
+    def _others(self, *only: Path) -> Iterator[EpochFolder]:
+        """The source's other folders, as far as this user may look."""
+        for source_dir in only or self._source_dirs:
+            with suppress(OSError):
+                yield from (each for each in epoch_folders(source_dir) if each != self._own)
+
+    def _match(self, folder: EpochFolder) -> Match:
+        # An identity that is only presumed proves nothing.
+        return folder.match(self._log if self._log.reached else replace(self._log, identity=None))
+
+    def _presume_log(self, outbox: Outbox) -> None:
+        """With the log out of reach, take it for the one that the latest epoch there wrote to."""
+        ended = [
+            (folder, folder.read_state(), folder.destination() or Destination())
+            for folder in self._others()
+            if not folder.is_held() and self._match(folder) is Match.THIS
+        ]
+        for folder, state, tie in sorted(ended, key=lambda each: -each[1].clock):
+            self._log = replace(self._log, identity=self._log.identity or tie.identity)
+            if not self._may_take(folder) and not tie.differs_from(self._log):
+                self._bytes_left_behind += sum(map(size_of, folder.spool_files()))
+                self._follow(state, outbox)
+
+    def _may_take(self, folder: EpochFolder) -> bool:
+        if folder.is_held() or self._match(folder) is not Match.THIS:
+            return False
+        tie = folder.destination()
+        if self._log.reached or tie is None:
+            return True
+        # Its events would lose their tie here, unless this folder knows as much of the log.
+        if not tie.reached and (self._log.location or not tie.location):
+            return True
+        return not (tie.differs_from(self._log) or folder.spool_files() or folder.read_state().owed)
+
+    def _take_over(self, ended: list[EpochFolder], outbox: Outbox) -> None:
+        """Move ended epochs' spools here, and adopt their clocks, last ids and owed reports."""
+        if self._is_released:
+            return
+        owed = {report.stamper.epoch: report for report in self._owed}
+        for folder in ended:
+            with self._moving:
+                self.spool.take(folder.spool_files())
+            state = folder.read_state()
+            if state.damage:
+                logger.warning("%s", state.damage)
+            if (folder.destination() or Destination()).differs_from(self._log):
+                # An id in the log that was there before would be a gap for ever in this one.
+                state.last = []
+            self._follow(state, outbox)
+            owed.update({report.stamper.epoch: report for report in state.owed})
+        kept, self._owed = self._owed, list(owed.values())
         try:
-            state = json.loads((folder / _STATE_FILE).read_bytes())
-            clock = check_field("clock", state["clock"])
-            last = check_field("causes", state["last"])
-            owed = [_read_owed(entry) for entry in state["owed"]]
-        except FileNotFoundError:
+            self._write(outbox.epoch_state(), durable=True)
+        except OSError:
+            # The folders still owe them, and nobody may write a report twice.
+            self._owed = kept
+            raise
+        for folder in ended:
+            shutil.rmtree(folder.path)
+
+    def _follow(self, earlier: SavedState, outbox: Outbox) -> None:
+        with outbox.lock:
+            _lift_above(outbox.stamper, earlier)
+            if outbox.stamper.seq == 0:
+                self.follows[:] = sorted({*self.follows, *earlier.last})
+
+    def _set_spool_aside(self) -> None:
+        """Leave what was spooled for one log in a folder of its own, as another has taken its place."""
+        if self._is_released:
             return
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            logger.warning("%s is damaged and was ignored: %s", folder / _STATE_FILE, error)
-            return
-        stamper.lift(last_clock(clock >> ROUND_BITS))
-        self.follows = sorted({*self.follows, *last})
-        self._owed.update({entry[0].epoch: entry for entry in owed})
+        aside = EpochFolder(self.path.with_name(str(draw_epoch())))
+        aside.path.mkdir(mode=0o700)
+        with self._moving:
+            aside.tie_to(self._log)
+            aside.write_state(SavedState(self._saved.stamper.clock, [], self._owed))
+            sync(self.path.parent)
+            self._set_aside.add(aside)
+            self._owed = []
+            self._write(self._saved, durable=True)
+            self.spool.give(aside.path)
 
 
-def open_state_folder(state_dir: Path, stamper: Stamper) -> StateFolder | None:
-    """Open the folder. A wrong path is an error, but a full or failing disk only gives None."""
+def open_state_folder(
+    state_dir: Path, stamper: Stamper, log: Destination | None = None
+) -> StateFolder:
+    """Open the folder. A wrong path is an error, but a full or failing disk makes it unusable.
+
+    `log` is what is known of the log before it is opened.
+    """
+    folder = StateFolder(state_dir, stamper, log or Destination())
     try:
-        return StateFolder(state_dir, stamper)
+        folder.create(stamper)
     except OSError as error:
         if error.errno not in _DISK_ERRORS:
             raise InvalidInput(f"cannot use {state_dir} as a state folder: {error}") from error
         logger.warning("%s runs without its state folder %s: %s", stamper.source, state_dir, error)
-        return None
+    return folder
 
 
-def _read_owed(entry: dict[str, Any]) -> tuple[Stamper, bool]:
-    closed = entry.pop("closed")
-    stamper = Stamper(**entry)
-    if stamper.cut_off_from is not None:
-        from_seq, from_clock = stamper.cut_off_from
-        stamper.cut_off_from = (from_seq, from_clock)
-    return stamper, closed
-
-
-def _folder_name(source: str) -> str:
-    readable = re.sub(r"[^A-Za-z0-9_-]", "_", source)[:40]
-    return f"{readable}-{hashlib.sha256(source.encode()).hexdigest()[:12]}"
-
-
-def _has_ended(folder: Path) -> bool:
-    if not (folder.name.isdigit() and folder.is_dir()):
-        return False
-    try:
-        with FileLock(folder / "lock", timeout=0):
-            return True
-    except Timeout:
-        return False
+def _lift_above(stamper: Stamper, earlier: SavedState) -> None:
+    stamper.lift(last_clock(earlier.clock >> ROUND_BITS))

@@ -110,6 +110,10 @@ class Cable:
         if not self.plugged:
             raise LogUnavailable("the cable is unplugged")
 
+    def identity(self):
+        self.check()
+        return self.log.identity()
+
     def append(self, batches):
         self.check()
         self.appends += 1
