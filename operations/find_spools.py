@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -83,13 +84,15 @@ class Backlog:
 
     @cached_property
     def source(self) -> str:
-        sources = sorted(epoch.source for epoch in self.owing_epochs() | self.contents.epochs)
+        """The name of its source. It reads no further than it must."""
+        in_pieces = (_epoch_of(tables[0][1]) for tables in self.pieces() if tables)
+        sources = (epoch.source for epoch in chain(self.owing_epochs(), in_pieces))
         if self.folder is None:
-            return sources[0]
+            return next(sources)
         # A collector also spools other sources' events, and all files may be damaged.
         name = self.folder.path.parent.name
-        own = [source for source in sources if source_dir_name(source) == name]
-        return own[0] if own else name.rpartition("-")[0]
+        own = (source for source in sources if source_dir_name(source) == name)
+        return next(own, name.rpartition("-")[0])
 
     @cached_property
     def contents(self) -> Contents:

@@ -21,7 +21,7 @@ from fabriclog.schemas.model import TOPICS
 logger = logging.getLogger("fabriclog")
 
 # Every answer reads the spools, to say which topics they leave whole. Larger ones are only weighed.
-_READ_BYTES_MAX = 16 << 20
+_READ_BYTES_MAX = 4 << 20
 
 
 @dataclass(frozen=True)

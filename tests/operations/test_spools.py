@@ -418,6 +418,15 @@ def test_an_answer_does_not_ask_the_log_where_no_spool_waits(embedded):
     assert spool_doubts(locate(embedded.home, None), log=object()) == []
 
 
+def test_an_answer_only_weighs_a_large_spool(embedded, monkeypatch):
+    embedded.spool("one")
+    monkeypatch.setattr("fabriclog.operations.spools._READ_BYTES_MAX", 100)
+    monkeypatch.delattr("fabriclog.operations.find_spools.read_spool_file")
+    coverage = embedded.cli.json("state")["coverage"]
+    assert "KiB of node for the log" in coverage["notes"][0]
+    assert not any(coverage["topics"].values())
+
+
 def test_spools_are_chosen_by_source_or_by_a_shortened_name(embedded):
     for source in ("a", "a/1", "b"):
         embedded.spool(source, source=source)

@@ -41,7 +41,11 @@ ranges AS (
     SELECT
         parts.source AS source, try_cast(parts.epoch AS BIGINT) AS epoch,
         try_cast(parts.first_seq AS BIGINT) AS first_seq,
-        try_cast(coalesce(nullif(parts.last_seq, ''), parts.first_seq) AS BIGINT) AS to_seq,
+        try_cast(coalesce(nullif(parts.last_seq, ''), parts.first_seq) AS BIGINT) AS last_seq,
+        -- A WHERE would be pushed down, and run the pattern again for each column that it names.
+        CASE WHEN epoch IS NOT NULL AND first_seq <= last_seq AND last_seq < 4611686018427387904
+            THEN last_seq
+        END AS to_seq,
         accepted_by, clock
     FROM written
 )
@@ -49,7 +53,6 @@ SELECT
     source, epoch, greatest(first_seq, coalesce(max(to_seq) OVER earlier, 0) + 1) AS from_seq,
     to_seq, accepted_by
 FROM ranges
-WHERE epoch IS NOT NULL AND first_seq <= to_seq AND to_seq < 4611686018427387904
 WINDOW earlier AS (
     PARTITION BY source, epoch ORDER BY first_seq, clock, accepted_by, to_seq
     ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
