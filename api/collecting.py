@@ -1,9 +1,10 @@
 """Runs a collector, which follows a live source into a log, and names the built-in ones."""
 
 import hashlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from fabriclog.producers.collectors.prometheus import Prometheus
 from fabriclog.producers.collectors.session import Collector, Recording
 from fabriclog.producers.collectors.settings import checked_flag, positive_seconds
 from fabriclog.producers.collectors.slurm import Slurm
+from fabriclog.producers.importers.format import PastEvents
 from fabriclog.schemas.errors import InvalidEvent
 
 if TYPE_CHECKING:
@@ -76,6 +78,7 @@ def collect(
         once=once,
         duration=None if duration is None else positive_seconds("--duration", duration),
         should_stop=should_stop,
+        read_past=partial(_read_past, where),
     )
     try:
         recording.resume()
@@ -87,6 +90,13 @@ def collect(
     finally:
         delivered = recording.close()
     return CollectReport(**asdict(recording.counts), delivered=delivered)
+
+
+def _read_past(where: Location, topics: Collection[str]) -> AbstractContextManager[PastEvents]:
+    # Imported here, as a collector with no history to place needs no DuckDB.
+    from fabriclog.operations.past_events import read_past
+
+    return read_past(where, topics)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """`fabriclog collect`: a subcommand for each installed collector, with the options all share."""
 
 import inspect
+import shlex
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -68,6 +69,38 @@ def _run(
     )
 
 
+def _repair(
+    *,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and append nothing.")] = False,
+    format: OutputFormat = Format.TABLE,
+    home: Home = None,
+    log: LogUrl = None,
+) -> None:
+    """Move history that a collector recorded as of its reading to its own time.
+
+    Example: fabriclog collect repair --dry-run
+    """
+    from fabriclog.operations.recorder import open as open_home
+    from fabriclog.operations.repair_history import repair_history
+
+    with open_home(home, log) as recorder:
+        report = repair_history(recorder, dry_run=dry_run)
+    if report.too_late:
+        warn(
+            f"{count(report.too_late, 'event')} found no free clock value, and sort somewhat later"
+        )
+    if format is not Format.TABLE:
+        print_record(asdict(report), format)
+        return
+    if report.moved:
+        verb = "Would move" if dry_run else "Moved"
+        say(f"{verb} {count(report.moved, 'event')} back to the recorded time.")
+    else:
+        say("No collected event is out of place.")
+    for epoch in report.epochs:
+        say(f"To undo: fabriclog void {shlex.quote(epoch)}")
+
+
 def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
     """Turn a parameter of a collector, with its `Help`, into an argument or an option."""
     from fabriclog.producers.collectors.command import Help
@@ -115,8 +148,11 @@ class _Collectors(TyperGroup):
         from fabriclog.producers.collectors.command import installed_collectors
 
         group = typer.Typer()
-        for command in installed_collectors().values():
+        collectors = installed_collectors()
+        for command in collectors.values():
             _add_subcommand(group, command)
+        if "repair" not in collectors:
+            group.command("repair")(_repair)
         return typer.main.get_group(group).commands
 
 

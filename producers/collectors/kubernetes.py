@@ -5,7 +5,9 @@ import time
 from contextlib import closing, suppress
 
 from fabriclog.producers.collectors.programs import ChildProcess, Interrupted, output_of
-from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
+from fabriclog.producers.collectors.session import Recording, Unreachable
+from fabriclog.producers.collectors.streams import Stream
+from fabriclog.producers.collectors.wall_clock import now_micros
 from fabriclog.producers.importers.format import Input, Options
 from fabriclog.producers.importers.kubernetes.dumps import read_document
 from fabriclog.producers.importers.kubernetes.objects import KINDS
@@ -19,6 +21,12 @@ _OPTIONAL_KINDS, _OPTIONAL_RETRY_SECONDS = ("ResourceClaim", "ResourceSlice"), 3
 # A connection can die silently, so each watch is restarted after this long.
 _WATCH_SECONDS = 1800
 _COMMIT_SECONDS = 0.2
+_TOPICS = {
+    "Node": ("topology", "faults"),
+    "ResourceSlice": ("topology",),
+    "Pod": ("allocations",),
+    "ResourceClaim": ("allocations",),
+}
 
 
 class Kubernetes:
@@ -34,7 +42,10 @@ class Kubernetes:
         memory = recording.position(f"the Kubernetes cluster {self._cluster or 'with no name'}")
         tracker = Tracker(memory, self._cluster)
         kinds = sorted(KINDS, key=lambda kind: kind not in ("Node", "ResourceSlice"))
-        watches = [_Watch(self._kubectl, kind, tracker, recording) for kind in kinds]
+        watches = [
+            _Watch(self._kubectl, kind, tracker, recording, self._stream(recording, kind))
+            for kind in kinds
+        ]
         try:
             with suppress(Interrupted):
                 while True:
@@ -57,27 +68,33 @@ class Kubernetes:
             ):
                 raise watch.failure
 
+    def _stream(self, recording: Recording, kind: str) -> Stream:
+        name = f"{kind.lower()}s" + (f" of {self._cluster}" if self._cluster else "")
+        return recording.stream(name, _TOPICS[kind])
+
 
 class _Watch:
     """Follows one kind of object with `kubectl get --watch`, and restarts that when it ends.
 
-    Each new watch comes with a list, which shows what was deleted while there was none.
+    Each new watch comes with a list, which shows what was deleted while there was none. Only a
+    list that fails makes the stream blind, as watches end all the time and a list soon follows.
     """
 
     def __init__(
-        self, kubectl: list[str], kind: str, tracker: Tracker, recording: Recording
+        self, kubectl: list[str], kind: str, tracker: Tracker, recording: Recording, stream: Stream
     ) -> None:
         self.kind, self.has_listed = kind, False
         self.failure: Unreachable | None = None
         self._get = [*kubectl, "get", f"{kind.lower()}s", "--all-namespaces", "--output=json"]
-        self._tracker, self._recording = tracker, recording
+        self._tracker, self._recording, self._stream = tracker, recording, stream
         self._program: ChildProcess | None = None
         self._due = 0.0
 
     def step(self) -> bool:
         """Record what has arrived, without waiting for more. Says whether there was anything."""
         try:
-            if time.monotonic() >= self._due:
+            # A watch that was left unread for long has old news, which a list puts in its place.
+            if time.monotonic() >= self._due or (self._program and self._stream.is_behind):
                 self._start()
             if self._program is None:
                 return False
@@ -88,6 +105,8 @@ class _Watch:
                 with closing(self._program) as ended:
                     self._program, self._due = None, time.monotonic() + _RETRY_SECONDS
                     ended.require_success()
+            else:
+                self._stream.sees()
             return bool(lines)
         except Unreachable as error:
             self.close()
@@ -106,18 +125,24 @@ class _Watch:
 
     def _start(self) -> None:
         self.close()
-        if not self._recording.once:
-            self._program = ChildProcess([*self._get, "--watch", "--output-watch-events"])
         self._due = time.monotonic() + _WATCH_SECONDS
-        sightings = self._read("".join(output_of(self._get, self._recording)))
-        if sightings is None:
-            raise Unreachable("kubectl printed no list")
+        try:
+            if not self._recording.once:
+                self._program = ChildProcess([*self._get, "--watch", "--output-watch-events"])
+            sightings = self._read("".join(output_of(self._get, self._recording)))
+            if sightings is None:
+                raise Unreachable("kubectl printed no list")
+        except InvalidInput as error:
+            self._stream.cannot_see(error, is_optional=self.kind in _OPTIONAL_KINDS)
+            raise
         present, self.has_listed = self._record(sightings), True
-        self._recording.add_draft(*self._tracker.missing(self.kind, present, now_micros()))
+        gone = self._tracker.missing(self.kind, present, now_micros())
+        self._recording.add_read(self._stream, gone)
         memory, prefix = self._tracker.known.memory, f"told:{self.kind}/"
         for key in [key for key in memory if key.startswith(prefix)]:
             if key.removeprefix(prefix) not in present:
                 del memory[key]
+        self._stream.sees()
 
     def _read(self, text: str) -> list[Sighting] | None:
         file = Input("kubectl", iter(()), Options())
@@ -144,7 +169,7 @@ class _Watch:
             recorded = memory.get(key := f"told:{self.kind}/{sighting.identity}", [])
             fresh = [one for one in drafts if one.fact not in recorded]
             recording.counts.already_had += not fresh
-            recording.add_draft(*fresh)
+            recording.add_read(self._stream, fresh)
             if sighting.is_deleted:
                 memory.pop(key, None)
             elif fresh:

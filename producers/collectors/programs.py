@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 
+from fabriclog.producers.collectors.reasons import known_causes
 from fabriclog.producers.collectors.session import TICK_SECONDS, Recording, Unreachable
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.text import LINE_CHARACTERS_MAX
@@ -71,9 +72,11 @@ class ChildProcess:
         """Once it has ended, raise `Unreachable` with its error output if it failed."""
         if status := self._process.wait():
             said = " ".join(self._stderr_tail.decode(errors="replace").split())
-            raise Unreachable(
-                f"{self.name} failed with status {status}: {said or 'it printed no error'}"
-            )
+            failed = f"{self.name} failed with status {status}"
+            error = Unreachable(f"{failed}: {said or 'it printed no error'}")
+            causes = known_causes(said)
+            error.for_the_log = f"{failed} ({causes})" if causes else failed
+            raise error
 
     def close(self) -> None:
         self._process.kill()

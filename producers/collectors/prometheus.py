@@ -2,15 +2,19 @@
 
 import http.client
 import urllib.request
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from fabriclog.producers.collectors.poll_loop import keep_trying
 from fabriclog.producers.collectors.positions import StreamPosition
-from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
+from fabriclog.producers.collectors.reasons import public_url
+from fabriclog.producers.collectors.session import Recording, Unreachable
 from fabriclog.producers.collectors.settings import checked_flag, one_each, positive_seconds
+from fabriclog.producers.collectors.streams import Stream
+from fabriclog.producers.collectors.wall_clock import now_micros
 from fabriclog.producers.importers.format import Input, Options
 from fabriclog.producers.importers.prometheus.exposition import read_scrapes
 from fabriclog.producers.importers.prometheus.readings import Readings
@@ -19,12 +23,17 @@ from fabriclog.schemas.errors import InvalidInput
 _SCRAPE_SECONDS = 10
 _SCRAPE_BYTES_MAX = 64 << 20
 _SCRAPES_AT_ONCE = 32
+_TOPICS = ("topology", "faults", "metrics")
 
 
 class _Target(NamedTuple):
     url: str
     address: str
     host: str | None
+
+    @property
+    def name(self) -> str:
+        return public_url(self.url)
 
 
 class Prometheus:
@@ -44,13 +53,22 @@ class Prometheus:
 
     def follow(self, recording: Recording) -> None:
         positions = [recording.position(target.url) for target in self._targets]
+        # Exporters that are down hold up the others, whose scrapes are then late and not lost.
+        turns = -(-len(self._targets) // _SCRAPES_AT_ONCE)
+        interval = self._interval + (turns - 1) * _SCRAPE_SECONDS
+        names = _distinct(target.name for target in self._targets)
+        streams = [recording.stream(name, _TOPICS, interval=interval) for name in names]
 
         def poll() -> None:
             answers = list(pool.map(_scrape, self._targets))
             failures = [str(answer) for answer in answers if isinstance(answer, Unreachable)]
-            for target, position, answer in zip(self._targets, positions, answers, strict=True):
-                if not isinstance(answer, Unreachable):
-                    _record(recording, target, position, *answer)
+            for target, position, stream, answer in zip(
+                self._targets, positions, streams, answers, strict=True
+            ):
+                if isinstance(answer, Unreachable):
+                    stream.cannot_see(answer)
+                else:
+                    _record(recording, target, position, stream, *answer)
             if len(failures) >= (1 if recording.once else len(answers)):
                 raise Unreachable("; ".join(failures[:3]))
             for failure in failures:
@@ -72,6 +90,14 @@ def _target(text: str, host: str | None) -> _Target:
     return _Target(url, parts.hostname, checked_flag("--host", "resource", host))
 
 
+def _distinct(names: Iterable[str]) -> Iterator[str]:
+    """Number the repeats, which addresses that differ only in a token give."""
+    seen: Counter[str] = Counter()
+    for name in names:
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name} ({seen[name]})"
+
+
 def _scrape(target: _Target) -> tuple[int, list[str]] | Unreachable:
     # Neither a proxy from the environment nor a redirect may send the request elsewhere.
     opener = urllib.request.OpenerDirector()
@@ -80,26 +106,41 @@ def _scrape(target: _Target) -> tuple[int, list[str]] | Unreachable:
     try:
         with opener.open(target.url, timeout=_SCRAPE_SECONDS) as response:
             if response.status != http.client.OK:
-                return Unreachable(f"{target.url} answered with status {response.status}")
+                return _failure(target, f"it answered with status {response.status}")
             body = response.read(_SCRAPE_BYTES_MAX + 1)
             if len(body) > _SCRAPE_BYTES_MAX or response.length:
-                return Unreachable(
-                    f"{target.url} sent an incomplete response, or over {_SCRAPE_BYTES_MAX:,} bytes"
+                return _failure(
+                    target, f"its response is cut off, or over {_SCRAPE_BYTES_MAX:,} bytes"
                 )
     except (OSError, ValueError, http.client.HTTPException) as error:
-        return Unreachable(f"cannot read {target.url}: {getattr(error, 'reason', error)}")
+        return _failure(target, str(getattr(error, "reason", error)))
     return now_micros(), [f"{line}\n" for line in body.decode(errors="replace").split("\n")]
 
 
+def _failure(target: _Target, cause: str) -> Unreachable:
+    failure = Unreachable(f"cannot read {target.name}: {cause}")
+    failure.for_the_log = cause
+    return failure
+
+
 def _record(
-    recording: Recording, target: _Target, position: StreamPosition, time: int, lines: list[str]
+    recording: Recording,
+    target: _Target,
+    position: StreamPosition,
+    stream: Stream,
+    time: int,
+    lines: list[str],
 ) -> None:
-    file, readings = Input(target.url, iter(lines), Options()), Readings(position)
+    file, readings = Input(target.name, iter(lines), Options()), Readings(position)
     series = [one for scrape in read_scrapes(file) for one in scrape.series]
-    if not series:
-        recording.warn(f"{target.url} has no DCGM or InfiniBand series")
+    if series:
+        stream.sees()
+    else:
+        # An exporter whose driver has failed goes on answering, with nothing.
+        stream.cannot_see("it has no DCGM or InfiniBand series", is_optional=True)
+        recording.warn(f"{target.name} has no DCGM or InfiniBand series")
     try:
-        for one in readings.observe(target.url, series, time, target.host, target.address):
+        for one in readings.observe(target.name, series, time, target.host, target.address):
             recording.add_draft(one)
     except InvalidInput as error:
         file.pass_over(1, str(error))

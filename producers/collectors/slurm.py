@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from datetime import UTC
-from typing import Any
+from typing import Any, NamedTuple
 
 from fabriclog.producers.collectors.poll_loop import keep_trying
 from fabriclog.producers.collectors.positions import StreamPosition
 from fabriclog.producers.collectors.programs import output_of
-from fabriclog.producers.collectors.session import Recording, Unreachable, now_micros
+from fabriclog.producers.collectors.session import Recording, Unreachable
 from fabriclog.producers.collectors.settings import positive_seconds
+from fabriclog.producers.collectors.streams import Stream
+from fabriclog.producers.collectors.wall_clock import now_micros
 from fabriclog.producers.importers.format import (
     Draft,
     Format,
@@ -36,6 +38,16 @@ _EVENT_COLUMNS = "Cluster,NodeName,Start,End,State,User,Reason"
 _Answer = tuple[Format[Any], list[Draft]]
 
 
+class _Table(NamedTuple):
+    """Slurm's jobs or its node events: how far they were read, and whether they can be."""
+
+    position: StreamPosition
+    stream: Stream
+
+    def cannot_see(self, why: InvalidInput, *, is_optional: bool = False) -> None:
+        self.stream.cannot_see(why, since=self.position.get("from"), is_optional=is_optional)
+
+
 class Slurm:
     """Collects Slurm's jobs and node events.
 
@@ -52,24 +64,37 @@ class Slurm:
         self._interval = positive_seconds("--interval", interval)
 
     def follow(self, recording: Recording) -> None:
-        cluster = self._options.cluster
-        jobs, nodes = (
-            recording.position(f"{cluster or 'Slurm'}'s {each}") for each in ("jobs", "nodes")
-        )
+        jobs = self._table(recording, "jobs", "sacct", ("allocations",))
+        nodes = self._table(recording, "nodes", "sacctmgr", ("faults",))
 
         def poll() -> None:
             asked_at = now_micros()
-            # The nodes are asked last, so that their answer has the fault behind each job's end.
-            answers = [(jobs, self._ask(recording, sacct.FORMAT, self._sacct(jobs)))]
+            ask_jobs, ask_nodes = self._sacct(jobs.position), self._sacctmgr(nodes.position)
             try:
-                answers.append(
-                    (nodes, self._ask(recording, sacctmgr.FORMAT, self._sacctmgr(nodes)))
-                )
+                answers = [(jobs, self._ask(recording, sacct.FORMAT, ask_jobs))]
             except InvalidInput as error:
+                jobs.cannot_see(error)
+                if nodes.stream.last_seen:
+                    nodes.cannot_see(error)
+                raise
+            # The nodes are asked last, so that their answer has the fault behind each job's end.
+            try:
+                answers.append((nodes, self._ask(recording, sacctmgr.FORMAT, ask_nodes)))
+            except InvalidInput as error:
+                # A machine with no sacctmgr at all does not try to see the nodes.
+                nodes.cannot_see(error, is_optional=not isinstance(error, Unreachable))
                 recording.warn(f"node events are not recorded: {error}")
             _record(recording, answers, asked_at)
 
         keep_trying(recording, poll, self._interval)
+
+    def _table(
+        self, recording: Recording, rows: str, program: str, topics: tuple[str, ...]
+    ) -> _Table:
+        cluster = self._options.cluster
+        position = recording.position(f"{cluster or 'Slurm'}'s {rows}")
+        name = f"{program} for {cluster}" if cluster else program
+        return _Table(position, recording.stream(name, topics, interval=self._interval))
 
     def _sacct(self, position: StreamPosition) -> list[str]:
         command = ["sacct", "--allusers", "--allocations", "--duplicates", "--parsable2"]
@@ -98,13 +123,13 @@ class Slurm:
         return format, drafts
 
 
-def _record(
-    recording: Recording, answers: list[tuple[StreamPosition, _Answer]], asked_at: int
-) -> None:
+def _record(recording: Recording, answers: list[tuple[_Table, _Answer]], asked_at: int) -> None:
     """Records what is new in one poll's answers, merged by time as an import would."""
     known: set[str] = set()
-    for position, (_, drafts) in answers:
+    stream_of: dict[str, Stream] = {}
+    for (position, stream), (_, drafts) in answers:
         facts = {one.fact for one in drafts}
+        stream_of |= dict.fromkeys(facts, stream)
         # What has left the window never comes back into it, so only this answer is remembered.
         for fact in position.keys() - {"from", *facts}:
             del position[fact]
@@ -115,4 +140,7 @@ def _record(
         if one.fact in known:
             recording.counts.already_had += 1
         else:
-            recording.add_draft(one)
+            # Each step of a job or a fault cites the one before, which keeps them in order.
+            recording.add_read(stream_of[one.fact], [one], is_ordered=False)
+    for table, _ in answers:
+        table.stream.sees(caught_up=True)

@@ -19,6 +19,8 @@ _SOCKETS_EACH = 8
 _COMMIT_SECONDS = 0.1
 _COMMIT_BYTES = 8 << 20
 _CONNECT_SECONDS = 3.0
+# Placing history reads the log, so the replays of all engines are gathered for up to this long.
+_GATHER_SECONDS = 5.0
 
 
 class KvEvents:
@@ -79,10 +81,9 @@ class KvEvents:
         context.set(zmq.MAX_SOCKETS, 64 + _SOCKETS_EACH * len(self._publishers))
         try:
             feeds = []
-            for publisher, stream in zip(self._publishers, self._streams, strict=True):
-                sequence = BatchSequence(
-                    publisher.engine, recording.position(stream), rows, recording
-                )
+            for publisher, name in zip(self._publishers, self._streams, strict=True):
+                position, stream = recording.position(name), recording.stream(name, ("kv",))
+                sequence = BatchSequence(publisher.engine, position, stream, rows, recording)
                 sockets = RankSockets(context, publisher, self._topic)
                 feeds.append(RankFeed(publisher, sockets, sequence, recording))
             _Loop(feeds, rows, recording).run()
@@ -119,7 +120,8 @@ class _Loop:
             busy.append(feed.step())
             if self._rows.size_bytes >= _COMMIT_BYTES:
                 self._commit()
-        if monotonic() - self._committed >= _COMMIT_SECONDS:
+        waited = monotonic() - self._committed
+        if waited >= _COMMIT_SECONDS and (waited >= _GATHER_SECONDS or not self._is_gathering()):
             self._commit()
             self._warn_of_absent()
         if not any(busy):
@@ -131,11 +133,21 @@ class _Loop:
         return any(busy)
 
     def _commit(self) -> None:
-        self._rows.flush()
         for feed in self._feeds:
             feed.sequence.save()
+            if self._is_absent(feed):
+                feed.sequence.stream.cannot_see(f"no publisher is at {feed.publisher.endpoint}")
+            elif feed.sockets.is_connected and not feed.is_catching_up:
+                feed.sequence.sees(has_replayed=bool(feed.publisher.replay) and not feed.unanswered)
+        self._rows.flush()
         self._recording.commit()
         self._committed = monotonic()
+
+    def _is_gathering(self) -> bool:
+        """Whether history is held, and a replay that may add to it is under way."""
+        return any(feed.sequence.holds_history for feed in self._feeds) and any(
+            feed.is_catching_up and feed.sockets.is_connected for feed in self._feeds
+        )
 
     def _is_absent(self, feed: RankFeed) -> bool:
         return not feed.sockets.is_connected and monotonic() - self._began > _CONNECT_SECONDS

@@ -58,6 +58,8 @@ class RankFeed:
         self.held: ReceivedBatch | None = None
         self.has_answered = False
         self.is_caught_up = False
+        # Whether a replay is awaited or under way since the last new connection.
+        self.is_catching_up = publisher.replay is not None
         self.unanswered = 0
         self._recording = recording
         self._request: _ReplayRequest | None = None
@@ -73,6 +75,7 @@ class RankFeed:
         if self.sockets.has_changed():
             self.has_answered = self._may_have_restarted = True
             self._is_ahead, self._probe_due, self.unanswered = False, 0.0, 0
+            self.is_catching_up = self.publisher.replay is not None
         for _ in range(_MESSAGES_PER_STEP):
             if not (self._read_live() | self._place_held() | self._read_replayed()):
                 self._check_timers()
@@ -139,7 +142,7 @@ class RankFeed:
         if message is not None:
             self.sequence.lose_until(message.seq, why_lost)
             self.sequence.take(message)
-            self.is_caught_up = self.unanswered == 0
+            self.is_caught_up, self.is_catching_up = self.unanswered == 0, False
 
     def _read_replayed(self) -> bool:
         request = self._request
@@ -175,7 +178,8 @@ class RankFeed:
             sequence.lose_until(seq, "the replay buffer no longer had them")
             request.has_progress = self._is_ahead = True
             try:
-                sequence.take(ReceivedBatch(seq, fingerprint, len(payload), read_batch(payload)))
+                batch = ReceivedBatch(seq, fingerprint, len(payload), read_batch(payload))
+                sequence.take(batch, is_replayed=True)
             except Unreadable as error:
                 self._skip_unreadable(error)
                 sequence.lose_until(seq + 1, "they could not be read")
@@ -190,6 +194,7 @@ class RankFeed:
         else:
             self._close_replay()
             self._may_have_restarted, self.is_caught_up = False, True
+            self.is_catching_up = False
 
     def _check_timers(self) -> None:
         request, now = self._request, monotonic()
@@ -200,6 +205,7 @@ class RankFeed:
             self._request_replay()
         elif now >= request.expires:
             self.unanswered += 1
+            self.is_catching_up = False
             self._recording.warn(f"the replay socket {self.publisher.replay} does not answer")
             self._close_replay()
             if self.held is not None:

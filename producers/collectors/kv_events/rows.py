@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fabriclog.producers.collectors.session import Recording
+from fabriclog.producers.collectors.streams import Stream
 from fabriclog.producers.importers.kv.frames import WRITTEN, Change
 
 
@@ -19,12 +20,16 @@ class KvRows:
     def __init__(self, recording: Recording, written: dict[str, str | int]) -> None:
         self.size_bytes = 0
         self._recording = recording
-        self._written = written
+        self.written = written
+        self._streams: set[Stream] = set()
         self._changes: list[Change] = []
         self._holders: list[str] = []
         self._times: list[int | None] = []
 
-    def add(self, holder: str, time: int | None, changes: list[Change], size_bytes: int) -> None:
+    def add(
+        self, stream: Stream, holder: str, time: int | None, changes: list[Change], size_bytes: int
+    ) -> None:
+        self._streams.add(stream)
         self._changes += changes
         self._holders += [holder] * len(changes)
         self._times += [time] * len(changes)
@@ -32,7 +37,8 @@ class KvRows:
 
     def flush(self) -> None:
         if self._changes:
-            self._recording.add_table(self._table())
+            self._recording.add_table(self._table(), self._streams)
+        self._streams = set()
         self._changes, self._holders, self._times, self.size_bytes = [], [], [], 0
 
     def _table(self) -> pa.Table:
@@ -51,6 +57,6 @@ class KvRows:
             "tier": pa.array([change.tier for change in changes], pa.string()),
             "group": pa.array([change.group for change in changes], pa.string()),
         }
-        for name, value in self._written.items():
+        for name, value in self.written.items():
             columns[name] = pc.if_else(pc.equal(types, WRITTEN), value, None)
         return pa.table(columns)
