@@ -186,7 +186,7 @@ def _mentions(topic: str) -> str:
 
 
 def _page_steps(end: Snapshot, page: pa.Table, clocks: list[int]) -> dict[str, Step]:
-    steps = {}
+    steps: dict[str, Step] = {}
     for topic in page["topic"].unique().to_pylist():
         view = EVENT_VIEWS[topic]
         on_page = (

@@ -140,7 +140,8 @@ def _values(head: Snapshot, spec: _TopicSpec) -> _Values:
 
 def _within_limit(values: _Values, spec: _TopicSpec) -> tuple[_Values, _Values]:
     """The values as the brokers take them, and the claims that had to be moved out of them."""
-    fitting, moved = dict(values), {}
+    fitting = dict(values)
+    moved: _Values = {}
     for key, value in values.items():
         if len(value) <= EVENT_BYTES_MAX:
             continue

@@ -93,7 +93,7 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: PastEvents) ->
         stamper.clock, last_times[format.name] = clock - 1, draft.time
         ids = sorted({*cited, *(one.id for one in causes)})
         event = draft.event | {"causes": ids, "inferred": True}
-        topic = EVENT_TYPES[event["type"]].topic
+        topic = EVENT_TYPES[draft.event["type"]].topic
         result.events += [stamper.stamp(record, topic) for record in split(event)]
         clock = stamper.clock
         id = f"{format.name}/{stamper.epoch}#{stamper.seq}"

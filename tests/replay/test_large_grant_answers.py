@@ -7,7 +7,7 @@ import pytest
 import fabriclog
 from support.cli import Cli
 from support.events import release
-from support.large_grants import in_parts
+from support.large_grants import gpu_claims, in_parts
 
 
 @pytest.fixture
@@ -65,3 +65,17 @@ def test_an_avro_export_gives_another_home_the_same_state(cli, tmp_path):
     assert copy.sql(history) == cli.sql(history)
     with fabriclog.open(copy.home) as recorder, recorder.at("head") as state:
         assert "big (t/1#3)" in "".join(state.coverage.notes)
+
+
+def test_a_job_of_a_hundred_thousand_gpus_and_its_restart_fit_in_the_page(tmp_path):
+    cli, claims = Cli(tmp_path / "home"), gpu_claims(100_000)
+    with fabriclog.producer("sched", home=cli.home) as producer:
+        producer.allocation_granted("first", claims, job="llm")
+        producer.allocation_released("first")
+        producer.allocation_granted("second", claims, job="llm")
+    cli.ok("export", "html", "--output", tmp_path / "page.html")
+
+    page = (tmp_path / "page.html").read_text()
+    assert len(page) < 10_000_000
+    assert '"claims":{"rows":200000,' in page
+    assert page.count(claims[-1]["resource"]) == 1

@@ -7,6 +7,7 @@ import pytest
 import fabriclog
 from support.browser import needs_browser, opened
 from support.cli import Cli
+from support.events import event, gpu
 from support.stories import Story
 
 pytestmark = [needs_browser, pytest.mark.xdist_group("page")]
@@ -99,3 +100,15 @@ def test_two_thousand_gpus_fit_in_the_page(tmp_path):
     with opened(file) as page:
         assert page.locator("#map .host .cell").count() == 2000
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_claims_with_and_without_a_place_keep_their_resources(tmp_path):
+    cli = Cli(tmp_path / "home")
+    claims = [{"resource": "z", "gpu_milli": 1000}, {"gpu_milli": 500}]
+    cli.append(
+        gpu("s#1@1", "a"), event("s#2@2", "allocation.granted", allocation="j", claims=claims)
+    )
+    with opened(exported(cli, tmp_path)) as page:
+        page.fill("#slider", page.get_attribute("#slider", "max"))
+        assert page.text_content("[data-total=gpus]") == "1.5 GPUs held"
+        assert page.get_attribute("#map .cell.held", "title") == "z\nheld by j"

@@ -4,13 +4,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import Finding
 from fabriclog.replay.detectors.run import find
 from fabriclog.replay.exports.lines import keep_lines
 from fabriclog.replay.exports.page.document import render
-from fabriclog.replay.exports.page.packing import Json, pack
+from fabriclog.replay.exports.page.packing import Json, pack, pack_sharing_names
 from fabriclog.replay.exports.page.stops import choose_stops
 from fabriclog.replay.postmortem.answers import Incident
 from fabriclog.replay.postmortem.incidents import incident as find_incident
@@ -22,7 +24,7 @@ BYTES_MAX = 9_500_000
 # A page that comes out too large is made again with fewer stops, which also hides short spans.
 _STOP_BUDGETS = (12_000, 3000, 600, 100, 10)
 _FINDINGS_OF_A_KIND, _LINES_MAX, _TEXT_MAX = 20, 30, 400
-_HISTORIES = ("claims", "faults", "fails_with", "cut_offs")
+_OF_RESOURCES = ("resources", "claims", "faults", "fails_with")
 
 
 def write_page(context: Context, window: Window, path: Path, *, around: str | None) -> int:
@@ -71,16 +73,16 @@ def _replay(context: Context) -> Json:
     def query(name: str) -> str:
         return sql_file(name, __package__)
 
-    def spans(name: str) -> Json:
-        return pack(snapshot.arrow(query("spans").replace("{history}", query(name))))
+    def spans(name: str) -> pa.Table:
+        return snapshot.arrow(query("spans").replace("{history}", query(name)))
 
     clocks = snapshot.rows("SELECT clock::VARCHAR FROM page_stops ORDER BY stop")
     return {
         # Clocks pass 2^53, so they travel as text and the script only ever counts stops.
         "clocks": [clock for (clock,) in clocks],
         "events": pack(snapshot.arrow(query("events"))),
-        "resources": spans("resources"),
-        **{name: spans(name) for name in _HISTORIES},
+        **pack_sharing_names({name: spans(name) for name in _OF_RESOURCES}),
+        "cut_offs": pack(spans("cut_offs")),
         "counters": snapshot.arrow(query("counters")).to_pylist(),
     }
 

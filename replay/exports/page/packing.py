@@ -14,6 +14,21 @@ def pack(table: pa.Table) -> Json:
     return {"rows": table.num_rows, "columns": columns}
 
 
+def pack_sharing_names(tables: dict[str, pa.Table]) -> Json:
+    """Pack tables that have a column `resource`, and list those `names` once for all of them.
+
+    In its place they get `name_step`: how far the name lies from that of the row before. The claims
+    of a large job are neighbours there, so they take a few bytes however many they are.
+    """
+    columns = [table["resource"].combine_chunks() for table in tables.values()]
+    names = pa.concat_arrays(columns).unique().sort()
+    packed: Json = {"names": names.to_pylist()}
+    for key, table in tables.items():
+        steps = np.diff(pc.index_in(table["resource"], names), prepend=0)
+        packed[key] = pack(table.drop_columns("resource").append_column("name_step", [steps]))
+    return packed
+
+
 def _pack_column(column: pa.Array) -> Json:
     """Pack one column, with its texts listed once and its runs counted.
 

@@ -1,4 +1,6 @@
 const DENSE_FROM = 300;
+// Laying out a letter in each of so many cells takes a browser seconds at every step.
+const UNLETTERED_FROM = 20_000;
 const CHIPS_MAX = 48;
 const POOLS_MAX = 24;
 const cells = [];
@@ -43,6 +45,7 @@ function buildMap() {
     map.append(el("div", { class: rack ? "rack named" : "rack" }, el("span", { class: "name" }, label), el("div", {}, its.map(hostView))));
   }
   map.classList.toggle("dense", cells.length >= DENSE_FROM);
+  map.classList.toggle("vast", cells.length >= UNLETTERED_FROM);
   if (!hosts.length) map.append(muted("No machine is declared, claimed or faulty."));
   const shared = ofKind("switch", "pdu");
   if (shared.length && shared.length <= CHIPS_MAX) {
@@ -93,7 +96,8 @@ function showMap(state) {
     const badge = badges.get(jobs[0]);
     cell.node.className = className;
     cell.node.title = title;
-    cell.node.textContent = { fatal: "✕", degraded: "!" }[health] ?? (jobs.length > 1 ? "+" : badge?.letter ?? "");
+    const letter = cells.length >= UNLETTERED_FROM ? "" : badge?.letter ?? "";
+    cell.node.textContent = { fatal: "✕", degraded: "!" }[health] ?? (jobs.length > 1 ? "+" : letter);
     cell.node.style.setProperty("--hue", badge?.hue ?? 0);
   }
   for (const { pool, text, meter } of poolViews) {

@@ -12,6 +12,10 @@ function unpack({ rows, columns }) {
       }
     });
   }
+  if (columns.name_step) {
+    let place = 0;
+    for (const row of table) row.resource = data.names[(place += row.name_step)];
+  }
   return table;
 }
 
