@@ -32,14 +32,16 @@ def read_past(where: Location, topics: Collection[str]) -> Iterator[PastEvents]:
     """What the log has of these topics, and its rounds. It raises if not even those can be read."""
     with ExitStack() as stack:
         log = stack.enter_context(closing(open_log(where.home, where.log_url, create=True)))
+        # A log that is down is waited for here, and not again on each way to read it.
+        end = log.end()
         # KV events are too many to look through, and one that is added twice has effect once.
         wanted = {"control", *topics} - {"kv"}
-        home = _own_home(where, log, wanted) or _scratch_home(stack, log, wanted)
+        home = _own_home(where, log, end, wanted) or _scratch_home(stack, log, wanted)
         state = stack.enter_context(State(home.newest(), "head", LogStatus()))
         yield PastEventsInLog(state)
 
 
-def _own_home(where: Location, log: Log, wanted: set[str]) -> Home | None:
+def _own_home(where: Location, log: Log, end: Offsets, wanted: set[str]) -> Home | None:
     """The home's projections, brought up to date, unless that is the dearer way or fails."""
     home = Home(where.home)
     try:
@@ -51,7 +53,7 @@ def _own_home(where: Location, log: Log, wanted: set[str]) -> Home | None:
         else:
             reached = {}
         part = _SomeTopics(log, wanted)
-        if _records(reached, log.end()) > _HOME_SHARE * _records(part.start(), part.end()):
+        if _records(reached, end) > _HOME_SHARE * _records(part.start(), part.end()):
             return None
         project(home, log, wait_seconds=_PROJECTOR_WAIT_SECONDS)
     except (LogError, StoreError):

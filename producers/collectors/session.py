@@ -346,9 +346,10 @@ class Recording:
         return placed
 
     def _placed(self, backlogs: list[Backlog]) -> PlacedHistory:
-        # The log must have what this run has recorded, for history to follow on from it.
-        if self._read_past is None or not self._producer.flush():
-            raise LogUnavailable("the log is out of reach")
+        if self._read_past is None:
+            raise LogUnavailable("this recording cannot read its log")
+        # History cites what was recorded before it, as far as the log has that.
+        self._producer.flush()
         with self._read_past({topic for one in backlogs for topic in one.topics}) as past:
             return place(self._producer.source, backlogs, past)
 

@@ -1,38 +1,15 @@
 """The collectors that read programs and exporters, against small stand-ins for those."""
 
 import json
-import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from fabriclog.collecting import Kernel, Kubernetes
-from support.collecting import Collecting
 from support.kernel_logs import EVICTED, LOCKUP, NFS_SILENT, OOM_KILL, RESTORED, journal
 from support.kube import listing, node, pod, watch
 
 XID = "NVRM: Xid (PCI:0000:3b:00): {}, pid=7, name=python, went wrong"
-
-
-@pytest.fixture
-def home(tmp_path):
-    return Collecting(tmp_path / "home")
-
-
-@pytest.fixture
-def program(tmp_path, monkeypatch):
-    """Puts a Python script on an otherwise empty PATH. It runs in `tmp_path`, with `args`."""
-    (folder := tmp_path / "bin").mkdir()
-    monkeypatch.setenv("PATH", str(folder))
-
-    def install(name, body):
-        head = f"import os, sys, time\nos.chdir({str(tmp_path)!r})\nargs = ' '.join(sys.argv[1:])"
-        (folder / name).write_text(f"#!{sys.executable}\n{head}\n{body}\n")
-        (folder / name).chmod(0o755)
-
-    return install
 
 
 def test_the_journal_resumes_at_its_cursor_and_a_boot_clears(home, program, tmp_path):
@@ -47,8 +24,8 @@ def test_the_journal_resumes_at_its_cursor_and_a_boot_clears(home, program, tmp_
 
     program(
         "journalctl",
-        "after = int(args.partition('--after-cursor=')[2] or -1)\n"
-        "print(*(l for l in open('journal') if int(l.split('\"')[3]) > after), sep='', end='')",
+        "after = int(args.partition('--cursor=')[2].partition(' ')[0] or 0)\n"
+        "print(*(l for l in open('journal') if int(l.split('\"')[3]) >= after), sep='', end='')",
     )
     log(XID.format(79), "a")
     log(XID.format(79), "a")
@@ -174,23 +151,6 @@ def test_kubernetes_finds_what_was_deleted_between_two_watches(home, program, tm
     assert home.json("collect", "kubernetes", "--once")["added"] == 1
     assert (home.rows(held), home.rows("FROM findings")) == ([], [])
     assert home.value("SELECT count(*) FROM allocation_events") == 6
-
-
-@pytest.fixture
-def exporter():
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200 if server.text else 503)
-            self.end_headers()
-            self.wfile.write(server.text.encode())
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_prometheus_records_changes_resets_and_saturation(home, exporter):

@@ -9,16 +9,10 @@ import pytest
 
 from fabriclog.collecting import KvEvents
 from support.cli import COMMAND
-from support.collecting import Collecting
 from support.engine import Engine, stored
 from support.shared import SAMPLES, needs_shared
 
 BLOCKS = "SELECT block::INTEGER, copies FROM kv_blocks ORDER BY 1"
-
-
-@pytest.fixture
-def home(tmp_path):
-    return Collecting(tmp_path / "home")
 
 
 @pytest.fixture

@@ -10,16 +10,10 @@ from fabriclog import InvalidEvent
 from fabriclog.collecting import collect
 from fabriclog.producers.importers.format import Draft
 from support.cli import run
-from support.collecting import Collecting
 from support.paths import ROOT
 
 FAN_SPEEDS = (ROOT / "examples/site_plugins/site_plugins/fan_speeds.py").read_text()
 NOTE = {"type": "note", "message": "hello"}
-
-
-@pytest.fixture
-def home(tmp_path):
-    return Collecting(tmp_path / "home")
 
 
 @pytest.fixture
