@@ -15,6 +15,7 @@ from unittest import mock
 
 import fabriclog
 from support.crashes import Crasher
+from support.disasters import Disasters
 from support.pipeline import Pipeline
 from support.planted_bugs import BUGS
 
@@ -41,7 +42,8 @@ def main():
     crasher, happened, deadline = Crasher(), Counter(), time.monotonic() + options.seconds
     for seed in count(first):
         try:
-            happened += _simulate(seed, crasher, options.plant)
+            for life in (Pipeline, Disasters):
+                happened += _simulate(life, seed, crasher, options.plant)
         except Exception:
             traceback.print_exc()
             sys.exit(f"seed {seed} failed. To repeat it: make soak SEED={seed} SECONDS=0")
@@ -52,7 +54,7 @@ def main():
         print(f"{times:8,}  {what}")
 
 
-def _simulate(seed, crasher, bug):
+def _simulate(life, seed, crasher, bug):
     with (
         tempfile.TemporaryDirectory(prefix="fabriclog-soak-") as folder,
         fabriclog.open(Path(folder).resolve(), create=True) as recorder,
@@ -60,11 +62,11 @@ def _simulate(seed, crasher, bug):
         if bug:
             BUGS[bug]().start()
         try:
-            pipeline = Pipeline(seed, recorder, crasher)
-            pipeline.run()
+            simulation = life(seed, recorder, crasher)
+            simulation.run()
         finally:
             mock.patch.stopall()
-    return pipeline.happened
+    return simulation.happened
 
 
 if __name__ == "__main__":

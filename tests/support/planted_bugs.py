@@ -1,13 +1,16 @@
 """Bugs that the simulation must catch. Each shows only under one kind of trouble."""
 
+from contextlib import suppress
 from unittest import mock
 
 import numpy as np
 
+from fabriclog.log.embedded import EmbeddedLog
 from fabriclog.projections.folds import shard as fold_shard
 from fabriclog.projections.intake import runs
 from fabriclog.projections.pipeline.run import ProjectionRun
 from fabriclog.projections.store.home import Home
+from fabriclog.projections.store.manifest import StoreDamaged
 
 
 def _commit_before_the_fold():
@@ -37,7 +40,26 @@ def _never_wind_back():
     return mock.patch.object(fold_shard, "_old_steps", lambda *a: f"({old_steps(*a)} LIMIT 0)")
 
 
+def _trust_the_offset():
+    """Needs a restored log that has grown past the reader again."""
+    return mock.patch.object(EmbeddedLog, "marks", lambda log, offsets: {})
+
+
+def _take_a_damaged_store_for_empty():
+    """Needs a damaged manifest after the log has dropped events."""
+    rescue = ProjectionRun.rescue
+
+    def only_if_the_manifest_is_intact(run, old):
+        with suppress(StoreDamaged):
+            Home(run._store.folder.parents[1]).newest().close()
+            rescue(run, old)
+
+    return mock.patch.object(ProjectionRun, "rescue", only_if_the_manifest_is_intact)
+
+
 BUGS = {
+    "trust-the-offset": _trust_the_offset,
+    "take-a-damaged-store-for-empty": _take_a_damaged_store_for_empty,
     "commit-before-the-fold": _commit_before_the_fold,
     "forget-stored-ids": _forget_stored_ids,
     "never-wind-back": _never_wind_back,

@@ -100,12 +100,12 @@ def test_the_log_can_be_read_and_copied_off_a_full_disk(disk):
         refused = cli.run("append", stdin=json.dumps(note("t#1@1")))
         assert (refused.exit_code, "disk is full" in refused.stderr) == (3, True)
 
-        shown = cli.ok("tail", "--from-start")
+        shown = cli.ok("tail", "--no-follow")
         assert ("last words" in shown) == is_after_a_crash
         assert all(check["ok"] for check in cli.json("verify"))
         with tempfile.TemporaryDirectory() as elsewhere:
             assert run("copy", cli.home, elsewhere).exit_code == 0
-            assert Cli(elsewhere).ok("tail", "--from-start") == shown
+            assert Cli(elsewhere).ok("tail", "--no-follow") == shown
         assert "disk is full" in run("copy", cli.home, disk / "copy").stderr
         (disk / "filler").unlink()
 
