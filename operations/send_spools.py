@@ -26,7 +26,7 @@ from fabriclog.operations.spools import (
 )
 from fabriclog.producers.clock.rounds import Rounds
 from fabriclog.producers.live.destination import Destination, Match
-from fabriclog.producers.live.epoch_folder import EpochFolder, spool_reports
+from fabriclog.producers.live.epoch_folder import EpochFolder, write_reports
 from fabriclog.producers.live.log_link import LogLink
 from fabriclog.producers.live.spool import Spool
 from fabriclog.schemas.errors import InvalidInput
@@ -132,10 +132,9 @@ def _send(backlog: Backlog, link: LogLink, destination: Destination) -> None:
 
 def _close_epochs(folder: EpochFolder, link: LogLink) -> None:
     if (state := folder.read_state()).owed:
-        rounds, spool = Rounds(), Spool(folder.path)
+        rounds, save = Rounds(), partial(folder.write_state, state)
         rounds.hear(link.poll())
-        spool_reports(state.owed, spool, rounds.current, partial(folder.write_state, state))
-        _drain(spool, link)
+        write_reports(state.owed, rounds.current, lambda tables, *_: link.append(tables), save)
 
 
 def _drain(spool: Spool, link: LogLink) -> None:

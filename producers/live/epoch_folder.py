@@ -13,7 +13,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
@@ -24,7 +24,8 @@ from filelock import FileLock
 
 from fabriclog.producers.clock.stamper import Stamper
 from fabriclog.producers.live.destination import Destination, Match, match_url_hash
-from fabriclog.producers.live.spool import SPOOL_SUFFIX, Spool, epoch_of
+from fabriclog.producers.live.spool import SPOOL_SUFFIX, epoch_of
+from fabriclog.producers.table_files import TopicTable
 from fabriclog.schemas.durable import replace_file
 from fabriclog.schemas.tables import to_tables
 from fabriclog.schemas.validation import check_field
@@ -182,12 +183,16 @@ def names_in(folder: Path) -> list[str]:
         return []
 
 
-def spool_reports(
-    owed: list[OwedReport], spool: Spool, heard_round: int, save: Callable[[], None]
+def write_reports(
+    owed: list[OwedReport],
+    heard_round: int,
+    write: Callable[[Iterable[TopicTable], int, int], None],
+    save: Callable[[], None],
 ) -> None:
-    """Move owed reports into a spool, as the last event of each epoch. `save` stores `owed`.
+    """Write the last event of each epoch that is owed one, and strike it from `owed`.
 
-    The end of each cut-off is saved first, so that a crash here repeats the very same event.
+    `write` takes tables, an epoch and a clock, and `save` stores `owed`. The end of each cut-off is
+    saved first, so that a crash here repeats the very same event.
     """
     for report in owed:
         report.stamper.end_cut_off(heard_round)
@@ -195,7 +200,7 @@ def spool_reports(
     while owed:
         stamper, closed = owed[0]
         event = deepcopy(stamper).report(closing=closed)
-        spool.add(to_tables([event]).items(), stamper.epoch, event["clock"])
+        write(to_tables([event]).items(), stamper.epoch, event["clock"])
         del owed[0]
     save()
 

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from fabriclog.producers.clock.rounds import last_clock
@@ -26,8 +27,8 @@ from fabriclog.producers.live.epoch_folder import (
     lock_source,
     source_dir_name,
     source_dirs,
-    spool_reports,
     state_dirs_named_by_url,
+    write_reports,
 )
 from fabriclog.producers.live.outbox import EpochState, Outbox
 from fabriclog.producers.live.spool import Spool, size_of
@@ -196,12 +197,8 @@ class StateFolder:
         """Write the last event of each earlier epoch that ended while it was cut off."""
         with self._saving:
             if not self._is_released:
-                spool_reports(
-                    self._owed,
-                    self.spool,
-                    heard_round,
-                    lambda: self._write(self._saved, durable=True),
-                )
+                save = partial(self._write, self._saved, durable=True)
+                write_reports(self._owed, heard_round, self.spool.add, save)
 
     def release(self) -> None:
         with self._saving:

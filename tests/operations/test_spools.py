@@ -18,7 +18,7 @@ from fabriclog.operations.spools import spool_doubts
 from fabriclog.producers.live.producer import Producer
 from support.cli import COMMAND, Cli, run
 from support.events import note
-from support.kafka import Topics
+from support.kafka import Topics, wait_until
 from support.producing import Cable, assert_sound, messages, new_log, of_type, run_host
 from support.relay import Relay
 from support.release_code import Release
@@ -41,7 +41,7 @@ KILLED_COLLECTOR = """
                 assert recording._producer.flush()
             os.kill(os.getpid(), signal.SIGKILL)
 
-    collect(Notes(), home=paths[0])
+    collect(Notes(), home=paths[0], log=sys.argv[3] or None)
 """
 
 
@@ -77,6 +77,10 @@ class Site:
         if close:
             producer.close()
         return producer
+
+    def kill_collector(self, when):
+        host = run_host(KILLED_COLLECTOR, self.home, when, self.url or "")
+        assert host.returncode == -signal.SIGKILL, host.stderr
 
     @property
     def cut_url(self):
@@ -205,6 +209,13 @@ def test_a_sender_that_loses_its_log_loses_no_event(embedded, monkeypatch):
     assert_sound(embedded.log)
 
 
+def test_sending_spools_nothing_more_on_a_disk_that_may_be_full(embedded, monkeypatch):
+    embedded.spool("one")
+    monkeypatch.delattr("fabriclog.producers.live.spool.Spool.add")
+    embedded.cli.ok("spools", "send")
+    assert len(of_type(embedded.log, "source.closed")) == 1
+
+
 def test_a_damaged_file_is_told_of_and_becomes_a_gap_that_can_be_accepted(embedded):
     embedded.spool("one", "two", "three")
     second = sorted(embedded.home.glob("spool/*/*/*.spool"))[1]
@@ -277,6 +288,19 @@ def test_topics_that_were_all_made_again_get_a_spool_only_when_asked(kafka):
     assert "made anew" in left.stdout
     assert kafka.follow(left.stdout, "--force").exit_code == 0
     assert sorted(messages(kafka.log)) == ["new", "old"]
+
+
+def test_a_running_producer_sets_its_spool_aside_when_the_topics_are_made_again(kafka):
+    producer = kafka.spool("old", close=False)
+    kafka.make_again()
+    kafka.plug(True)
+    wait_until(lambda: of_type(kafka.log, "source.heartbeat"))
+    producer.note("new")
+    assert producer.close() is False
+    assert messages(kafka.log) == ["new"]
+    assert kafka.follow(kafka.cli.ok("spools"), "--force").exit_code == 0
+    assert messages(kafka.log) == ["old", "new"]
+    assert_sound(kafka.log)
 
 
 def test_a_log_with_one_topic_made_again_is_still_the_spool_s_log(kafka):
@@ -377,24 +401,24 @@ def test_the_release_s_spool_in_a_user_s_own_folder_is_sent(release, embedded, t
     assert len(of_type(embedded.log, "source.closed")) == 1
 
 
-def test_what_a_killed_collector_had_not_sent_is_told_of_and_sent(embedded):
-    assert run_host(KILLED_COLLECTOR, embedded.home, "before sending").returncode == -signal.SIGKILL
-    assert [(source, for_log) for source, _, for_log, _ in embedded.listed()] == [("notes", "this")]
-    assert not embedded.cli.json("state")["complete"]
-    embedded.cli.ok("spools", "send")
-    assert messages(embedded.log) == ["collected"]
-    assert embedded.listed() == []
-    assert_sound(embedded.log)
+def test_what_a_killed_collector_had_not_sent_is_told_of_and_sent(site):
+    site.kill_collector("before sending")
+    assert [(source, for_log) for source, _, for_log, _ in site.listed()] == [("notes", "this")]
+    assert not site.cli.json("state")["complete"]
+    site.cli.ok("spools", "send")
+    assert messages(site.log) == ["collected"]
+    assert site.listed() == []
+    assert_sound(site.log)
 
 
 def test_a_killed_collector_s_last_batch_is_no_spool_if_it_arrived(embedded):
-    assert run_host(KILLED_COLLECTOR, embedded.home, "after sending").returncode == -signal.SIGKILL
+    embedded.kill_collector("after sending")
     assert embedded.listed() == []
     assert embedded.cli.json("state")["complete"]
 
 
 def test_a_collector_does_not_send_its_last_batch_to_a_log_that_was_made_again(embedded):
-    run_host(KILLED_COLLECTOR, embedded.home, "before sending")
+    embedded.kill_collector("before sending")
     for path in embedded.home.glob("log.sqlite*"):
         path.unlink()
     log = new_log(embedded.home)
