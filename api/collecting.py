@@ -1,6 +1,5 @@
 """Runs a collector, which follows a live source into a log, and names the built-in ones."""
 
-import hashlib
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fabriclog.log.open_log import open_log
+from fabriclog.operations.find_spools import collectors_dir
 from fabriclog.operations.location import Location, PathLike, locate
 from fabriclog.producers.collectors.kernel import Kernel
 from fabriclog.producers.collectors.kubernetes import Kubernetes
@@ -74,7 +74,7 @@ def collect(
     recording = Recording(
         lambda: open_log(where.home, where.log_url, create=True),
         checked_flag("--source", "source", source or collector.source),
-        Path(state_dir or _default_state_dir(where)) / collector.kind,
+        Path(state_dir or collectors_dir(where)) / collector.kind,
         once=once,
         duration=None if duration is None else positive_seconds("--duration", duration),
         should_stop=should_stop,
@@ -106,11 +106,3 @@ def __getattr__(name: str) -> Any:
     from fabriclog.producers.collectors.kv_events.collector import KvEvents
 
     return KvEvents
-
-
-def _default_state_dir(where: Location) -> Path:
-    """The folder for this log's positions. A Kafka log is known by its prefix, as brokers move."""
-    if where.log_url is None:
-        return where.home / "collectors"
-    prefix = where.log_url.partition("?")[0].partition("://")[2].partition("/")[2].strip("/")
-    return where.home / f"collectors-{hashlib.sha256(prefix.encode()).hexdigest()[:8]}"

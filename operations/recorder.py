@@ -182,11 +182,11 @@ class Recorder:
         with self.at(at) as state:
             if name in checkpoints.checkpoint_names(state.head):
                 raise InvalidInput(f"checkpoint {name!r} exists, and a name is never reused")
-            if not state.complete and not allow_gaps:
+            if not allow_gaps and (obstacles := _obstacles_to_checkpoint(state)):
                 with state.at("stable") as stable:
-                    or_stable = "--at stable, or " if stable.complete else ""
+                    or_stable = "" if _obstacles_to_checkpoint(stable) else "--at stable, or "
                 raise IncompleteCut(
-                    f"the cut at {state.position} is {state.coverage.notes[0]}. Use {or_stable}"
+                    f"the cut at {state.position} is {obstacles[0]}. Use {or_stable}"
                     "--allow-gaps to record what is missing as left out"
                 )
             marks = checkpoints.marking_events(state.snapshot, name)
@@ -288,3 +288,7 @@ class Recorder:
                 raise
             require_intact(self._projections)
             return LogStatus(str(error), {}, tuple(spool_doubts(self.location, None)))
+
+
+def _obstacles_to_checkpoint(state: State) -> list[str]:
+    return checkpoints.obstacles(state.head, state.snapshot, state.coverage)

@@ -13,6 +13,7 @@ from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.home import Home
 from fabriclog.replay.cuts.checkpoints import checkpoint_names, marking_events
 from fabriclog.replay.cuts.coverage import LogStatus
+from fabriclog.replay.cuts.gaps import IS_AWAITED
 from fabriclog.replay.state import State
 from fabriclog.schemas.errors import InvalidInput, LogUnavailable
 from fabriclog.schemas.model import BOOKKEEPING_TYPES
@@ -135,7 +136,9 @@ class Follower:
 
     def _measure(self, state: State) -> None:
         head, metrics = state.head, self.metrics
-        [(gaps, missing)] = head.rows("SELECT count(*), sum(to_seq - from_seq + 1) FROM gaps")
+        [(gaps, missing, awaited)] = head.rows(
+            f"SELECT count(*), sum(to_seq - from_seq + 1), count(*) FILTER ({IS_AWAITED}) FROM gaps"
+        )
         rejects = head.value("SELECT count(*) FROM rejects")
         if rejects > self._rejects:
             logger.warning("unreadable records: %d in all; see the `rejects` view", rejects)
@@ -143,6 +146,7 @@ class Follower:
         lost = head.generation.manifest.lost
         metrics.gaps.set(gaps)
         metrics.missing.set(missing or 0)
+        metrics.awaited_gaps.set(awaited)
         metrics.rejects.set(rejects)
         metrics.lost.set(sum(each.to_offset - each.from_offset + 1 for each in lost))
         metrics.events.set(state.events)
@@ -160,7 +164,7 @@ class Follower:
         with state.at("stable") as stable:
             if (count := _cluster_events(stable.snapshot)) < due_at:
                 return
-            # The only gaps in the stable cut are recorded drops. They are marked as left out.
+            # The stable cut's only gaps were dropped or accepted. They are marked as left out.
             marks = marking_events(stable.snapshot, f"{_CHECKPOINT_PREFIX}{count}")
         with self._recorder.producer(OWN_SOURCE) as producer:
             for mark in marks:

@@ -31,6 +31,7 @@ class Metrics:
         self.events = gauge("events", "Events in the store.")
         self.gaps = gauge("gaps", "Ranges of events that the log is known to lack.")
         self.missing = gauge("missing_events", "Events in those ranges.")
+        self.awaited_gaps = gauge("awaited_gaps", "Gaps that hold the stable cut back.")
         self.rejects = gauge("rejects", "Records that could not be read as events.")
         self.lost = gauge("lost_records", "Records that retention removed before they were read.")
         self.last_pass = gauge("last_pass_timestamp_seconds", "When the last good pass ended.")

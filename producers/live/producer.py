@@ -71,8 +71,9 @@ class Producer(EventMethods):
         )
 
         def start_epoch() -> Delivery:
-            stamper = Stamper(source)
-            folder = None if state_dir is None else open_state_folder(Path(state_dir), stamper)
+            stamper, link, folder = Stamper(source), LogLink(log, close_log=close_log), None
+            if state_dir is not None:
+                folder = open_state_folder(Path(state_dir), stamper, link.destination())
             outbox = Outbox(
                 stamper,
                 [] if folder is None else folder.follows,
@@ -82,7 +83,7 @@ class Producer(EventMethods):
                 stall_seconds=stall_seconds,
                 wall_clock=wall_clock,
             )
-            delivery = Delivery(outbox, LogLink(log, close_log=close_log), folder, spool_bytes_max)
+            delivery = Delivery(outbox, link, folder, spool_bytes_max)
             delivery.start()
             return delivery
 
@@ -127,6 +128,7 @@ class Producer(EventMethods):
     def flush(self, *, wait_seconds: float = 0.0) -> bool:
         """Return once all events so far are durable: True in the log, False in the spool.
 
+        It is also False while a spool that an earlier epoch left for this log waits.
         If they can be put in neither, they stay in memory to be sent later, and this raises
         `LogUnavailable`, or with `when_full="drop"` returns False.
         `wait_seconds` is how long to keep trying a log that is down.

@@ -299,14 +299,12 @@ class StateFolder:
             self.spool.give(aside.path)
 
 
-def open_state_folder(
-    state_dir: Path, stamper: Stamper, log: Destination | None = None
-) -> StateFolder:
+def open_state_folder(state_dir: Path, stamper: Stamper, log: Destination) -> StateFolder:
     """Open the folder. A wrong path is an error, but a full or failing disk makes it unusable.
 
     `log` is what is known of the log before it is opened.
     """
-    folder = StateFolder(state_dir, stamper, log or Destination())
+    folder = StateFolder(state_dir, stamper, log)
     try:
         folder.create(stamper)
     except OSError as error:

@@ -81,9 +81,12 @@ def test_automatic_checkpoints_move_on_and_verify_after_the_event_arrives(on_eac
     with fabriclog.open(cli.home, url) as recorder:
         follower = Follower(recorder, checkpoint_every=2)
         follower.step()
+        measured = follower.metrics.registry.get_sample_value
         assert recorder.checkpoints() == []
+        assert (measured("fabriclog_gaps"), measured("fabriclog_awaited_gaps")) == (1, 1)
         recorder.accept_gaps()
         follower.step()
+        assert (measured("fabriclog_gaps"), measured("fabriclog_awaited_gaps")) == (1, 0)
         assert [each.name for each in recorder.checkpoints()] == ["auto-3"]
 
     cli.append(release("s#2@2", "a"))
@@ -92,6 +95,29 @@ def test_automatic_checkpoints_move_on_and_verify_after_the_event_arrives(on_eac
     assert cli.rows("SELECT allocation FROM allocations", at="checkpoint:auto-3") == [("a",)]
     assert listed(cli, "--at", "checkpoint:auto-3") == [("s/1#2", "accepted")]
     assert all(check["ok"] for check in cli.json("verify"))
+
+
+def test_a_refused_checkpoint_leads_to_gaps_and_is_made_once_they_are_accepted(on_each_log):
+    cli, _ = on_each_log
+    cli.append(note("a#1@1"), heartbeat("a#3@3", (2, 2)), note("a#5@5"))
+    refused = cli.run("checkpoint", "create", "c")
+    assert refused.exit_code == 2
+    assert "Use --at stable" in refused.stderr
+    assert cli.json("checkpoint", "create", "early", "--at", "stable")["events"] == 2
+
+    follow(cli, follow(cli, refused.stderr, "gaps"), "gaps accept")
+
+    for position in ("stable", "head"):
+        assert not cli.json("checkpoint", "create", position, "--at", position)["complete"]
+    cli.append(note("a#4@4"))
+    assert [check["ok"] for check in cli.json("checkpoint", "verify")] == [True] * 3
+
+
+def test_an_accepted_gap_excuses_no_other_loss_from_a_checkpoint(cli):
+    cli.append(note("a#2@9"), note("b#1@2", "a/1#2"), note("c#2@1"))
+    accept(cli, "--all")
+    refused = cli.run("checkpoint", "create", "c", "--at", "clock:5")
+    assert "a clock puts an effect before its cause" in refused.stderr
 
 
 def test_part_of_a_gap_frees_only_what_depends_on_that_part(cli):

@@ -115,6 +115,15 @@ def test_one_state_folder_serves_two_logs(log, state, tmp_path):
         assert_sound(each)
 
 
+def test_another_log_s_clock_is_not_adopted(log, state):
+    with Producer(Cable(log, plugged=False), "node", state_dir=state) as producer:
+        first = producer.note("for one log")
+    elsewhere = Cable(log, plugged=False)
+    elsewhere.location = "kafka://broker:9092/prod"
+    with Producer(elsewhere, "node", state_dir=state) as producer:
+        assert producer.note("for another").clock == first.clock
+
+
 def test_a_spool_follows_its_log_to_another_address(log, state, tmp_path):
     spool(log, state, "reached")
     spool(log, state, "never reached", reaches_log=False)
