@@ -10,7 +10,7 @@ import pytest
 from fabriclog.producers.live.producer import Producer
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput, LogUnavailable
 from fabriclog.schemas.ids import EventId
-from fabriclog.schemas.model import EVENT_TYPES, FIRST_LIVE_CLOCK
+from fabriclog.schemas.model import EVENT_TYPES, FIRST_LIVE_CLOCK, SPLIT_TYPES
 from support.paths import ROOT
 from support.producing import (
     OWN_TYPES,
@@ -25,7 +25,9 @@ from support.producing import (
     wait_until,
 )
 
-USER_TYPES = [name for name in EVENT_TYPES if name not in (*OWN_TYPES, "checkpoint.marked")]
+USER_TYPES = [
+    name for name in EVENT_TYPES if name not in (*OWN_TYPES, *SPLIT_TYPES, "checkpoint.marked")
+]
 NUMBERS = "gpu_milli cpu_milli bytes bandwidth_mbps term version tokens hit_tokens rank ranks step"
 SAMPLES = {
     **{name: number for number, name in enumerate([*NUMBERS.split(), "voided_epoch"])},
@@ -38,6 +40,9 @@ SAMPLES = {
     "blocks": ["15760518052499183552", "7"],
     "parent_block": "9",
     "value": 2.5,
+    "left_out": ["other/1#2-3"],
+    "topics": ["faults"],
+    "caught_up": True,
 }
 
 
