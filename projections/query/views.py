@@ -19,10 +19,16 @@ from fabriclog.schemas.model import TOPICS
 
 EVENT_VIEWS = {topic: events_view(topic) for topic in TOPICS}
 _VIEW_FILES = (
-    *("terms", "state", "identity", "topology", "faults", "jobs"),
+    *("terms", "wrong_times", "state", "identity", "topology", "faults", "jobs"),
     *("record", "blind_spots", "overcommit", "findings"),
 )
 _ENVELOPE = "source, epoch, seq, clock, type, causes, time, inferred, fact, prev, attrs"
+_STAMP = "source, epoch, seq, clock, type, time, inferred, fact"
+_BELIEVED_VIEWS = {
+    "store.holdings": "store.believed_holdings",
+    "job_runs": "store.believed_runs",
+    "store.endings": "store.believed_endings",
+}
 _NAME = re.compile(r"(?:store\.)?\w+")
 
 _AT_HEAD = {"store.runs": "runs", "store.voided": "voided", "store.shadowed": "shadowed"} | {
@@ -42,6 +48,7 @@ STORE_VIEWS = (
     *(f"store.{name}" for name in _IN_CUT),
     *_FOLD_VIEWS,
     *("store.overcommit", "store.violations", "store.frontier", "store.left_out"),
+    "store.stamps_at_head",
 )
 
 
@@ -55,7 +62,8 @@ def public_views() -> dict[str, Statement]:
     """Views and macros by name, each after those that it needs."""
     terms, *others = (sql_file(f"views_{part}", __package__) for part in _VIEW_FILES)
     texts = [terms, *map(_event_view, TOPICS), _all_events_view(), *others]
-    return split_statements("\n".join(texts))
+    views = split_statements("\n".join(texts))
+    return views | split_statements(_over_believed_times(views))
 
 
 def view_comments() -> list[str]:
@@ -67,6 +75,14 @@ def names_in(query: str) -> set[str]:
     """The views that a query may refer to. Naming too many costs only time."""
     words = set(_NAME.findall(query.lower().replace('"', "")))
     return words & {*STORE_VIEWS, *public_views()}
+
+
+def _over_believed_times(views: dict[str, Statement]) -> str:
+    """Runs and endings once more, with the times that are not believed left out."""
+    script = "".join(f"{views[name].sql};" for name in ("job_runs", "store.endings"))
+    for recorded, believed in _BELIEVED_VIEWS.items():
+        script = script.replace(recorded, believed)
+    return script
 
 
 def _event_view(topic: str) -> str:
@@ -104,6 +120,11 @@ def store_query(name: str, store: Store, cut: Cut) -> str:
         )
         stored = f"SELECT * EXCLUDE (row_id) FROM {store.scan(table)}"
         return f"SELECT * FROM {cut.inside(f'({stored} UNION {across_gaps})')}"
+    if table == "stamps_at_head":
+        return " UNION ALL ".join(
+            f"SELECT {_STAMP}, '{topic}' AS topic FROM {store.scan(events_table(topic))}"
+            for topic in TOPICS
+        )
     if table == "frontier":
         return _frontier_query(store, cut)
     if cut.left_out:

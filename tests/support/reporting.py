@@ -20,6 +20,7 @@ _CLIENT = """
 import json, sys, duckdb
 client = duckdb.connect(sys.argv[1], read_only=True)
 assert duckdb.__version__.startswith(sys.argv[2])
+client.execute("SET enable_progress_bar = false")
 answers = []
 for query in json.load(sys.stdin):
     result = client.execute(query)

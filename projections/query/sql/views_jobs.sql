@@ -256,3 +256,9 @@ SELECT
 FROM attempts AS a
 LEFT JOIN peaks AS p USING (job, attempt)
 LEFT JOIN stops AS s ON s.job = a.job AND s.to_clock = a.to_clock;
+
+-- What the post-mortems read. `views.py` also writes runs and endings over it. The public views
+-- keep to recorded times, as DuckDB 1.0 would plan the wrong times anew for each use of a holding.
+CREATE VIEW store.believed_holdings AS
+SELECT * REPLACE (store.believed(from_clock, from_time) AS from_time, store.believed(to_clock, to_time) AS to_time)
+FROM store.holdings;
