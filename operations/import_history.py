@@ -6,12 +6,13 @@ from typing import Any
 import pyarrow as pa
 
 from fabriclog.producers.clock.placement import Placement
-from fabriclog.producers.clock.rounds import FIRST_HEARD_ROUND_MAX
 from fabriclog.producers.importers.format import LoggedFact, PastEvents
 from fabriclog.projections.query.views import EVENT_VIEWS
+from fabriclog.replay.cuts.read_time_map import read_time_map
 from fabriclog.replay.state import State
 from fabriclog.schemas.ids import Epoch
-from fabriclog.schemas.model import EVENT_TYPES, FIRST_ROUND, ROUND_BITS, Event
+from fabriclog.schemas.model import EVENT_TYPES, FIRST_ROUND, Event
+from fabriclog.schemas.time_map import ROUND_CREDIBLE_MAX
 
 
 class PastEventsInLog(PastEvents):
@@ -64,18 +65,11 @@ class PastEventsInLog(PastEvents):
         )
 
     def placement(self) -> Placement:
-        credible = f"BETWEEN {FIRST_ROUND} AND {FIRST_HEARD_ROUND_MAX}"
-        # Only these types are sure to carry their producer's own clock, not a time it was told.
-        readings = self._state.sql(
-            f'SELECT source, coalesce("round", clock >> {ROUND_BITS}) AS in_round,'
-            " min(epoch_us(time)) AS earliest FROM control_events"
-            " WHERE type IN ('round.announced', 'source.heartbeat', 'source.closed')"
-            f" AND NOT inferred AND time IS NOT NULL AND in_round {credible} GROUP BY ALL"
-        )
         (highest,) = self._rows(
-            f'SELECT coalesce(max("round"), 0) AS top FROM control_events WHERE "round" {credible}'
+            'SELECT coalesce(max("round"), 0) AS top FROM control_events'
+            f' WHERE "round" BETWEEN {FIRST_ROUND} AND {ROUND_CREDIBLE_MAX}'
         )
-        return Placement(readings.rename_columns(["source", "round", "time"]), highest["top"])
+        return Placement(read_time_map(self._state.head), highest["top"])
 
     def _rows(
         self, query: str, parameters: list[str] | None = None, **tables: pa.Table

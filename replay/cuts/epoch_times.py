@@ -1,8 +1,6 @@
 """What each epoch's recorded times say, and which epochs were only added afterwards.
 
-An event's `time` may be one that it tells of, such as that of a note on last night. Only a live
-producer's rounds, heartbeats and close are sure to be *readings* of its own clock. *News* is what
-happened in the cluster, as opposed to declarations and remarks on the log.
+`views_wrong_times.sql` says what *readings* and *news* are.
 """
 
 from collections import Counter
@@ -10,24 +8,28 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.replay.cuts.wrong_times import WRONG_CLUSTER_TIMES, is_believed
 from fabriclog.schemas.model import BOOKKEEPING_TYPES
 from fabriclog.schemas.times import TIME_MAX
 
 FEW_EVENTS = 10
 
-TIMED_EVENTS = f"""(
+_TIMED_EVENTS = f"""(
     SELECT
         source, epoch, clock, seq, inferred, epoch_us(time) AS micros,
         topic = 'control' AND type IN {tuple(sorted(BOOKKEEPING_TYPES))} AS is_bookkeeping,
-        is_bookkeeping AND NOT inferred AS is_reading,
-        topic = 'topology' AS is_declaration,
-        topic = 'control' AND type = 'note' AS is_note,
-        topic <> 'topology' AND (topic <> 'control' OR type = 'operator.acted') AS is_news
+        store.time_role(topic, type, inferred) AS role,
+        role = 'reading' AS is_reading, role = 'declaration' AS is_declaration,
+        role = 'note' AS is_note, role = 'news' AS is_news
     FROM events
-    WHERE time IS NOT NULL AND NOT voided
+    WHERE time IS NOT NULL AND NOT voided AND {{believed}}
 )"""
+# An imported event sorts at its own time, believed or not.
+_WRONG_LIVE_TIMES = (
+    f"(FROM {WRONG_CLUSTER_TIMES} ANTI JOIN store.inferred_epochs USING (source, epoch))"
+)
 
-_SUMMARY = f"""
+_SUMMARY = """
 WITH summary AS (
     SELECT
         source, epoch, inferred,
@@ -47,7 +49,7 @@ WITH summary AS (
         min(clock) FILTER (micros > $time AND NOT is_bookkeeping) AS event_after,
         min(clock) FILTER (micros > $time AND is_news) AS news_after,
         min(clock) FILTER (is_reading) = min(clock) AS opens_with_reading
-    FROM {TIMED_EVENTS}
+    FROM {events}
     GROUP BY source, epoch, inferred
 )
 SELECT
@@ -91,9 +93,17 @@ class EpochTimes(NamedTuple):
     """When its producer began to write, where a reading says so."""
 
 
-def epoch_times(snapshot: Snapshot, around: int = TIME_MAX) -> list[EpochTimes]:
+def timed_events(snapshot: Snapshot, wrong: str = _WRONG_LIVE_TIMES) -> str:
+    """A subquery for the events that have a time, and are neither void nor in the table `wrong`."""
+    return _TIMED_EVENTS.format(believed=is_believed(snapshot, wrong))
+
+
+def epoch_times(
+    snapshot: Snapshot, around: int = TIME_MAX, wrong: str = _WRONG_LIVE_TIMES
+) -> list[EpochTimes]:
     """Sum up each epoch that is not void, in the order in which they begin."""
-    return [EpochTimes(*row) for row in snapshot.rows(_SUMMARY, {"time": around})]
+    rows = snapshot.rows(_SUMMARY.format(events=timed_events(snapshot, wrong)), {"time": around})
+    return [EpochTimes(*row) for row in rows]
 
 
 def latecomers(epochs: Sequence[EpochTimes]) -> set[EpochTimes]:

@@ -1,4 +1,9 @@
-"""Turns a time into a cut: exactly among imported events, and by a vote among live sources."""
+"""Turns a time into a cut.
+
+Among imported events it is exact. Among live ones, the map that places imports says which round had
+begun and whose clocks to trust, and those sources vote on the event. Where no producer read its
+clock there is no map, and the vote alone decides.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
@@ -6,18 +11,20 @@ from itertools import accumulate
 
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.cut import Cut, rows_table
-from fabriclog.replay.cuts.epoch_times import TIMED_EVENTS, EpochTimes, epoch_times, latecomers
+from fabriclog.replay.cuts.epoch_times import EpochTimes, epoch_times, latecomers, timed_events
+from fabriclog.replay.cuts.read_time_map import read_time_map
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT, Epoch
+from fabriclog.schemas.time_map import TimeMap
 from fabriclog.schemas.times import TIME_MIN
 
 # Where an epoch's times run backwards, it is parted where the fewest events end up on the wrong
 # side. One reading of its own clock outweighs any number of events.
-_PARTINGS = f"""
+_PARTINGS = """
 WITH its AS NOT MATERIALIZED (
     SELECT
         source, epoch, clock, micros <= $time AS is_before, is_reading, clock_after, clock_before
-    FROM {TIMED_EVENTS} JOIN tangled USING (source, epoch)
+    FROM {events} JOIN tangled USING (source, epoch)
     WHERE NOT inferred AND NOT (is_reading AND is_backdated = 1)
 ),
 scored AS (
@@ -39,6 +46,10 @@ SELECT
 FROM its LEFT JOIN partings USING (source, epoch)
 GROUP BY source, epoch
 """
+_LAST_CLOCK_OF = """
+SELECT coalesce(max(clock), 0) FROM events
+WHERE clock <= $limit AND list_contains($sources, source) AND NOT inferred AND NOT voided
+"""
 
 
 def cut_at_time(head: Snapshot, micros: int) -> Cut:
@@ -50,7 +61,7 @@ def cut_at_time(head: Snapshot, micros: int) -> Cut:
         raise InvalidInput("no event in this log has a time: give a clock or an event id instead")
     epochs = _untangled(head, micros, [_without_late_readings(one, micros) for one in epochs])
     on_time = [one for one in epochs if not _is_backdated(one, micros)]
-    clock = _voted_clock(_voters(on_time, micros))
+    clock = _mapped_clock(head, read_time_map(head), _voters(on_time, micros), micros)
     clock = max(clock, _voted_clock(_backfills(epochs, micros, clock)))
 
     # Ties raise an import's clocks, so one file's later events can lie under another's earlier.
@@ -63,6 +74,20 @@ def cut_at_time(head: Snapshot, micros: int) -> Cut:
         return Cut(clock)
     frontier = head.rows("SELECT source, epoch, last_seq FROM store.frontier")
     return Cut(clock, {Epoch(*row[:2]): row[2] for row in frontier} | too_late)
+
+
+def _mapped_clock(head: Snapshot, times: TimeMap, epochs: list[EpochTimes], micros: int) -> int:
+    """The vote of the sources that the map trusts, brought in line with where it puts an import."""
+    voters = [one for one in epochs if not one.inferred and one.source not in times.outvoted]
+    clock = _voted_clock(voters)
+    if all(one.first_reading is not None for one in voters):
+        clock = min(clock, times.last_clock_by(micros))
+    if disputed := [each.source for each in times.disputes()]:
+        # Their events have no usable times, so the rounds say which of them had been written.
+        passed = (one.clock_after - 1 for one in voters if one.clock_after)
+        limit = min([times.clock_at(micros), *passed])
+        clock = max(clock, head.value(_LAST_CLOCK_OF, {"sources": disputed, "limit": limit}))
+    return max(clock, _voted_clock([one for one in epochs if one.inferred]))
 
 
 def _is_backdated(epoch: EpochTimes, micros: int) -> bool:
@@ -86,7 +111,8 @@ def _untangled(head: Snapshot, micros: int, epochs: list[EpochTimes]) -> list[Ep
     if not tangled:
         return epochs
     columns = ("source", "epoch", "clock_after", "clock_before", "is_backdated")
-    rows = head.arrow(_PARTINGS, {"time": micros}, tangled=rows_table(tangled, columns)).to_pylist()
+    query = _PARTINGS.format(events=timed_events(head))
+    rows = head.arrow(query, {"time": micros}, tangled=rows_table(tangled, columns)).to_pylist()
     parted = {(row.pop("source"), row.pop("epoch"), False): row for row in rows}
     return [one._replace(**parted.get((one.source, one.epoch, one.inferred), {})) for one in epochs]
 

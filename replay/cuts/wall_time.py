@@ -5,6 +5,7 @@ from datetime import datetime
 
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.replay.cuts.epoch_times import FEW_EVENTS, EpochTimes, epoch_times, latecomers
+from fabriclog.replay.cuts.wrong_times import wrong_times_at_edges
 from fabriclog.schemas.times import to_naive_utc
 
 # More than sound clocks differ by, a collector lags, or a command takes to append.
@@ -17,10 +18,10 @@ _Ends = dict[EpochTimes, int]
 def last_recorded_time(snapshot: Snapshot) -> datetime | None:
     """The last time at which the cluster was watched, in UTC with no zone. None if there is none.
 
-    Notes, checkpoints, voids and inventories that were added afterwards do not count, and nor does
-    a live source whose clock runs far ahead of the others.
+    Notes, checkpoints, voids and inventories that were added afterwards do not count. Nor do times
+    that are not believed, or a live source whose clock runs steadily ahead of the others.
     """
-    epochs = epoch_times(snapshot)
+    epochs = epoch_times(snapshot, wrong=wrong_times_at_edges(snapshot))
     ends = {one: end for one in epochs if (end := _watched_until(one)) is not None}
     if not ends:
         # They are all that this log has. An inventory with no time is imported at time 0.

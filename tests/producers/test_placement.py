@@ -112,3 +112,12 @@ def test_a_source_that_appends_afterwards_still_says_when_its_rounds_began():
 
     assert round_at(placed, DAY - HOUR) == 9
     assert round_at(placed, DAY + HOUR) >= 11
+
+
+def test_one_wrong_clock_among_hundreds_does_not_bend_the_map():
+    right = [(f"s{n % 300}", n, n * SECOND) for n in range(600)]
+    placed = placement(
+        *right, ("wrong", 200, 200 * SECOND - HOUR), ("wrong", 600, 600 * SECOND - HOUR)
+    )
+
+    assert [round_at(placed, n * SECOND + SECOND // 2) for n in range(599)] == list(range(599))
