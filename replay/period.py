@@ -1,8 +1,10 @@
 """The recorded times at which a window begins and ends."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.wrong_times import SEE_FINDINGS, is_believed, wrong_times_at_edges
+from fabriclog.replay.phrases import count, some
 from fabriclog.replay.window import Window
 from fabriclog.schemas.times import to_micros
 from fabriclog.schemas.typed_times import time_of_position
@@ -15,7 +17,11 @@ WHERE NOT voided AND clock <= ? AND time IS NOT NULL AND topic <> 'topology'
     AND NOT (regexp_matches(type, '^(source|round|checkpoint)') AND (inferred OR (source, epoch) IN (
         SELECT (source, epoch) FROM control_events WHERE type IN ('checkpoint.marked', 'source.voided')
     )))
+    AND {believed}
 GROUP BY source
+"""
+_WRONG = """
+SELECT source, count(*) FROM {wrong} WHERE clock > ? AND clock <= ? GROUP BY source ORDER BY source
 """
 _ALONE_SHARE, _ALONE_MICROS = 0.05, 60_000_000
 
@@ -30,8 +36,9 @@ class Period(NamedTuple):
 
 def period_of(context: Context, start: str, window: Window) -> Period:
     """The times at which a window begins and ends, and any doubts about them."""
-    sources = context.snapshot.rows(_TIMES, [window.end])
-    before = context.snapshot.rows(_TIMES, [window.start])
+    sources, wrong = _times_up_to(context, window.end)
+    before = _times_up_to(context, window.start)[0] if window.start else []
+    doubts = _left_out(context, wrong, window)
     starts, ends = _named(context, start), _named(context, context.position.text)
     edges = {}
     if starts is None and before:
@@ -44,8 +51,7 @@ def period_of(context: Context, start: str, window: Window) -> Period:
         edges["ends", "--to"] = sorted((-last, name, made) for name, _, last, made in sources)
         ends = max(row[2] for row in sources)
     if starts is None or ends is None:
-        return Period(None, None)
-    doubts = []
+        return Period(None, None, tuple(doubts))
     for (verb, flag), ((outermost, source, is_imported), *others) in edges.items():
         alone = others[0][0] - outermost if others and not is_imported else 0
         if alone > max(_ALONE_MICROS, _ALONE_SHARE * (ends - starts)):
@@ -54,6 +60,21 @@ def period_of(context: Context, start: str, window: Window) -> Period:
                 f"any other source. If it is wrong, give {flag} time:T."
             )
     return Period(starts, max(starts, ends), tuple(doubts))
+
+
+def _times_up_to(context: Context, clock: int) -> tuple[list[tuple[Any, ...]], str]:
+    """Each source's first and last believed time, and the table of the times left out."""
+    wrong = wrong_times_at_edges(context.snapshot, clock)
+    query = _TIMES.format(believed=is_believed(context.snapshot, wrong))
+    return context.snapshot.rows(query, [clock]), wrong
+
+
+def _left_out(context: Context, wrong: str, window: Window) -> list[str]:
+    counts = dict(context.snapshot.rows(_WRONG.format(wrong=wrong), list(window)))
+    if not counts:
+        return []
+    times = count(sum(counts.values()), "time")
+    return [f"Not believed, and left out: {times} of {some(counts)}. {SEE_FINDINGS}."]
 
 
 def _named(context: Context, position: str) -> int | None:

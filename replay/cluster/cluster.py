@@ -21,6 +21,7 @@ from fabriclog.replay.cluster.saves import Saves
 from fabriclog.replay.cluster.topology import Topology, TopologyHistory
 from fabriclog.replay.cuts.causality import Causality
 from fabriclog.replay.cuts.wall_time import last_recorded_time
+from fabriclog.replay.cuts.wrong_times import WrongTimes
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import to_micros
 
@@ -41,7 +42,7 @@ class Isolation(NamedTuple):
 
 
 class Cluster:
-    """The cluster of one cut, with its whole history."""
+    """The cluster of one cut, with its whole history. Times that are not believed are None in it."""
 
     def __init__(
         self, snapshot: Snapshot, causality: Causality, has_all_job_events: Callable[[], bool]
@@ -51,6 +52,7 @@ class Cluster:
         self._damages: dict[Fault, Damage] = {}
         self.records = EventRows(snapshot)
         self.jobs = Jobs(snapshot)
+        self.wrong_times = WrongTimes(snapshot)
         self.saves = Saves(snapshot, causality, self.records, has_all_job_events)
 
     @cached_property

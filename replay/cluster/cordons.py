@@ -8,8 +8,8 @@ from fabriclog.replay.cluster.harm import is_planned
 
 _CORDONS = """
 SELECT
-    resource, state, reason, from_event, from_clock, epoch_us(from_time),
-    coalesce(to_clock, store.never()), epoch_us(to_time)
+    resource, state, reason, from_event, from_clock, epoch_us(store.believed(from_clock, from_time)),
+    coalesce(to_clock, store.never()), epoch_us(store.believed(to_clock, to_time))
 FROM cordons ORDER BY from_clock, from_event
 """
 

@@ -29,12 +29,12 @@ FAILURES: frozenset[Outcome] = frozenset(("failed", "out_of_memory", "node_faile
 
 _HOLDINGS = """
 SELECT
-    allocation, job, attempt, gpu_milli, from_clock, epoch_us(from_time),
+    allocation, job, attempt, gpu_milli, from_clock, epoch_us(from_time), from_event,
     to_clock, epoch_us(to_time), to_event, to_reason, outcome
-FROM store.holdings ORDER BY from_clock, from_event
+FROM store.believed_holdings ORDER BY from_clock, from_event
 """
 _PROGRESS = """
-SELECT job, clock, epoch_us(time), step, type = 'job.saved' FROM job_events
+SELECT job, clock, epoch_us(store.believed(clock, time)), step, type = 'job.saved' FROM job_events
 WHERE effective AND (type = 'job.saved' OR step IS NOT NULL)
 -- Of many ranks and steps, the last in each minute is enough to tell until when a job worked.
 QUALIFY row_number() OVER (
@@ -66,6 +66,7 @@ class Holding(NamedTuple):
     gpu_milli: int
     from_clock: int
     from_time: int | None
+    from_event: str
     to_clock: int
     to_time: int | None
     to_event: str | None
@@ -162,7 +163,7 @@ class Jobs:
 
     @cached_property
     def _job_table(self) -> pa.Table:
-        return self._snapshot.arrow("FROM job_runs")
+        return self._snapshot.arrow("FROM store.believed_runs")
 
     @cached_property
     def _holding_table(self) -> pa.Table:

@@ -29,7 +29,7 @@ _SCANS_BEFORE_A_COPY = 6
 
 
 class EventRow(NamedTuple):
-    """An event of any topic. Its time is in microseconds."""
+    """An event of any topic. Its time is in microseconds, and None if it is not believed."""
 
     id: str
     clock: int
@@ -87,8 +87,9 @@ class EventRows:
         table = self._snapshot.arrow(
             f"""
             SELECT
-                id, clock, epoch_us(time), type, coalesce(causes, []), voided, inferred,
-                resource, name, job, severity, coalesce(array_to_string(words, ' '), '')
+                id, clock, epoch_us(store.believed(clock, time)), type, coalesce(causes, []),
+                voided, inferred, resource, name, job, severity,
+                coalesce(array_to_string(words, ' '), '')
             FROM {source}
             WHERE seq BETWEEN {seqs[0]} AND {seqs[-1]} AND id IN (FROM wanted)
             """,

@@ -1,4 +1,4 @@
-"""`clock_skew` and `silent_source`: what is wrong with those who keep the record."""
+"""`wrong_time`, `clock_skew` and `silent_source`: what is wrong with those who keep the record."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +15,35 @@ from fabriclog.replay.detectors.detector import (
     query_rows,
 )
 from fabriclog.replay.phrases import count, distinct, duration, some
+from fabriclog.schemas.ids import Epoch
+
+_WHY_NOT_BELIEVED = {
+    "jump": "is {error} {side} the source's own events around it",
+    "future": "is {error} ahead of the source's own clock",
+    "outvoted": "is {error} {side} the other sources",
+    "stray": "is {error} {side} everything else in the log",
+    "reset": "comes from a clock that was reset to 1970",
+}
+
+
+def wrong_times(context: Context, settings: Settings) -> Iterator[Finding]:
+    """Find the sources whose times are not believed, as the view `wrong_times` lists them."""
+    for row in query_rows(context, "wrong_times"):
+        epoch = Epoch(row["source"], row["epoch"])
+        why = _WHY_NOT_BELIEVED[row["reason"]].format(
+            error=duration(row["seconds"]), side="ahead of" if row["is_ahead"] else "behind"
+        )
+        more = row["times"] - 1
+        yield Finding(
+            "wrong_time",
+            epoch.source,
+            f"the time of its {row['first_type']}, {row['first_time'].isoformat(' ', 'seconds')} UTC, "
+            f"{why}; durations leave it out" + f", and {more:,} more like it" * bool(more),
+            "inferred",
+            distinct(f"{epoch}#{row[end]}" for end in ("first_seq", "last_seq")),
+            row["clock"],
+            row["last_clock"],
+        )
 
 
 def clock_skews(context: Context, settings: Settings) -> Iterator[Finding]:
@@ -78,6 +107,7 @@ def silent_sources(context: Context, settings: Settings) -> Iterator[Finding]:
 
 
 DETECTORS = (
+    Detector("wrong_time", wrong_times, is_costly=True),
     Detector(
         "clock_skew",
         clock_skews,

@@ -14,6 +14,7 @@ from fabriclog.replay.subjects import Subject, identify
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
+_UNSURE = "some events were written while the log was out of reach, and may belong later"
 _Story = tuple[list[Entry], list[Fault], set[str]]
 """The entries, the faults, and the jobs that failed."""
 
@@ -49,8 +50,7 @@ def history(context: Context, name: str, limit: int | None = None) -> History:
         failed_jobs=tuple(sorted(failed)),
         peer_faults=peers,
         complete=context.is_complete("topology", "allocations", "faults", "jobs", "control"),
-        notes=("some events were written while the log was out of reach, and may belong later",)
-        * is_unsure,
+        notes=(*[_UNSURE] * is_unsure, *cluster.wrong_times.notes(e.event for e in entries)),
     )
 
 

@@ -37,6 +37,11 @@ def incidents(
     )
     shown = listed if limit is None else listed[:limit]
     notes = list(period.doubts)
+    if unmeasured := sum(bool(each.loss.wrong_times) for each in failures):
+        notes.append(
+            f"the cost of {count(unmeasured, 'failed attempt')} is left out, in whole or in part, "
+            "as it rests on times that are not believed"
+        )
     if minor := sum(outage.root.clock > window.start for outage in outages.minor):
         notes.append(
             f"not listed: {count(minor, 'lesser fault')} that hit no job, such as flaps and drains"

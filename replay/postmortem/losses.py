@@ -5,6 +5,7 @@
 Each stretch is between recorded times, and is multiplied by the GPUs that stopped.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 from fabriclog.replay.cluster.jobs import Ending
@@ -19,6 +20,7 @@ from fabriclog.schemas.times import DAY, HOUR, SECOND, to_naive_utc
 USUAL_SAVE_INTERVAL = HOUR
 RECORDED_TIMES = "durations are between recorded times, and include the skew of their sources"
 _UNTIMED = "some events have no time, and what they would add is left out"
+_DISBELIEVED = "some times are not believed, and what they would add is left out"
 _NOT_BACK = "a job that has not started again within a day is counted up to its release"
 _OWN_WAIT = "unless hardware failed, a restart counts up to an hour, or as long as the attempt ran"
 _REPLICA = "a replica that fails while the others work on redoes nothing"
@@ -69,6 +71,18 @@ class Loss:
     def gpu_hours(self) -> float:
         return sum(self._in_gpu_hours(part) or 0 for part in self.stretches[:3])
 
+    @cached_property
+    def wrong_times(self) -> list[str]:
+        """The events whose times it would be measured by, were they believed."""
+        wrong, ending = self._index.cluster.wrong_times, self.ending
+        if ending is None or not wrong.events:
+            return []
+        restart = self._grants(ending.restart_job or "", ending.restart_clock)
+        if self.safe_save and self._has_saved_during(ending):
+            return wrong.among((*ending.releases, *restart, self.safe_save.last.event.id))
+        start = self._grants(ending.job, ending.from_clock)
+        return wrong.among((*ending.releases, *restart, *start))
+
     def answer(self) -> JobLoss:
         safe, ending, job = self.safe_save, self.ending, self.job
         unsafe = self._saves[self._saves.index(safe) + 1 :] if safe else self._saves
@@ -104,8 +118,9 @@ class Loss:
 
     def _measure(self, ending: Ending, save_interval: int) -> Stretches:
         start, released = ending.from_time, ending.to_time
+        untimed = _DISBELIEVED if self.wrong_times else _UNTIMED
         if released is None or ending.time is None:
-            return Stretches(assumptions=(_UNTIMED,))
+            return Stretches(assumptions=(untimed,))
         assumptions = []
         stopped = ending.time
         if self._cause and (struck := self._diagnosis.stopped_at) is not None:
@@ -117,8 +132,8 @@ class Loss:
         if not ending.is_whole and not self._diagnosis.waited_for_peers:
             redone = 0
             assumptions.append(_REPLICA)
-        elif start is None and saved is None:
-            assumptions.append(_UNTIMED)
+        elif (saved if self._has_saved_during(ending) else start) is None:
+            assumptions.append(untimed)
         else:
             redone = max(stopped - max(start or 0, saved or 0), 0)
             if not self._saves:
@@ -136,9 +151,18 @@ class Loss:
             if restart > longest and self._diagnosis.verdict != "hardware":
                 restart = max(longest, 0)
                 assumptions.append(_OWN_WAIT)
+        elif ending.restart_clock is not None and ending.restart_time is None:
+            assumptions.append(untimed)
         else:
             assumptions.append(_NOT_BACK)
         return Stretches(redone, max(released - stopped, 0), restart, tuple(assumptions))
+
+    def _grants(self, job: str, clock: int | None) -> list[str]:
+        held = self._index.cluster.jobs.holdings(job)
+        return [each.from_event for each in held if each.from_clock == clock]
+
+    def _has_saved_during(self, ending: Ending) -> bool:
+        return self.safe_save is not None and self.safe_save.last.event.clock > ending.from_clock
 
     def _last_step(self, safe: Save) -> int | None:
         low, high = safe.first.event.clock, self._problem.high

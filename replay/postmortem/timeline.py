@@ -90,7 +90,7 @@ def _folded(lines: Iterable[tuple[dict[str, Any], Entry]]) -> list[Entry]:
     entries: list[Entry] = []
     last_signature = None
     for row, entry in lines:
-        signature = row["type"], row["likeness"]
+        signature = row["type"], row["likeness"], row["is_time_wrong"]
         if signature == last_signature and row["likeness"] is not None:
             entries[-1] = replace(entries[-1], repeats=entries[-1].repeats + 1)
         else:
@@ -101,7 +101,8 @@ def _folded(lines: Iterable[tuple[dict[str, Any], Entry]]) -> list[Entry]:
 
 def _entry(context: Context, row: dict[str, Any]) -> Entry:
     stamp = row["id"], row["clock"], row["time"]
-    what = row["type"], row["resource"], _summary(row)
+    summary = _summary(row) + " (time not believed)" * row["is_time_wrong"]
+    what = row["type"], row["resource"], summary
     place = row["resource"] and context.cluster.topology(row["clock"]).label(row["resource"])
     return Entry(*stamp, *what, order_known=row["order_known"], place=place)
 

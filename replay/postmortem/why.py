@@ -120,5 +120,7 @@ def _notes(index: SuspectIndex, diagnosis: Diagnosis, causes: tuple[Cause, ...])
         yield "the log is large, so KV reads and silences were not checked: add --deep"
     if chain.is_cut_short:
         yield "its chain of causes is very long, and was not followed to the end"
+    timed = (problem.event, *(claim.from_event for claim in problem.claims))
+    yield from index.cluster.wrong_times.notes((*timed, *(e for c in causes for e in c.events)))
     if unsure := sorted({c.resource for c in causes if not c.order_known and c.resource}):
         yield f"order unknown for {some(unsure)}: its producer could not reach the log at the time"

@@ -145,6 +145,7 @@ class _WriteUp:
         slowed = (each.problem.job or "" for each in outage.diagnoses)
         hours = [each.gpu_hours for each in answers if each.gpu_hours is not None]
         assumed = (each for loss in losses for each in loss.stretches.assumptions)
+        timed = (event for loss in losses for event in loss.wrong_times)
         proofs = map(self._entry, fold_alike([s for s in self._family if self._is_proof(s)]))
         return replace(
             blank,
@@ -156,6 +157,7 @@ class _WriteUp:
             gpu_hours_lost=sum(hours) if hours else None,
             gpu_hours_basis=distinct((RECORDED_TIMES, *assumed)) if hours else (),
             next_commands=self._next_commands([*(each.job for each in answers), *slowed], impact),
+            notes=self._cluster.wrong_times.notes((*timed, *(each.event for each in entries))),
             event=self._root.event,
             verdict=outage.verdict,
             hosts=tuple(sorted(distinct(each.host for each in self._family))),

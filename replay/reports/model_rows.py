@@ -25,7 +25,7 @@ _COLUMNS = {
     "hardware_failures": "host VARCHAR, kind VARCHAR, code VARCHAR, repair_micros BIGINT",
     "link_downs": "link VARCHAR, from_time BIGINT, to_time BIGINT",
     "losses": "job VARCHAR, attempt BIGINT, tenant VARCHAR, verdict VARCHAR, cause VARCHAR, "
-    "wasted BIGINT, gpu_hours DOUBLE",
+    "wasted BIGINT, gpu_hours DOUBLE, has_wrong_time BOOLEAN",
 }
 
 
@@ -92,7 +92,9 @@ def _losses(outages: Outages, window: Window) -> Iterator[Row]:
             redone, undetected, *_ = loss.stretches
             wasted = (redone or 0) + (undetected or 0) if ending.is_whole else 0
             whose = ending.job, ending.attempt, loss.job.tenant
-            yield *whose, failure.verdict, failure.label, wasted, loss.gpu_hours
+            is_wrong = bool(loss.wrong_times)
+            hours = None if is_wrong and not loss.gpu_hours else loss.gpu_hours
+            yield *whose, failure.verdict, failure.label, wasted, hours, is_wrong
 
 
 def _step(table: str, columns: str, rows: Iterable[Row]) -> str:

@@ -2,6 +2,7 @@
 
 The files in `sql/` are one script. Each statement, a *step*, makes a temporary table from the
 public views and from earlier steps, and `$name` is a parameter such as the window's first clock.
+`SELECT * $believed` gives a history's spans without the times that are not believed.
 Only the steps that a figure needs are run. In the printed query they are a `WITH` clause.
 """
 
@@ -16,6 +17,16 @@ from fabriclog.projections.query.statements import split_statements
 from fabriclog.projections.store.database import sql_file
 
 _FILES = ("spans", "gpu_states", "capacity", "reliability", "kv", "cache_sizes")
+_BELIEVED = """REPLACE (
+        CASE WHEN store.time_key(from_clock, from_time) NOT IN (FROM {0}) THEN from_time END AS from_time,
+        CASE WHEN store.time_key(to_clock, to_time) NOT IN (FROM {0}) THEN to_time END AS to_time
+    ),
+    store.time_key(from_clock, from_time) IN (FROM {0})
+        OR store.time_key(to_clock, to_time) IN (FROM {0}) AS has_wrong_time"""
+_CLAUSES = {
+    "believed": _BELIEVED.format("wrong_keys"),
+    "believed_kv": _BELIEVED.format("wrong_kv_keys"),
+}
 
 
 class ReportScript:
@@ -23,7 +34,7 @@ class ReportScript:
 
     def __init__(self, snapshot: Snapshot, prelude: str, values: Mapping[str, str]) -> None:
         script = Template("\n".join(sql_file(file, __package__) for file in _FILES))
-        self._steps = split_statements(f"{prelude}\n\n{script.safe_substitute(values)}")
+        self._steps = split_statements(f"{prelude}\n\n{script.safe_substitute(values, **_CLAUSES)}")
         self._snapshot = snapshot
         self._done: set[str] = set()
         self._names_used = cache(lambda step: snapshot.names_used(self._steps[step].body))

@@ -167,7 +167,8 @@ def _timing_notes(timing: pa.Table, starts: int | None) -> tuple[str, ...]:
     notes = ["Durations come from recorded times, so they are only as good as the sources' clocks."]
     for row in timing.to_pylist():
         doubts = {
-            "lack a time, and are left out": row["untimed"],
+            "lack a time, and are left out": row["untimed"] - row["disbelieved"],
+            "have a time that is not believed, and are left out": row["disbelieved"],
             "end before they begin, as clocks disagree, and are left out": row["backward"],
             "start and end on different clocks, so any offset between those is included": row[
                 "across_sources"

@@ -1,6 +1,6 @@
 -- The endings of jobs, each with what its releases cite and say of a failed node. A release that
 -- cites its own grant says nothing by that.
-WITH endings AS MATERIALIZED (FROM store.endings),
+WITH endings AS MATERIALIZED (FROM store.believed_endings),
 releases AS MATERIALIZED (
     SELECT ending, id, allocation, causes, attrs['failed_node'] AS failed_node, inferred
     FROM (SELECT event AS ending, unnest(releases) AS id FROM endings)

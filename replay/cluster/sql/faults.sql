@@ -5,7 +5,10 @@
 -- One machine can log a million Xid lines, each a fault of its own. Those that are alike and never
 -- cleared are one burst for each ten minutes, but the first and the last few stay apart.
 WITH stretches AS MATERIALIZED (FROM cut_offs),
-raises AS MATERIALIZED (
+believed AS (
+    SELECT * REPLACE (store.believed(from_clock, from_time) AS from_time, store.believed(to_clock, to_time) AS to_time)
+    FROM store.fault_raises WHERE fault = coalesce($name, fault)
+), raises AS MATERIALIZED (
     SELECT *, sum(begins::INTEGER) OVER (PARTITION BY fault ORDER BY turn) AS burst
     FROM (
         SELECT
@@ -13,7 +16,7 @@ raises AS MATERIALIZED (
                 > CASE WHEN severity = 'app' THEN $app_pause ELSE $pause END, false) AS begins
         FROM (
             SELECT *, greatest(epoch_us(from_time), try_cast(attrs['last_us'] AS BIGINT)) AS last_time
-            FROM store.fault_raises WHERE fault = coalesce($name, fault)
+            FROM believed
         )
         WINDOW in_order AS (PARTITION BY fault ORDER BY turn)
     )

@@ -1,5 +1,5 @@
 SELECT
-    job, save, rank, ranks, step, epoch_us(time) AS time,
+    job, save, rank, ranks, step, epoch_us(store.believed(clock, time)) AS time,
     {event_id: id, clock: clock, inferred: inferred} AS stamp
 FROM job_events
 WHERE type = 'job.saved' AND effective AND job IN (FROM jobs)

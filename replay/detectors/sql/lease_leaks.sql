@@ -8,7 +8,7 @@ WITH pools AS MATERIALIZED (
         c.job, c.resource AS pool, c.allocation, h.from_clock, h.from_time, h.from_event, h.to_clock,
         h.outcome NOT IN ('ended', 'succeeded') AS is_kept, arg_max(c.bytes, c.from_clock)::DOUBLE AS bytes
     FROM resolved_allocation_history AS c
-    JOIN store.holdings AS h ON h.allocation = c.allocation
+    JOIN store.believed_holdings AS h ON h.allocation = c.allocation
         AND h.from_clock <= c.from_clock AND c.from_clock < h.to_clock
     WHERE c.resource IN (SELECT pool FROM pools) AND c.job IS NOT NULL AND c.bytes > 0 AND h.gpu_milli = 0
     GROUP BY ALL

@@ -4,8 +4,8 @@ WITH pools AS MATERIALIZED (
 ),
 grants AS (
     SELECT
-        allocation, job, resource AS pool, from_event, from_clock, from_time, to_event, to_clock,
-        sum(bytes)::DOUBLE AS bytes
+        allocation, job, resource AS pool, from_event, from_clock, to_event, to_clock,
+        store.believed(from_clock, from_time) AS from_time, sum(bytes)::DOUBLE AS bytes
     FROM resolved_allocation_history
     WHERE resource IN (SELECT pool FROM pools)
     GROUP BY ALL

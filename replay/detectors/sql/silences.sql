@@ -2,7 +2,9 @@
 -- A silence is measured by one clock at a time, so that skew between sources cannot make one.
 WITH live AS MATERIALIZED (FROM sources WHERE NOT inferred AND NOT voided),
 regular AS (
-    SELECT source, epoch, seq, clock, time, id, type = 'source.heartbeat' AS is_heartbeat
+    SELECT
+        source, epoch, seq, clock, store.believed(clock, time) AS time, id,
+        type = 'source.heartbeat' AS is_heartbeat
     FROM (
         SELECT source, epoch, seq, clock, time, id, type FROM control_events
         WHERE type IN ('source.heartbeat', 'note')
@@ -46,7 +48,7 @@ tails AS MATERIALIZED (
 witnesses AS MATERIALIZED (
     SELECT source, epoch, clock, time FROM events
     SEMI JOIN (FROM live ORDER BY last_clock DESC, source, epoch LIMIT 5) USING (source, epoch)
-    WHERE time IS NOT NULL
+    WHERE store.believed(clock, time) IS NOT NULL
 ),
 elapsed AS (
     SELECT last, quantile_disc(seconds, 0.5) AS seconds

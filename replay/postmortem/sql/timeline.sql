@@ -80,7 +80,8 @@ stamps AS (
 )
 SELECT DISTINCT ON (clock, s.source, s.epoch, seq)
     -- An inventory with no time is imported at time 0.
-    lines.*, clock, CASE WHEN epoch_us(time) <> 0 OR type NOT LIKE '%.declared' THEN time END AS time, c.source IS NULL AS order_known
+    lines.*, clock, CASE WHEN epoch_us(time) <> 0 OR type NOT LIKE '%.declared' THEN time END AS time,
+    c.source IS NULL AS order_known, id IN (SELECT id FROM store.wrong_cluster_times) AS is_time_wrong
 FROM stamps AS s
 JOIN lines USING (id)
 LEFT JOIN cut_offs AS c ON c.source = s.source AND c.epoch = s.epoch AND seq BETWEEN c.from_seq AND c.to_seq

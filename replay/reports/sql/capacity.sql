@@ -168,6 +168,7 @@ FROM moments;
 CREATE TEMP TABLE kv_presence AS
 SELECT
     tier, count(*) AS spans, count(*) FILTER (starts + ends IS NULL) AS untimed,
+    count(*) FILTER (starts + ends IS NULL AND has_wrong_time) AS disbelieved,
     count(*) FILTER (is_backward) AS backward,
     count(*) FILTER (bytes IS NULL) AS unsized,
     sum((ends - starts)::HUGEINT) FILTER (starts < ends) AS block_micros,
@@ -176,11 +177,11 @@ SELECT
     sum(bytes::HUGEINT * copies) FILTER (is_open) AS end_bytes
 FROM (
     SELECT
-        tier, bytes, copies, to_clock <= $to_clock AND to_time < from_time AS is_backward,
+        tier, bytes, copies, has_wrong_time, to_clock <= $to_clock AND to_time < from_time AS is_backward,
         coalesce(to_clock > $to_clock, true) AS is_open,
         store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
         store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
-    FROM kv_history
+    FROM (SELECT * $believed_kv FROM kv_history)
     WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true)
 )
 GROUP BY tier;
@@ -226,13 +227,15 @@ WITH spans AS (
 ), judged AS (
     SELECT DISTINCT
         what, from_event, CASE WHEN what <> 'allocations' THEN row_number() OVER () END AS span,
-        starts + ends IS NULL AS is_untimed, NOT is_open AND to_time < from_time AS is_backward,
+        starts + ends IS NULL AS is_untimed, has_wrong_time,
+        NOT is_open AND to_time < from_time AS is_backward,
         NOT is_open AND regexp_replace(from_event, '/[0-9]+#[0-9]+$', '')
             <> regexp_replace(to_event, '/[0-9]+#[0-9]+$', '') AS is_shared
     FROM spans
 )
 SELECT
     what, count(*) AS spans, count(*) FILTER (is_untimed) AS untimed,
+    count(*) FILTER (is_untimed AND has_wrong_time) AS disbelieved,
     count(*) FILTER (is_backward) AS backward, count(*) FILTER (is_shared) AS across_sources
 FROM judged
 GROUP BY what

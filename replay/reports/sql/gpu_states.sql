@@ -57,15 +57,19 @@ WHERE c.gpu_milli > 0 OR c.cpu_milli > 0;
 -- silent from a heartbeat to its next sign of life, if that is five usual pauses and a minute later.
 CREATE TEMP TABLE silences AS
 WITH beats AS (
-    SELECT source, epoch, seq, type, epoch_us(time) AS moment
-    FROM control_events
+    -- A heartbeat whose time is not believed is still a sign of life.
+    SELECT
+        source, epoch, seq, type, epoch_us(time) AS moment, is_wrong,
+        lead(is_wrong, 1, false) OVER (PARTITION BY source ORDER BY clock) AS is_next_wrong
+    FROM (SELECT *, store.time_key(clock, time) IN (FROM wrong_keys) AS is_wrong FROM control_events)
     WHERE type IN ('source.heartbeat', 'source.closed') AND effective AND NOT inferred
         AND time IS NOT NULL AND clock <= $to_clock
 ), pauses AS (
     SELECT
-        source, type, moment AS starts,
+        source, type, is_next_wrong, moment AS starts,
         lead(moment) OVER (PARTITION BY source ORDER BY moment, epoch, seq) AS next_beat
     FROM beats
+    WHERE NOT is_wrong
 ), usual AS (
     SELECT source, quantile_disc(next_beat - starts, 0.5) AS pause
     FROM pauses
@@ -88,7 +92,7 @@ SELECT a.host, greatest(p.starts, $starts) AS starts, least(p.next_beat, $ends) 
 FROM pauses AS p
 JOIN usual AS u ON u.source = p.source
 JOIN agents AS a ON a.source = p.source
-WHERE p.type = 'source.heartbeat'
+WHERE p.type = 'source.heartbeat' AND NOT p.is_next_wrong
     AND coalesce(p.next_beat, $ends) - p.starts > greatest(5 * u.pause, 60000000);
 
 CREATE TEMP TABLE unit_levels AS

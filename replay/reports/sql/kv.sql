@@ -121,14 +121,16 @@ WITH pools AS (
 ), writes AS NOT MATERIALIZED (
     SELECT
         blocks, coalesce(hash_space, '') AS hash_space, coalesce("group", '') AS kv_group,
-        coalesce(version, 0) AS version, clock, epoch_us(time) AS moment, hash(source) AS writer,
+        coalesce(version, 0) AS version, clock, hash(source) AS writer,
+        CASE WHEN store.time_key(clock, time) NOT IN (FROM wrong_kv_keys) THEN epoch_us(time) END AS moment,
+        time IS NOT NULL AS is_dated,
         holder IN (SELECT holder FROM pools) OR coalesce(tier, '') IN ('pool', 'storage') AS is_pool
     FROM kv_events
     WHERE type = 'kv.written' AND effective AND clock <= $to_clock
 ), pooled AS MATERIALIZED (
     SELECT
         block, hash_space, kv_group, version,
-        min({clock: clock, moment: moment, writer: writer}) AS earliest
+        min({clock: clock, moment: moment, writer: writer, is_dated: is_dated}) AS earliest
     FROM (SELECT *, unnest(blocks) AS block FROM writes WHERE is_pool)
     GROUP BY block, hash_space, kv_group, version
 ), cached AS (
@@ -138,7 +140,7 @@ WITH pools AS (
 )
 SELECT
     p.earliest.clock IS NULL AS is_pending, p.earliest.moment - c.moment AS micros,
-    p.earliest.writer <> c.writer AS is_shared
+    p.earliest.writer <> c.writer AS is_shared, p.earliest.is_dated AND c.is_dated AS is_dated
 FROM cached AS c
 ASOF LEFT JOIN pooled AS p ON p.block = c.block AND p.hash_space = c.hash_space
     AND p.kv_group = c.kv_group AND c.version <= p.version
@@ -155,13 +157,13 @@ FROM (SELECT *, CASE WHEN micros >= 0 THEN micros END AS delay FROM write_backs)
 CREATE TEMP TABLE kv_timing AS
 SELECT
     'cached blocks' AS what, coalesce(sum(spans), 0)::BIGINT AS spans,
-    coalesce(sum(untimed), 0)::BIGINT AS untimed, coalesce(sum(backward), 0)::BIGINT AS backward,
-    NULL::BIGINT AS across_sources
+    coalesce(sum(untimed), 0)::BIGINT AS untimed, coalesce(sum(disbelieved), 0)::BIGINT AS disbelieved,
+    coalesce(sum(backward), 0)::BIGINT AS backward, NULL::BIGINT AS across_sources
 FROM kv_presence
 UNION ALL
 SELECT
-    'write-backs', count(*), count(*) FILTER (micros IS NULL), count(*) FILTER (micros < 0),
-    count(*) FILTER (is_shared)
+    'write-backs', count(*), count(*) FILTER (micros IS NULL), count(*) FILTER (micros IS NULL AND is_dated),
+    count(*) FILTER (micros < 0), count(*) FILTER (is_shared)
 FROM write_backs
 WHERE NOT is_pending
 ORDER BY what;

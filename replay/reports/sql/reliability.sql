@@ -87,7 +87,8 @@ WITH clipped AS (
         job, attempt, from_clock, to_clock,
         store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
         store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
-    FROM job_attempts WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true)
+    FROM (SELECT * $believed FROM job_attempts)
+    WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true)
 ), sized AS (
     SELECT a.job, a.attempt, sum(c.gpu_milli * (c.ends - c.starts)::HUGEINT) / 1000 AS gpu_micros
     FROM clipped AS a JOIN timed_claims AS c ON c.job = a.job AND c.from_clock >= a.from_clock
@@ -148,4 +149,10 @@ CREATE TEMP TABLE reliability_ettr AS
 SELECT * FROM runs ORDER BY gpu_hours_lost DESC NULLS LAST, gpu_hours DESC NULLS LAST, job;
 
 CREATE TEMP TABLE reliability_timing AS
-SELECT * FROM capacity_timing WHERE what <> 'cordons' ORDER BY what;
+SELECT * FROM capacity_timing WHERE what <> 'cordons'
+UNION ALL BY NAME
+SELECT
+    'losses of work' AS what, count(*) AS spans, count(*) FILTER (has_wrong_time) AS untimed,
+    untimed AS disbelieved
+FROM losses
+ORDER BY what;

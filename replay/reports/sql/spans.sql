@@ -1,14 +1,21 @@
 -- The spans that touch the window, and the shape of the cluster. Times are microseconds.
 
--- Claims, clipped to the window. A null start or end is a time that was not recorded.
+-- The times that are not believed: the rows of `wrong_times`, in its two parts.
+CREATE TEMP TABLE wrong_keys AS
+SELECT store.time_key(clock, time) FROM store.wrong_cluster_times;
+
+CREATE TEMP TABLE wrong_kv_keys AS
+SELECT store.time_key(clock, time) FROM store.wrong_kv_times;
+
+-- Claims, clipped to the window. A null start or end is a time that is missing or not believed.
 CREATE TEMP TABLE claim_spans AS
 SELECT
     allocation, coalesce(job, allocation) AS job, tenant, resource, gpu_milli, cpu_milli, bytes,
-    from_clock, to_clock, from_time, to_time, from_event, to_event,
+    from_clock, to_clock, from_time, to_time, from_event, to_event, has_wrong_time,
     coalesce(to_clock > $to_clock, true) AS is_open,
     store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
     store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
-FROM resolved_allocation_history
+FROM (SELECT * $believed FROM resolved_allocation_history)
 WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true);
 
 CREATE TEMP TABLE timed_claims AS
@@ -23,7 +30,7 @@ SELECT
     CASE WHEN coalesce(to_clock > $to_clock, true) THEN $ends
         ELSE least(coalesce(epoch_us(coalesce(to_time, max(from_time) OVER so_far)), $starts), $ends)
     END AS ends
-FROM resolved_resource_history
+FROM (SELECT * $believed FROM resolved_resource_history)
 WHERE kind <> 'link' AND from_clock <= $to_clock
 WINDOW so_far AS (PARTITION BY resource ORDER BY from_clock);
 
@@ -40,12 +47,13 @@ SELECT
     resource, above, greatest(epoch_us(from_time), $starts),
     CASE WHEN coalesce(to_clock > $to_clock, true) THEN $ends
         ELSE least(coalesce(epoch_us(coalesce(to_time, from_time)), $starts), $ends) END
-FROM fails_with
+FROM (SELECT * $believed FROM fails_with)
 WHERE from_clock <= $to_clock;
 
 CREATE TEMP TABLE failure_spans AS
 SELECT
     fault, resource, kind, code, from_clock, to_clock, from_time, to_time, from_event, to_event,
+    has_wrong_time,
     coalesce(to_clock > $to_clock, true) AS is_open,
     store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
     store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
@@ -55,17 +63,17 @@ FROM (
         coalesce(make_timestamp(m.from_time), f.from_time) AS from_time,
         coalesce(make_timestamp(m.to_time), f.to_time) AS to_time
     )
-    FROM failures AS f LEFT JOIN mended AS m USING (from_event)
+    FROM (SELECT * $believed FROM failures) AS f LEFT JOIN mended AS m USING (from_event)
 )
 WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true);
 
 CREATE TEMP TABLE cordon_spans AS
 SELECT
-    resource, from_time, to_time, from_event, to_event,
+    resource, from_time, to_time, from_event, to_event, has_wrong_time,
     coalesce(to_clock > $to_clock, true) AS is_open,
     store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
     store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
-FROM cordons
+FROM (SELECT * $believed FROM cordons)
 WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true);
 
 -- A resource is out of service under a fatal fault or a cordon, and while the fabric has lost it.
@@ -81,8 +89,9 @@ WHERE from_time IS NOT NULL AND (is_open OR to_time IS NOT NULL);
 CREATE TEMP TABLE wait_spans AS
 SELECT
     allocation, coalesce(job, allocation) AS job, tenant, outcome, from_time, to_time, from_event, to_event,
+    has_wrong_time,
     coalesce(to_clock > $to_clock, true) AS is_open,
     store.clipped_start(from_clock, from_time, $from_clock, $starts) AS starts,
     store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
-FROM queue_waits
+FROM (SELECT * $believed FROM queue_waits)
 WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true);
