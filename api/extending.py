@@ -13,10 +13,10 @@ from fabriclog.producers.importers.format import (
     draft,
     natural_key,
 )
-from fabriclog.producers.importers.line_format import line_format
 from fabriclog.producers.importers.options import CLUSTER, HOST, OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.parsers.rows import json_rows, table_rows
+from fabriclog.producers.importers.simple_formats import line_format, table_format
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import Detector, Settings, Threshold
@@ -48,5 +48,6 @@ __all__ = [
     "line_format",
     "natural_key",
     "polling_collector",
+    "table_format",
     "table_rows",
 ]

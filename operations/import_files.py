@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fabriclog.log.protocol import to_batches
 from fabriclog.operations.import_history import PastEventsInLog
+from fabriclog.operations.rival_domains import rival_domains
 from fabriclog.producers.importers import builtin
 from fabriclog.producers.importers.files import FileReport, FilesRead, find_files, read_files
 from fabriclog.producers.importers.format import ImportContext, Options, PastEvents
@@ -89,6 +90,7 @@ def import_files(
             for name, files in reading.files.items()
         ]
         stamped = stamp(drafts, history)
+        context.warnings += rival_domains(stamped.events, state)
     if stamped.too_late:
         context.warnings.append(
             f"{stamped.too_late:,} events are ordered after live events that happened later: "

@@ -1,5 +1,7 @@
 """Loads the formats, detectors and collectors that installed packages declare as entry points."""
 
+import sys
+import traceback
 from collections.abc import Callable, Sequence
 from importlib.metadata import EntryPoint, entry_points
 from typing import TypeVar
@@ -26,7 +28,7 @@ def load_plugins(
             loaded = entry.load()
         except Exception as error:
             raise InvalidInput(
-                f"{where} cannot be loaded: {error!r}. Mend or uninstall it"
+                f"{where} cannot be loaded: {describe_bug(error)}. Mend or uninstall it"
             ) from error
         for plugin in loaded if isinstance(loaded, Sequence) else [loaded]:
             if not isinstance(plugin, kind):
@@ -37,6 +39,18 @@ def load_plugins(
                 raise InvalidInput(f"{where} gives {name!r}, which {owners[name]} has already")
             found[name], owners[name] = plugin, _owner(entry)
     return found
+
+
+def describe_bug(error: Exception) -> str:
+    """An error in another package's code, with the last line of that code that ran."""
+    own = f"{__name__.partition('.')[0]}."
+    places = [
+        f"{frame.f_code.co_filename}, line {line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not (module := frame.f_globals.get("__name__", "")).startswith(own)
+        and module.partition(".")[0] not in sys.stdlib_module_names
+    ]
+    return f"{error!r} at {places[-1]}" if places else repr(error)
 
 
 def _owner(entry: EntryPoint) -> str:

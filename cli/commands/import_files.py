@@ -98,7 +98,7 @@ def import_command(
     home: Home = None,
     log: LogUrl = None,
 ) -> None:
-    """Import other tools' files. Known facts are skipped. If any file is bad, nothing is added.
+    """Import other tools' files. Nothing is added twice, and nothing at all if a file is bad.
 
     Example: fabriclog import nodes.csv pods.csv.gz
     """
@@ -144,7 +144,9 @@ def _summarise(report: "ImportReport") -> None:
         f"did not understand {count(report.not_understood, 'line')}."
     )
     if len(report.epochs) > _EPOCHS_SHOWN:
-        say(f"They are in {len(report.epochs):,} epochs, which the view `sources` lists.")
+        say(
+            f"To undo: `fabriclog void` each of the {len(report.epochs):,} runs in the view `sources`."
+        )
     else:
         for epoch in report.epochs:
             say(f"To undo: fabriclog void {shlex.quote(epoch)}")

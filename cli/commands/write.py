@@ -36,7 +36,7 @@ def append(
         print_record({"appended": total, **asdict(appended)}, form)
     elif appended.stamped:
         ids = appended.first if appended.stamped == 1 else f"{appended.first} to {appended.last}"
-        say(f"Appended {count(total, 'event')}, and stamped {ids}")
+        say(f"Appended {count(total, 'event')} as {ids}")
     else:
         say(f"Appended {count(total, 'event')}")
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Shorten = Callable[[str], str]
 
-_WHAT_WIDTH, _RANGES_SHOWN = 88, 6
+_WHAT_WIDTH, _RANGES_SHOWN, _FINDINGS_SHOWN = 88, 6, 3
 _AREA_WORDS = {"suspect": "suspect", "normal": "normal", "unknown": "not sampled"}
 
 
@@ -46,7 +46,8 @@ def impact_sections(impact: "Impact", shorten: Shorten, shown: int) -> list[Sect
 
 
 def kinds_lost(impact: "Impact") -> str:
-    return ", ".join(f"{number:,} {kind}" for kind, number in impact.kinds.items())
+    words = {"undeclared": "of no declared kind"}
+    return ", ".join(f"{number:,} {words.get(kind, kind)}" for kind, number in impact.kinds.items())
 
 
 def blocks_lost(impact: "Impact") -> str:
@@ -73,7 +74,9 @@ def storage_lines(impact: "Impact") -> list[str]:
 
 
 def why_sections(why: "Why", shorten: Shorten, shown: int) -> list[Section]:
-    when = ", ".join(filter(None, (units.moment(why.time), why.event and shorten(why.event))))
+    when = ", ".join(
+        filter(None, (units.moment(why.time), why.event and f"event {shorten(why.event)}"))
+    )
     sections = [
         Section("Job", [_job_line(why)] if why.job else []),
         Section("Why", [why.outcome + (f" ({when})" if when else "")]),
@@ -136,10 +139,16 @@ def history_sections(history: "History", shorten: Shorten) -> list[Section]:
     return [
         Section("History of", [f"{history.subject} ({history.kind}{also})"]),
         Section("Faults", [faults]),
+        Section("Findings", [*history.findings[:_FINDINGS_SHOWN], *_more_findings(history)]),
         Section("Failed jobs", [some(history.failed_jobs, 6)] if history.failed_jobs else []),
         Section("Note", [*history.notes, *([earlier] if history.left_out else [])]),
         timeline_section("Timeline", history.entries, shorten),
     ]
+
+
+def _more_findings(history: "History") -> list[str]:
+    left_out = len(history.findings) - _FINDINGS_SHOWN
+    return [f"... and {left_out:,} more (--format json has all)"] if left_out > 0 else []
 
 
 def timeline_section(

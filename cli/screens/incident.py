@@ -62,7 +62,7 @@ def _summary_lines(incident: "Incident", shown: int) -> list[str]:
     if incident.verdict is None:
         return []
     hosts = f" on {hostlist(incident.hosts, _RANGES_SHOWN)}" if incident.hosts else ""
-    lines = [f"{incident.verdict}{hosts}, {'still open' if incident.is_open else 'over'}"]
+    lines = [f"{incident.verdict}{hosts}, {'still open' if incident.is_open else 'no longer open'}"]
     for loss in incident.losses[:shown]:
         job = screens.job_title(loss.job, loss.name, loss.user or loss.tenant)
         fate = f"ended {units.moment(loss.time) or ''}".strip() if loss.event else "was not ended"

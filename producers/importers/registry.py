@@ -22,8 +22,9 @@ from fabriclog.producers.importers.format import (
     Input,
     ParsedFile,
 )
+from fabriclog.producers.importers.options import TZ
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
-from fabriclog.schemas.plugins import load_plugins
+from fabriclog.schemas.plugins import describe_bug, load_plugins
 from fabriclog.schemas.validation import check_event
 
 # What the command and the Python call take for themselves.
@@ -79,7 +80,9 @@ def _guarded(format: Format[Any]) -> Format[Any]:
         except InvalidInput as error:
             raise InvalidInput(f"format {format.name!r}: {error}") from error
         except Exception as error:
-            raise InvalidInput(f"format {format.name!r} failed {doing}: {error!r}") from error
+            raise InvalidInput(
+                f"format {format.name!r} failed {doing}: {describe_bug(error)}"
+            ) from error
 
     def recognises(head: list[str]) -> bool:
         with blamed("to say whether a file is its own"):
@@ -93,7 +96,9 @@ def _guarded(format: Format[Any]) -> Format[Any]:
         with blamed("to turn its records into events"):
             return [_checked(one) for one in format.relate(files, context)]
 
-    return replace(format, recognises=recognises, parse=parse, relate=relate)
+    # Every `Row` reads its times in the zone of --tz.
+    options = (TZ, *format.options)
+    return replace(format, recognises=recognises, parse=parse, relate=relate, options=options)
 
 
 def _checked(one: object) -> Draft:

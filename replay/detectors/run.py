@@ -5,11 +5,12 @@ from dataclasses import replace
 from itertools import pairwise
 
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors import folded
+from fabriclog.replay.detectors import builtin, folded
 from fabriclog.replay.detectors.detector import Finding, installed_detectors
 from fabriclog.replay.detectors.thresholds import Config, Thresholds, read_thresholds
-from fabriclog.schemas.errors import InvalidInput
+from fabriclog.schemas.errors import FabriclogError, InvalidInput
 from fabriclog.schemas.ids import split_id
+from fabriclog.schemas.plugins import describe_bug
 
 
 def find(
@@ -41,7 +42,14 @@ def detect(context: Context, thresholds: Thresholds, kind: str) -> list[Finding]
     settings = thresholds.get(kind, {})
 
     def run() -> list[Finding]:
-        findings = list(installed_detectors()[kind].find(context, settings))
+        detector = installed_detectors()[kind]
+        try:
+            findings = list(detector.find(context, settings))
+        except Exception as error:
+            if detector in builtin.DETECTORS:
+                raise
+            cause = str(error) if isinstance(error, FabriclogError) else describe_bug(error)
+            raise InvalidInput(f"the detector {kind} failed: {cause}") from error
         for finding in findings:
             _check(kind, finding)
         # Those of the `findings` view have their evidence from it, and must agree with it.

@@ -161,6 +161,8 @@ class History:
 
     complete: bool
     notes: Names
+    findings: Names = ()
+    """What the detectors found at it, or at what it depends on."""
 
 
 @dataclass(frozen=True)

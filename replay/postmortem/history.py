@@ -4,19 +4,21 @@ from collections import Counter
 
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.context import Context
+from fabriclog.replay.phrases import distinct
 from fabriclog.replay.postmortem.answers import Entry, History
 from fabriclog.replay.postmortem.causes.dependencies import Dependencies
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.causes.problem import Problem, of_ending
 from fabriclog.replay.postmortem.causes.suspect_index import index_suspects
+from fabriclog.replay.postmortem.causes.suspects import Suspect
 from fabriclog.replay.postmortem.timeline import Selection, timeline
 from fabriclog.replay.subjects import Subject, identify
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
 _UNSURE = "some events were written while the log was out of reach, and may belong later"
-_Story = tuple[list[Entry], list[Fault], set[str]]
-"""The entries, the faults, and the jobs that failed."""
+_Story = tuple[list[Entry], list[Fault], set[str], list[Suspect]]
+"""The entries, the faults, the jobs that failed, and the findings that can do harm."""
 
 
 def history(context: Context, name: str, limit: int | None = None) -> History:
@@ -29,13 +31,13 @@ def history(context: Context, name: str, limit: int | None = None) -> History:
     peers = None
     if subject.kind == "resource":
         aliases = sorted(set(cluster.topology().spellings([subject.name])) - {subject.name})
-        entries, faults, failed = _of_resource(context, subject.name)
+        entries, faults, failed, found = _of_resource(context, subject.name)
         peers = _peer_faults(context, subject.name)
     elif subject.kind == "fault":
         entries = timeline(context, Selection(), faults=[subject.name])
-        faults, failed = cluster.faults.named(subject.name), set()
+        faults, failed, found = cluster.faults.named(subject.name), set(), []
     else:
-        entries, faults, failed = _of_holder(context, subject)
+        entries, faults, failed, found = _of_holder(context, subject)
     left_out = max(len(entries) - (len(entries) if limit is None else limit), 0)
     real = [fault for fault in faults if fault.is_hardware_severity]
     is_unsure = not all(entry.order_known for entry in entries)
@@ -51,6 +53,7 @@ def history(context: Context, name: str, limit: int | None = None) -> History:
         peer_faults=peers,
         complete=context.is_complete("topology", "allocations", "faults", "jobs", "control"),
         notes=(*[_UNSURE] * is_unsure, *cluster.wrong_times.notes(e.event for e in entries)),
+        findings=distinct(f"{each.resource}: {each.summary}" for each in found),
     )
 
 
@@ -61,19 +64,22 @@ def _of_resource(context: Context, name: str) -> _Story:
     parts = cluster.history.parts_ever(name)
     faults = [fault for part in parts for fault in cluster.faults.on(part)]
     inherited = [f.event for whole in topology.fails_with(name) for f in cluster.faults.on(whole)]
-    users = topology.below(parts) | set(topology.ancestors(name)[:1]) if faults else set()
+    places = {*parts, *topology.fails_with(name)}
+    findings = [each for each in index_suspects(context).suspects if each.finding]
+    found = [each for each in findings if each.resource in places or each.host == name]
+    users = topology.below(parts) | set(topology.ancestors(name)[:1]) if faults or found else set()
     jobs = {claim.owner for each in users for claim in cluster.claims.on(each, 0, CLOCK_LIMIT)}
     failed = {
         job
         for job in jobs
         for diagnosis in _failures_of(context, job)
         if any(
-            each.resource in parts and each.is_hardware
+            (each.resource in parts or each.host == name) and each.is_hardware
             for each in (*diagnosis.roots, *diagnosis.symptoms)
         )
     }
-    selection = Selection(sorted(parts), events=inherited)
-    return timeline(context, selection, claimed=parts), faults, failed
+    selection = Selection(sorted(parts), events=[*inherited, *(each.event for each in found)])
+    return timeline(context, selection, claimed=parts), faults, failed, found
 
 
 def _of_holder(context: Context, subject: Subject) -> _Story:
@@ -86,7 +92,9 @@ def _of_holder(context: Context, subject: Subject) -> _Story:
     low = min((claim.from_clock for claim in claims), default=0)
     dependencies = Dependencies(cluster, Problem("running", claims, low, CLOCK_LIMIT, subject.name))
     near = index_suspects(context).near(dependencies.places)
-    faults = list({s.fault for name, s in near if s.fault and dependencies.on(name, s)})
+    touching = list(dict.fromkeys(s for name, s in near if dependencies.on(name, s)))
+    faults = list({each.fault for each in touching if each.fault})
+    found = [each for each in touching if each.finding]
     releases = {each.to_event for each in holdings}
     failed = {
         job
@@ -94,8 +102,13 @@ def _of_holder(context: Context, subject: Subject) -> _Story:
         for diagnosis in _failures_of(context, job)
         if diagnosis.problem.ending and releases.intersection(diagnosis.problem.ending.releases)
     }
-    selection = Selection(holders=[subject.name], events=[fault.event for fault in faults])
-    return timeline(context, selection), faults, failed
+    events = [*(fault.event for fault in faults), *(each.event for each in found)]
+    return (
+        timeline(context, Selection(holders=[subject.name], events=events)),
+        faults,
+        failed,
+        found,
+    )
 
 
 def _failures_of(context: Context, job: str) -> list[Diagnosis]:

@@ -105,10 +105,13 @@ class Outages:
     @cached_property
     def hardware_failures(self) -> list[Suspect]:
         """The roots of the incidents in which hardware failed. Failure rates count these."""
-        roots = (root for outage in self.all for root in (outage.root, *outage.twins))
-        # A client that lost its file server has not failed.
         return [
-            r for r in roots if r.harm in HARDWARE and not (r.harm == Harm.FILESYSTEM and r.host)
+            root
+            for outage in self.all
+            for root in (outage.root, *outage.twins)
+            # A client that lost its file server has not failed.
+            if (root.harm in HARDWARE and not (root.harm == Harm.FILESYSTEM and root.host))
+            or (root.finding and root.is_hardware and outage.failures)
         ]
 
     def family(self, outage: Outage) -> list[Suspect]:

@@ -63,13 +63,13 @@ def _outcome(context: Context, diagnosis: Diagnosis) -> str:
     record = context.cluster.records.get(diagnosis.event) if diagnosis.event else None
     if record is None:
         if problem.job is None:
-            return "as it is at this position"
+            return "its faults at this position; `history` has its past and its findings"
         return "still running" if problem.claims else "never granted"
     if record.type == "allocation.released":
         # An allocation that Slurm's importer names after its job and a time is that job.
         is_the_job = problem.job and f"/{problem.job}@" in f"/{record.name}"
-        name = problem.job if is_the_job else record.name
-        return f"{name} was released" + (f" ({record.text})" if record.text else "")
+        what = f"{problem.job} ended" if is_the_job else f"{record.name} was released"
+        return what + (f" ({record.text})" if record.text else "")
     place = f"on {record.resource}" if record.resource else None
     words = record.type, record.name, place, record.text and f"({record.text})"
     return " ".join(filter(None, words))
@@ -102,7 +102,7 @@ def _notes(index: SuspectIndex, diagnosis: Diagnosis, causes: tuple[Cause, ...])
         problem.outcome == "node_failed" and not causes
     )
     if not causes and (is_unexplained or problem.job is None):
-        yield "no evidence: it cites no cause, and nothing on record can explain it"
+        yield "no evidence: no event names a cause, and nothing on record can explain it"
     if is_unexplained:
         yield from missing_inputs(index, diagnosis)
     if problem.job and problem.outcome not in FAILURES:

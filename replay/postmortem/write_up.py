@@ -157,12 +157,26 @@ class _WriteUp:
             gpu_hours_lost=sum(hours) if hours else None,
             gpu_hours_basis=distinct((RECORDED_TIMES, *assumed)) if hours else (),
             next_commands=self._next_commands([*(each.job for each in answers), *slowed], impact),
-            notes=self._cluster.wrong_times.notes((*timed, *(each.event for each in entries))),
+            notes=(
+                *self._cluster.wrong_times.notes((*timed, *(each.event for each in entries))),
+                *self._unconnected(impact),
+            ),
             event=self._root.event,
             verdict=outage.verdict,
             hosts=tuple(sorted(distinct(each.host for each in self._family))),
             is_open=self._outages.is_open(outage),
         )
+
+    def _unconnected(self, impact: Impact | None) -> list[str]:
+        """Say so if its place is part of nothing and has no parts, as no job can then be tied to it."""
+        root = self._root
+        is_alone = impact is not None and impact.kinds == {"undeclared": 1} and not impact.jobs
+        if not is_alone or not root.finding or root.host or self._outage.diagnoses:
+            return []
+        return [
+            f"no host is known to depend on {root.resource}, so no job was tied to this: declare "
+            "it as their `parent`, or among their `domains`"
+        ]
 
     @property
     def _only_slows(self) -> bool:

@@ -80,8 +80,49 @@ def test_a_sites_collector_feeds_its_detector_and_why_weighs_that(fabriclog, tmp
         ("stalled_fan", "n1/fan0", "n1")
     ]
     assert why["verdict"] == "hardware"
+    history = fabriclog("history", "n1", "--format", "json")
+    assert (history["findings"], history["failed_jobs"]) == (
+        ["n1/fan0: a fan slowed to 120 rpm"],
+        ["j"],
+    )
+    assert [each["host"] for each in fabriclog("hosts", "--format", "json")["hosts"]] == ["n1"]
     assert fabriclog("why", "j", "--config", "lenient.toml", "--format", "json")["causes"] == []
     assert "[stalled_fan]" in fabriclog("findings", "--show-config").stdout
+
+
+def test_a_sites_table_is_read_in_the_given_zone_and_a_bad_cell_is_placed(fabriclog, tmp_path):
+    table = tmp_path / "room.csv"
+    table.write_text("Rack;Inlet C;Measured\nr12;-2,5;2026-03-12 03:14\n")
+    query = "SELECT resource, value, time FROM metric_events"
+
+    imported = fabriclog("import", table, "--tz", "+01:00")
+
+    assert imported.stderr == ""
+    assert fabriclog("sql", query, "--format", "json") == [
+        {"resource": "r12", "value": -2.5, "time": "2026-03-12T02:14:00Z"}
+    ]
+    table.write_text("measured,rack,inlet_c\n2026-03-12 03:14,r12,warm\n")
+    refused = fabriclog("import", table, check=False)
+    assert "room.csv, line 2: field 'inlet_c': must be a number" in refused.stderr
+
+
+def test_a_finding_at_a_place_that_nothing_depends_on_says_so(fabriclog, tmp_path):
+    sample = {"type": "metric.sampled", "resource": "r12", "name": "rpm", "value": 1}
+    fabriclog("append", events_file(tmp_path, GRANT, sample, RELEASE))
+
+    [note] = fabriclog("incident", "--format", "json")["notes"]
+
+    assert note.startswith("no host is known to depend on r12")
+
+
+def test_an_import_that_replaces_another_sources_domains_warns(fabriclog, tmp_path):
+    node = {"type": "resource.declared", "resource": "n1", "kind": "node", "domains": ["r12"]}
+    (tmp_path / "topology.conf").write_text("SwitchName=leaf1 Nodes=n[1-2]\n")
+    fabriclog("import", events_file(tmp_path, node | {"time": "2026-03-01T00:00Z"}))
+
+    warned = fabriclog("import", "topology.conf", "--observed-at", "2026-03-02T00:00Z")
+
+    assert "different `domains` for 1 resource" in warned.stderr
 
 
 @pytest.mark.parametrize(
@@ -97,6 +138,7 @@ def test_a_sites_collector_feeds_its_detector_and_why_weighs_that(fabriclog, tmp
             '    "link_flap",',
             "gives 'link_flap', which fabriclog has already",
         ),
+        ('row["resource"]', 'row["resuorce"]', "stalled_fan.py, line 26"),
         ('(row["id"],)', 'row["id"]', "the detector stalled_fan must give a tuple of event ids"),
     ],
 )

@@ -36,7 +36,8 @@ _EXPIRING = ("kv/0", "faults/0")
 class ExpiringLog(EmbeddedLog):
     """An embedded log that hides its oldest records, as Kafka's retention removes them."""
 
-    first = {}
+    first = None
+    """Each partition's first offset. A simulation patches in its own."""
 
     def start(self):
         return super().start() | self.first

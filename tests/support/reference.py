@@ -7,6 +7,7 @@ from importlib import import_module
 from typer.main import get_command
 
 from fabriclog.cli.main import app
+from fabriclog.extending import ImportOption
 
 MODULES = ("", ".collecting", ".following", ".simulating", ".extending")
 _MADE = (
@@ -76,6 +77,8 @@ def _row(name, thing):
         given = inspect.signature(thing).parameters.values()
         bare = [each.replace(annotation=each.empty) for each in given if each.name != "self"]
         return f"| `{name}{_cell(str(inspect.Signature(bare)))}` | {_summary(thing)} |"
+    if isinstance(thing, ImportOption):
+        return f"| `{name}` | The shared option `{thing.flag}` of `import`. {_cell(thing.help)} |"
     if not inspect.isclass(thing):
         return f"| `{name}` | A type alias. |"
     fields = getattr(thing, "_fields", ())

@@ -38,5 +38,5 @@ DETECTOR = Detector(
     harm=Harm.BREAKS,
     is_hardware=True,
     is_incident=True,
-    thresholds={"rpm": Threshold(500, "A fan that is slower than this has stalled.")},
+    thresholds={"rpm": Threshold(500.0, "A fan that is slower than this has stalled.")},
 )

@@ -51,7 +51,9 @@ def _draft(file: Input, number: int, given: dict[str, Any], seen: Counter[str]) 
     return Draft(event)
 
 
-def unstamped_draft(format: str, fields: dict[str, Any], row: Row, seen: Counter[str]) -> Draft:
+def unstamped_draft(
+    format: str, fields: dict[str, Any], row: Row, seen: Counter[str], time: str = "time"
+) -> Draft:
     """The event of these fields, at the row's time. `seen` counts the file's events so far."""
     if is_stamped(fields):
         raise InvalidEvent(None, "the import gives the event its seq and clock: leave them out")
@@ -59,7 +61,7 @@ def unstamped_draft(format: str, fields: dict[str, Any], row: Row, seen: Counter
     # An import is an epoch of its own source, so that one void takes it back.
     if source := event.pop("source", None):
         event["attrs"] = {"source": source} | event.get("attrs", {})
-    event["time"] = row.time("time") if row.has("time") else _time_of_file(row.file)
+    event["time"] = row.time(time) if row.has(time) else _time_of_file(row.file)
     if "fact" not in event:
         content = fingerprint(json.dumps(event, sort_keys=True))
         # Equal lines in one file are as many events: two writes of a block are two copies.

@@ -51,13 +51,14 @@ class Row:
         self._decimal_comma = decimal_comma
 
     def error(self, field: str, cause: str) -> InvalidEvent:
+        """An error to raise, which names the file, the line and this field."""
         return InvalidEvent(field, cause, self.where)
 
     def read(self, field: str, reader: Callable[..., Value], *args: Any) -> Value:
-        """What `reader` makes of `args`. If it refuses them, the error names this field."""
+        """What `reader` makes of `args`. A `ValueError` of its own then names this field."""
         try:
             return reader(*args)
-        except InvalidInput as error:
+        except ValueError as error:
             raise self.error(field, str(error)) from None
 
     def has_field(self, field: str) -> bool:
@@ -71,6 +72,7 @@ class Row:
         )
 
     def value(self, field: str) -> Any:
+        """The value as the file has it. An empty or missing one is an error, as for all getters."""
         value = self._values.get(plain_name(field))
         if isinstance(value, str):
             value = value.strip().rstrip("\0")
@@ -79,6 +81,7 @@ class Row:
         return value
 
     def text(self, field: str) -> str:
+        """The value as text."""
         value = self.value(field)
         if isinstance(value, bool | list | dict):
             raise self.error(field, f"must be text, not {_show(value)}")
@@ -89,12 +92,21 @@ class Row:
         return {field: self.text(field) for field in fields if self.has(field)}
 
     def inner(self, field: str) -> "Row":
+        """A JSON object inside this one."""
         value = self.value(field)
         if not isinstance(value, dict):
             raise self.error(field, f"must be an object, not {_show(value)}")
         return object_row(self.file, self.line, value)
 
+    def number(self, field: str) -> float:
+        """Any number."""
+        value = self.value(field)
+        if (number := self.read(field, _number, value, self._decimal_comma)) is None:
+            raise self.error(field, f"must be a number, not {_show(value)}")
+        return float(number)
+
     def count(self, field: str) -> int:
+        """A whole number from 0 up."""
         value = self.value(field)
         number = self.read(field, _number, value, self._decimal_comma)
         if number is None or not 0 <= number < INT64_LIMIT or number != int(number):

@@ -135,6 +135,7 @@ def is_json(head: list[str]) -> bool:
 
 
 def json_rows(file: Input) -> Iterator[Row]:
+    """The objects of a JSON array, of JSON lines, or of one document after another."""
     return (object_row(file, number, value) for number, value in json_objects(file))
 
 
