@@ -92,7 +92,9 @@ def _print_findings(state: "State", found: list["Finding"], limit: int) -> None:
         if not limit or seen[each.kind] <= limit:
             proof = ", ".join(map(shorten, each.events))
             heading(f"{each.kind}: {each.subject}")
-            print_sections([Section("", [each.message, f"{each.evidence}: {proof}"])], indent=2)
+            print_sections(
+                [Section("", [each.message, f"{each.evidence}, from the events {proof}"])], indent=2
+            )
     for kind, number in seen.items():
         if limit and number > limit:
             say(f"... and {number - limit:,} more of {kind} (--limit 0 shows all)")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _UNSAID = "What the files do not say"
 _NAMES_SHOWN = 20
-_EPOCHS_SHOWN = 3
+_EPOCHS_SHOWN = 8
 
 
 class ImportCommand(TyperCommand):
@@ -145,7 +145,7 @@ def _summarise(report: "ImportReport") -> None:
     )
     if len(report.epochs) > _EPOCHS_SHOWN:
         say(
-            f"To undo: `fabriclog void` each of the {len(report.epochs):,} runs in the view `sources`."
+            f"To undo: void its {len(report.epochs):,} epochs, which `fabriclog sql 'FROM sources'` lists."
         )
     else:
         for epoch in report.epochs:

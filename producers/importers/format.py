@@ -26,11 +26,11 @@ HOSTS_PER_RECORD_MAX = 1000
 
 @dataclass(frozen=True)
 class ImportOption:
-    """Something that the user knows and a format's files do not say.
+    """Something that the user knows and a format's files do not say. Its value is text, unless
+    `read` makes something else of it, as `float` does, or refuses it with a `ValueError`.
 
     The name `boot_time` gives the flag `--boot-time`, the keyword `boot_time` of `import_files`,
-    and the value `file.options.boot_time`. `read` gets the flag's text or the keyword's value,
-    and raises ValueError to refuse it. Formats that share a name share one `ImportOption`.
+    and the value `file.options.boot_time`. Formats that share a name share one `ImportOption`.
     """
 
     name: str

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.replay.cluster.rows import names_table, tuples
 from fabriclog.replay.cuts.lookup import Found
@@ -72,6 +74,17 @@ class EventRows:
 
     def get(self, event: str) -> EventRow | None:
         return self.fetch([event]).get(event)
+
+    def times_at(self, clocks: Iterable[int]) -> dict[int, int]:
+        """The recorded time of an event at each of these clocks, where one outside KV has one."""
+        if not (wanted := sorted(set(clocks))):
+            return {}
+        table = self._snapshot.arrow(
+            f"SELECT clock, epoch_us(min(time)) FROM {self._other_topics()}"
+            " WHERE clock IN (FROM wanted) AND time IS NOT NULL AND NOT voided GROUP BY clock",
+            wanted=pa.table({"clock": wanted}),
+        )
+        return dict(tuples(table))
 
     def _other_topics(self) -> str:
         """A long chain of causes takes a query a step, so those run on a copy in memory."""

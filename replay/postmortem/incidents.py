@@ -8,12 +8,12 @@ from dataclasses import replace
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.period import period_of
-from fabriclog.replay.phrases import count, duration
+from fabriclog.replay.phrases import count, distinct, duration
 from fabriclog.replay.postmortem.answers import Incident, Incidents, LostWork
 from fabriclog.replay.postmortem.causes.suspects import to_entry
 from fabriclog.replay.postmortem.outages import Failure, Outage, Outages, outages_of
 from fabriclog.replay.postmortem.timeline import Selection, timeline
-from fabriclog.replay.postmortem.write_up import blank_incident, write_up
+from fabriclog.replay.postmortem.write_up import UNCONNECTED, blank_incident, write_up
 from fabriclog.replay.window import Window, clock_at, window_of
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.times import HOUR, SECOND, to_micros, to_naive_utc
@@ -48,13 +48,17 @@ def incidents(
         )
     if not outages.index.reads_all:
         notes.append("the log is large, so KV reads were not checked: `findings` does that")
+    written = tuple(write_up(outages, shown))
+    notes += distinct(
+        note for each in written for note in each.notes if note.startswith(UNCONNECTED)
+    )
     uncaused = [each for each in failures if each.cause is None]
     return Incidents(
         start=start,
         end=str(context.position),
         from_time=None if period.starts is None else to_naive_utc(period.starts),
         to_time=None if period.ends is None else to_naive_utc(period.ends),
-        incidents=tuple(write_up(outages, shown)),
+        incidents=written,
         left_out=len(listed) - len(shown),
         unexplained=_total(None, [each for each in uncaused if each.verdict != "preempted"]),
         preempted=_total(None, [each for each in uncaused if each.verdict == "preempted"]),

@@ -63,7 +63,8 @@ def _outcome(context: Context, diagnosis: Diagnosis) -> str:
     record = context.cluster.records.get(diagnosis.event) if diagnosis.event else None
     if record is None:
         if problem.job is None:
-            return "its faults at this position; `history` has its past and its findings"
+            is_well = diagnosis.first is None
+            return f"{'no fault is' if is_well else 'these faults are'} open on it, or on what it needs"
         return "still running" if problem.claims else "never granted"
     if record.type == "allocation.released":
         # An allocation that Slurm's importer names after its job and a time is that job.
@@ -101,7 +102,9 @@ def _notes(index: SuspectIndex, diagnosis: Diagnosis, causes: tuple[Cause, ...])
     is_unexplained = diagnosis.verdict == "unknown" or (
         problem.outcome == "node_failed" and not causes
     )
-    if not causes and (is_unexplained or problem.job is None):
+    if problem.job is None and diagnosis.event is None:
+        yield "`fabriclog history` shows its earlier faults and findings"
+    elif not causes and (is_unexplained or problem.job is None):
         yield "no evidence: no event names a cause, and nothing on record can explain it"
     if is_unexplained:
         yield from missing_inputs(index, diagnosis)

@@ -26,6 +26,9 @@ from fabriclog.schemas.ids import CLOCK_LIMIT
 
 _SILENT_SHOWN = 5
 
+UNCONNECTED = "no host is known to depend on"
+"""How the note on a place with no declared users begins."""
+
 
 def blank_incident(outages: Outages) -> Incident:
     """An incident with no cause, which says how complete the record is."""
@@ -174,7 +177,7 @@ class _WriteUp:
         if not is_alone or not root.finding or root.host or self._outage.diagnoses:
             return []
         return [
-            f"no host is known to depend on {root.resource}, so no job was tied to this: declare "
+            f"{UNCONNECTED} {root.resource}, so no job was tied to its trouble: declare "
             "it as their `parent`, or among their `domains`"
         ]
 

@@ -113,6 +113,28 @@ def test_a_finding_at_a_place_that_nothing_depends_on_says_so(fabriclog, tmp_pat
     [note] = fabriclog("incident", "--format", "json")["notes"]
 
     assert note.startswith("no host is known to depend on r12")
+    assert note in fabriclog("incidents", "--format", "json")["notes"]
+
+
+@pytest.mark.parametrize(
+    ("end", "reason", "verdict"),
+    [("03:05", "FAILED", "hardware"), ("04:00", "FAILED", "unknown"), ("03:05", "COMPLETED", None)],
+)
+def test_a_finding_explains_only_a_failure_near_it(fabriclog, tmp_path, end, reason, verdict):
+    sample = {"type": "metric.sampled", "resource": "n1/fan0", "name": "rpm"}
+    story = {
+        "01:00": GRANT,
+        "03:00": sample | {"value": 1},
+        "03:04": sample | {"value": 9000},
+        end: RELEASE | {"reason": reason},
+    }
+    timed = (event | {"time": f"2026-03-12T{time}Z"} for time, event in story.items())
+    fabriclog("import", events_file(tmp_path, *timed))
+
+    why = fabriclog("why", "j", "--format", "json")
+
+    assert why["verdict"] == verdict
+    assert all("it lasted 4 min" in cause["reason"] for cause in why["causes"])
 
 
 def test_an_import_that_replaces_another_sources_domains_warns(fabriclog, tmp_path):

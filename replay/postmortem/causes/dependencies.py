@@ -82,7 +82,8 @@ class Dependencies:
         topology = self._cluster.topology(clock)
         if self._claims([name], suspect):
             return Dependency(
-                Reliance.HELD, f"{self._it} held it" if self._problem.job else "it is the subject"
+                Reliance.HELD,
+                f"{self._it} held it" if self._problem.job else "it is what you asked about",
             )
         if self._fabric.is_path(name):
             return self._on_path(name, suspect, topology)

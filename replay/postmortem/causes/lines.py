@@ -3,9 +3,11 @@
 from collections import defaultdict
 
 from fabriclog.replay.cluster.harm import Harm
+from fabriclog.replay.phrases import duration
 from fabriclog.replay.postmortem.answers import Cause
 from fabriclog.replay.postmortem.causes.diagnosis import REPORTS, Diagnosis
 from fabriclog.replay.postmortem.causes.suspects import Suspect, fold_alike, named, to_cause
+from fabriclog.schemas.times import SECOND
 
 _ALSO_SEEN_MAX = 20
 
@@ -59,6 +61,8 @@ def _line(diagnosis: Diagnosis, alike: list[Suspect], symptom_of: Suspect | None
         reason = f"it followed from {named(diagnosis.cluster, symptom_of)}"
     else:
         reason = diagnosis.reasons.get(first) or _reason_of_root(diagnosis, first)
+        if first.finding and first.lasted and first.harm == Harm.BREAKS:
+            reason += f", and it lasted {duration(first.lasted / SECOND)}"
     # Only what the explained event itself leads back to is known to have come before it.
     own = (cause for release, cause in diagnosis.problem.citations if release == diagnosis.event)
     is_causal = cited is not None and cited in diagnosis.chain.reach(own)

@@ -50,7 +50,9 @@ def can_do_this_harm(candidate: Candidate) -> str | None:
             can = not suspect.is_hardware and (is_memory or suspect.finding is not None)
             return None if can else "it cannot make a job run out of memory"
         case "succeeded":
-            can = is_measured or (harm == Harm.BREAKS and suspect.finding is not None)
+            # A torn save or a stale read spoils the results of a job that succeeds.
+            spoils = harm == Harm.BREAKS and suspect.finding and not suspect.is_hardware
+            can = is_measured or bool(spoils)
             return None if can else "the job succeeded"
         case "running":
             is_open = suspect.ended > candidate.problem.high or suspect.ended == CLOCK_LIMIT
@@ -187,9 +189,13 @@ def came_shortly_before(candidate: Candidate) -> str | None:
     if candidate.is_condition:
         is_over = suspect.ended < candidate.problem.high and candidate.problem.outcome in FAILURES
         is_lasting = suspect.detector is None or suspect.detector.strikes == "while it lasts"
-        if is_over and is_lasting and gap is not None and gap > windows.hang:
-            return "it was over long before the end"
-        return None
+        if not (is_over and is_lasting) or gap is None:
+            return None
+        if suspect.lasted is None:
+            return "it was over long before the end" if gap > windows.hang else None
+        outlived = gap - suspect.lasted
+        fits = outlived <= (windows.timeout if candidate.can_hang else windows.crash)
+        return None if fits else f"it was over {_spoken(outlived)} before the end"
     if gap is None or candidate.predates or candidate.is_silent or _stalled_then(candidate):
         return None
     if candidate.problem.job is None and candidate.problem.outcome == "running":

@@ -146,6 +146,10 @@ def _lasted(fault: Fault) -> int | None:
 
 def of_findings(cluster: Cluster, detector: Detector, findings: list[Finding]) -> list[Suspect]:
     records = cluster.records.fetch(event for each in findings for event in each.events)
+    is_lasting = detector.harm == Harm.BREAKS and detector.strikes == "while it lasts"
+    ends = cluster.records.times_at(
+        each.to_clock for each in findings if is_lasting and each.to_clock
+    )
     suspects = []
     for finding in findings:
         resource = finding.resource or finding.subject
@@ -154,6 +158,8 @@ def of_findings(cluster: Cluster, detector: Detector, findings: list[Finding]) -
         # Its first event may only be its baseline.
         onset = next((proof for proof in proofs if proof.clock >= finding.clock), None)
         harm, lasted = detector.harm or Harm.NOTICE, None
+        if finding.ended in ends and onset and onset.time is not None:
+            lasted = max(ends[finding.ended] - onset.time, 0)
         faults = [cluster.faults.by_event[event] for event in finding.faults]
         # A switch that is known by its links' loss can do no more than they can.
         if harm == Harm.FATAL and faults and all(each.harm == Harm.LINK_DOWN for each in faults):
