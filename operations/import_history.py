@@ -11,7 +11,7 @@ from fabriclog.projections.query.views import EVENT_VIEWS
 from fabriclog.replay.cuts.read_time_map import read_time_map
 from fabriclog.replay.state import State
 from fabriclog.schemas.ids import Epoch
-from fabriclog.schemas.model import EVENT_TYPES, FIRST_ROUND, Event
+from fabriclog.schemas.model import CLOSING_TYPE_OF, EVENT_TYPES, FIRST_ROUND, Event
 from fabriclog.schemas.time_map import ROUND_CREDIBLE_MAX
 
 
@@ -38,9 +38,10 @@ class PastEventsInLog(PastEvents):
 
     def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
         columns = "".join(f', "{field}"' for field in fields)
+        view = EVENT_VIEWS[EVENT_TYPES[type_name].topic]
         return self._rows(
             f"SELECT source, epoch, fact, epoch_us(time) AS time{columns}"
-            f" FROM {EVENT_VIEWS[EVENT_TYPES[type_name].topic]}"
+            f" FROM {'store.joined_allocation_events' if type_name in CLOSING_TYPE_OF else view}"
             " WHERE effective AND type = ? AND starts_with(fact, ?) AND time IS NOT NULL"
             " ORDER BY clock, source, epoch, seq",
             [type_name, fact_prefix],

@@ -1,7 +1,8 @@
 """Decides which held events may be delivered, and in what order. It reads no log and no clock.
 
 An event depends on the one before it in its epoch, and on its causes. A dependency is met if that
-event was delivered, is held too, or was *excused*, that is, signalled as a gap.
+event was delivered, is held too, or was *excused*, that is, signalled as a gap. A part of a large
+grant also waits for the event that closes it, so that they all leave together.
 
 `ready` keeps a *barrier* for each epoch: the lowest seq that is awaited or has to wait. The
 barriers start at the unmet dependencies. An event that cites one at or past a barrier has to wait
@@ -21,6 +22,7 @@ import numpy as np
 from fabriclog.schemas.ids import SEQ_LIMIT
 from fabriclog.subscription.arrivals import Arrivals
 from fabriclog.subscription.delivered import IdTracker
+from fabriclog.subscription.large_grants import awaited_closings
 from fabriclog.subscription.ranges import (
     NONE,
     Mask,
@@ -79,6 +81,9 @@ class Ordering:
             self._doubtful = self._in_doubt(_both(self._causes, just_before))
         else:
             needs, key = _both(needs, self._causes), np.append(key, self._causes.epoch)
+        parts, closing_seqs = awaited_closings(held.events)
+        self._closings = Dependencies(parts, self._epoch[parts], closing_seqs)
+        needs, key = _both(needs, self._closings), np.append(key, held["key"][parts])
         reach = self._known.reach(key, needs.seq)
         is_missing = reach < needs.seq
         self._missing = needs.pick(is_missing)
@@ -94,12 +99,14 @@ class Ordering:
         barrier = np.full(self._tracker.epochs, SEQ_LIMIT)
         np.minimum.at(barrier, self._missing.epoch, self._holes.first)
         doubtful = self._doubtful.row[~doubt_waived(self._doubtful)]
-        waiting, causes = np.append(self._missing.row, doubtful), self._causes
+        waiting = np.append(self._missing.row, doubtful)
+        causes = _both(self._causes, self._closings)
         while len(waiting):
             np.minimum.at(barrier, self._epoch[waiting], self._seq[waiting])
             causes = causes.pick(self._seq[causes.row] < barrier[self._epoch[causes.row]])
             waiting = causes.row[causes.seq >= barrier[causes.epoch]]
-        return self._in_order(self._seq < barrier[self._epoch], causes)
+        is_ready = self._seq < barrier[self._epoch]
+        return self._in_order(is_ready, self._causes.pick(is_ready[self._causes.row]))
 
     def _in_doubt(self, needs: Dependencies) -> Dependencies:
         lanes = self._tracker.lanes

@@ -26,6 +26,7 @@ from fabriclog.schemas.signals import Signal
 from fabriclog.subscription.arrivals import Arrivals
 from fabriclog.subscription.bookmark import Bookmark, of_topics
 from fabriclog.subscription.delivered import IdTracker
+from fabriclog.subscription.large_grants import join_parts
 from fabriclog.subscription.order import Dependencies, Ordering, Waiver, always, never, of_rows
 from fabriclog.subscription.ranges import Mask
 from fabriclog.subscription.reader import PartitionReader
@@ -212,9 +213,11 @@ class Subscription(Generic[Item]):
         if not len(ready := ordering.ready(doubt_waived)):
             return
         staying = np.delete(np.arange(len(held)), ready)
-        self._leaving, self._held = held.take(ready), held.take(staying)
-        for item, events in self._present(self._leaving.events):
-            self._given += events
+        joined, given = join_parts(held.take(ready)), 0
+        self._leaving, self._held = joined.records, held.take(staying)
+        for item, events in self._present(joined.events):
+            given += events
+            self._given = joined.records_within[given]
             yield item
         tracker.delivered = tracker.delivered.plus(self._leaving.ranges)
         self._leaving, self._given = Arrivals.none(self._topics), 0

@@ -32,7 +32,7 @@ _ENVELOPE = {
     "type": "What happened, such as allocation.granted.",
     "topic": "The family of the type.",
     "voided": "True if its epoch was taken back.",
-    "effective": "False if it is voided, or an earlier event had its fact. Filter on this.",
+    "effective": "False if it is voided, its fact came earlier, or it lacks a part. Filter on this.",
 }
 
 _SET_BY = {

@@ -7,6 +7,7 @@ Those in the `store` schema are made here, as they name files and apply the cut.
 import re
 from functools import cache
 
+from fabriclog.projections.folds import large_grants
 from fabriclog.projections.folds.folds import FOLDS
 from fabriclog.projections.intake.intake import all_events
 from fabriclog.projections.query.comments import comment_statements
@@ -61,7 +62,7 @@ def fold_behind(view: str) -> str | None:
 def public_views() -> dict[str, Statement]:
     """Views and macros by name, each after those that it needs."""
     terms, *others = (sql_file(f"views_{part}", __package__) for part in _VIEW_FILES)
-    texts = [terms, *map(_event_view, TOPICS), _all_events_view(), *others]
+    texts = [terms, *map(_event_view, TOPICS), _all_events_view(), *_joining(), *others]
     views = split_statements("\n".join(texts))
     return views | split_statements(_over_believed_times(views))
 
@@ -101,6 +102,15 @@ def _all_events_view() -> str:
         for view in EVENT_VIEWS.values()
     )
     return f"CREATE VIEW events AS {' UNION ALL '.join(selects)};"
+
+
+def _joining() -> list[str]:
+    """For queries that read allocation events, and must take a large grant as one."""
+    events = EVENT_VIEWS["allocations"]
+    return [
+        f"CREATE MACRO store.joined_type(type) AS {large_grants.JOINED_TYPE};",
+        f"CREATE VIEW store.joined_allocation_events AS FROM {large_grants.joined(events, events)};",
+    ]
 
 
 def store_query(name: str, store: Store, cut: Cut) -> str:

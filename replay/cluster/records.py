@@ -14,7 +14,8 @@ _ENVELOPE = "id, clock, time, type, causes, voided, inferred, seq"
 _NOT_KV = f"""(
     SELECT {_ENVELOPE}, resource, NULL::VARCHAR AS name, NULL::VARCHAR AS job,
         NULL::VARCHAR AS severity, [kind] AS words FROM topology_events
-    UNION ALL SELECT {_ENVELOPE}, NULL, allocation, job, NULL, [reason] FROM allocation_events
+    UNION ALL SELECT {_ENVELOPE}, NULL, allocation, job, NULL, [reason]
+        FROM (SELECT * REPLACE (store.joined_type(type) AS type) FROM allocation_events)
     UNION ALL SELECT {_ENVELOPE}, resource, fault, NULL, coalesce(severity, 'fatal'),
         [kind, code, message] FROM fault_events
     UNION ALL SELECT {_ENVELOPE}, NULL, save, job, NULL, ['step ' || step] FROM job_events

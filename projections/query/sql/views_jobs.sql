@@ -22,7 +22,8 @@ WITH spans AS (
 )
 SELECT
     w.allocation, coalesce(e.job, w.job) AS job, coalesce(e.tenant, w.tenant) AS tenant,
-    CASE e.type WHEN 'allocation.granted' THEN 'granted' WHEN 'allocation.released' THEN 'withdrawn'
+    CASE store.joined_type(e.type)
+        WHEN 'allocation.granted' THEN 'granted' WHEN 'allocation.released' THEN 'withdrawn'
         ELSE 'waiting' END AS outcome,
     w.from_clock, w.to_clock, w.from_time, w.to_time, w.from_event, w.to_event
 FROM waits AS w

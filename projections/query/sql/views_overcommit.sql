@@ -24,7 +24,7 @@ exceeded AS MATERIALIZED (
 quantities AS MATERIALIZED (SELECT DISTINCT quantity, name FROM exceeded),
 spread_grants AS MATERIALIZED (
     SELECT source, epoch, seq, claims
-    FROM store.allocations_events
+    FROM store.joined_allocation_events
     WHERE type = 'allocation.granted' AND starts_with(fact, 'sacct/') AND len(claims) > 1
         AND EXISTS (FROM store.overcommit)
 ),

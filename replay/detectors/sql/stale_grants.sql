@@ -1,7 +1,7 @@
 -- For each allocation and term, the first grant that came after one with a higher term.
 WITH grants AS MATERIALIZED (
     SELECT allocation, term, clock, claims, {event_id: id, clock: clock, inferred: inferred} AS stamp
-    FROM allocation_events WHERE effective AND term IS NOT NULL
+    FROM store.joined_allocation_events WHERE effective AND term IS NOT NULL
 ),
 terms AS (SELECT term, min(clock) AS clock, arg_min(stamp, clock) AS stamp FROM grants GROUP BY term),
 -- The earliest grant of any higher term is the one most likely to have been known.

@@ -34,7 +34,7 @@ lines AS (
             WHEN 'allocation.granted' THEN ' gets'
             ELSE ' is released' || coalesce(': ' || reason, '')
         END AS text
-    FROM allocation_events JOIN owners AS o USING (allocation)
+    FROM store.joined_allocation_events JOIN owners AS o USING (allocation)
     WHERE effective
     UNION ALL BY NAME
     SELECT id, type, resource, type || coalesce(kind, '') AS likeness,
