@@ -1,5 +1,6 @@
 """Encodes a topic's Arrow table as framed Avro records, and decodes them again."""
 
+import json
 from collections.abc import Callable, Collection, Mapping
 from fractions import Fraction
 from functools import cache
@@ -21,7 +22,7 @@ from fabriclog.schemas.header import (
     reframe,
     registry_id,
 )
-from fabriclog.schemas.model import EVENT_BYTES_MAX, TOPICS, schema_text
+from fabriclog.schemas.model import EVENT_BYTES_MAX, TOPICS, schema_text, topic_fields
 from fabriclog.schemas.resolution import DecodedRows, UnusableSchema, body_reader, time_unit
 from fabriclog.schemas.tables import arrow_schema
 from fabriclog.schemas.times import MILLISECOND
@@ -62,6 +63,23 @@ def released_schemas() -> tuple[str, ...]:
     return tuple(file.read_text(encoding="utf-8") for file in folder.iterdir())
 
 
+@cache
+def _first_version(topic: str) -> tuple[str, list[str]]:
+    """The topic's first schema, and the fields added since. If a claim has gained one, none fits."""
+    file = files("fabriclog.schemas") / "avro" / "released" / f"{topic}.v1.avsc"
+    text, current = file.read_text(encoding="utf-8"), topic_fields(topic)
+    first = {field["name"]: field["type"] for field in json.loads(text)["fields"]}
+    if any(current[name]["type"] != kind for name, kind in first.items()):
+        return schema_text(topic), []
+    return text, [name for name in current if name not in first]
+
+
+def _framed(schema: str, table: pa.Table) -> pa.Array:
+    return pc.binary_join_element_wise(
+        fingerprint_header(schema), encode_bodies(schema, table), b""
+    )
+
+
 class Codec:
     """Writes Avro's single-object encoding. Reads that and Confluent's, of any schema version.
 
@@ -95,12 +113,21 @@ class Codec:
         return {header: known[header] for header in group_by_header(values) if header in known}
 
     def encode(self, topic: str, table: pa.Table) -> pa.Array:
-        """One record for each row of a checked, stamped table."""
-        bodies = encode_bodies(schema_text(topic), table)
-        for row in np.flatnonzero(np.asarray(pc.binary_length(bodies)) > EVENT_BYTES_MAX):
+        """One record for each row of a checked, stamped table.
+
+        A row that uses no newer field gets the topic's first schema, which every reader has.
+        """
+        first, newer = _first_version(topic)
+        records = _framed(first, table.drop_columns(newer))
+        if used := [table[name] for name in newer if table[name].null_count < len(table)]:
+            is_newer = np.logical_or.reduce([np.asarray(pc.is_valid(each)) for each in used])
+            current = _framed(schema_text(topic), table.filter(is_newer))
+            records = pc.replace_with_mask(records, is_newer, current)
+        sizes = np.asarray(pc.binary_length(records)) - len(single_object_header(topic))
+        for row in np.flatnonzero(sizes > EVENT_BYTES_MAX):
             cause = f"the event is larger than the limit of {EVENT_BYTES_MAX:,} bytes"
             raise InvalidEvent(None, cause, f"row {row}")
-        return pc.binary_join_element_wise(single_object_header(topic), bodies, b"")
+        return records
 
     def decode(self, topic: str, values: pa.Array) -> Decoded:
         """Decode records. A bad one is rejected, and those around it are kept.

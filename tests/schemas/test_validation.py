@@ -8,7 +8,8 @@ import pytest
 
 from fabriclog import InvalidEvent
 from fabriclog.schemas.batches import check_batch
-from fabriclog.schemas.codec import Codec
+from fabriclog.schemas.codec import Codec, released_schemas
+from fabriclog.schemas.header import fingerprint_header
 from fabriclog.schemas.model import EVENT_TYPES, schema_text
 from fabriclog.schemas.tables import to_json_events, to_tables
 from fabriclog.schemas.times import to_micros
@@ -55,6 +56,7 @@ EVERY_TYPE = [
 def test_every_type_survives_avro_and_reads_the_same_in_fastavro():
     assert {each["type"] for each in EVERY_TYPE} == set(EVENT_TYPES)
     codec, found = Codec(), []
+    writers = {fingerprint_header(text): json.loads(text) for text in released_schemas()}
     for topic, table in to_tables(map(check_event, EVERY_TYPE)).items():
         records = codec.encode(topic, table)
         decoded = codec.decode(topic, records)
@@ -64,7 +66,9 @@ def test_every_type_survives_avro_and_reads_the_same_in_fastavro():
         for record, row in zip(
             records.to_pylist(), table.to_pylist(maps_as_pydicts="strict"), strict=True
         ):
-            reference = fastavro.schemaless_reader(io.BytesIO(record[10:]), schema)
+            reference = fastavro.schemaless_reader(
+                io.BytesIO(record[10:]), writers[record[:10]], schema
+            )
             time = reference["time"] and reference["time"].replace(tzinfo=None)
             assert reference | {"time": time} == row
     assert sorted(found, key=lambda each: each["seq"]) == EVERY_TYPE

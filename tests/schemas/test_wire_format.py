@@ -110,7 +110,11 @@ def test_the_fast_path_agrees_with_fastavro_in_both_directions(topic):
         return fastavro.schemaless_reader(io.BytesIO(body), parsed)
 
     encoded = Codec().encode(topic, fast.table).to_pylist()
-    assert [parse(record[10:]) for record in encoded] == [parse(body) for body in bodies]
+    writers = {fingerprint_header(text): json.loads(text) for text in versions_of(topic)}
+    assert [
+        fastavro.schemaless_reader(io.BytesIO(record[10:]), writers[record[:10]], parsed)
+        for record in encoded
+    ] == [parse(body) for body in bodies]
 
 
 def test_mixed_framings_and_versions_keep_their_order_and_are_looked_up_once():

@@ -7,9 +7,9 @@ import fastavro
 import pytest
 
 import fabriclog
-from support.events import rows
-from support.large_grants import wide_claims
-from support.logs import raw_values
+from support.events import grant, rows
+from support.large_grants import in_parts, wide_claims
+from support.logs import encoded, raw_values
 from support.paths import ROOT
 from support.release_code import Release
 
@@ -74,3 +74,18 @@ def test_a_plain_avro_consumer_with_the_first_schema_sees_only_the_small_grant(r
     known = ("allocation.requested", "allocation.granted", "allocation.released")
     assert len(events) == 7
     assert [each["allocation"] for each in events if each["type"] in known] == ["small"]
+
+
+def test_a_small_grant_is_the_record_that_the_release_writes_even_beside_parts(tmp_path):
+    small, output = grant("s#4@14", "a", "g", job="j"), tmp_path / "record"
+    script = """
+        import json
+        from fabriclog.schemas.codec import Codec
+        from fabriclog.schemas.tables import to_table
+        [record] = Codec().encode("allocations", to_table("allocations", [json.loads(args[0])]))
+        with open(args[1], "wb") as file:
+            file.write(record.as_py())
+    """
+    Release(tmp_path / "release").run(script, json.dumps(small), output)
+
+    assert encoded([small]) == encoded([*in_parts(), small])[-1:] == [output.read_bytes()]
