@@ -1,4 +1,4 @@
-"""What a subscription yields: a class for each type of event, and three signals."""
+"""What a subscription yields: a class for each type of event, and the signals."""
 
 from fabriclog.schemas.events import (
     AllocationGranted,
@@ -35,7 +35,7 @@ from fabriclog.schemas.events import (
     SourceVoided,
     UnknownEvent,
 )
-from fabriclog.schemas.signals import Gap, Lost, Rejected, Signal
+from fabriclog.schemas.signals import Gap, Lost, Rejected, Signal, Truncated
 
 __all__ = [
     "AllocationGranted",
@@ -74,5 +74,6 @@ __all__ = [
     "SourceHeartbeat",
     "SourceRecovered",
     "SourceVoided",
+    "Truncated",
     "UnknownEvent",
 ]

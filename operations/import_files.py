@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Any
 
-from fabriclog.log.protocol import to_batches
+from fabriclog.log.protocol import Log, to_batches
 from fabriclog.operations.import_history import PastEventsInLog
 from fabriclog.operations.rival_domains import rival_domains
 from fabriclog.producers.importers import builtin
@@ -98,7 +98,7 @@ def import_files(
         )
     if not dry_run:
         notify(0, len(stamped.events))
-        _append(recorder, stamped)
+        append_stamped(recorder.log, stamped)
     notify(len(stamped.events), len(stamped.events))
     epochs = {Epoch(event["source"], event["epoch"]) for event in stamped.events}
     return ImportReport(
@@ -137,9 +137,9 @@ def _read(
     return reading
 
 
-def _append(recorder: "Recorder", stamped: Stamped) -> None:
+def append_stamped(log: Log, stamped: Stamped) -> None:
+    """Append placed events in one call."""
     tables = to_tables(stamped.events)
-    log = recorder.log
     # Where a log cannot write all or none, a void or a close must not come before the rest.
     topics = sorted(tables, key=lambda topic: topic == "control")
     log.append([batch for topic in topics for batch in to_batches(log.codec, topic, tables[topic])])

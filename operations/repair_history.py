@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from fabriclog.log.protocol import to_batches
+from fabriclog.operations.import_files import append_stamped
 from fabriclog.operations.import_history import PastEventsInLog
 from fabriclog.operations.recorder import OWN_SOURCE, Recorder
 from fabriclog.producers.clock.stamper import OWN_FIELDS
@@ -23,7 +23,7 @@ from fabriclog.projections.query.views import EVENT_VIEWS
 from fabriclog.replay.state import State
 from fabriclog.schemas.ids import Epoch
 from fabriclog.schemas.model import BOOKKEEPING_TYPES, topic_fields
-from fabriclog.schemas.tables import to_json_events, to_tables
+from fabriclog.schemas.tables import to_json_events
 from fabriclog.schemas.validation import check_event
 
 # How the facts that collectors give begin. A program's own events stay where it wrote them.
@@ -74,11 +74,7 @@ def repair_history(recorder: Recorder, *, dry_run: bool = False) -> RepairReport
         stretches = state.head.rows(_STRETCHES, [LATE_MARK])
     if dry_run:
         return RepairReport(stamped.added, [], stamped.too_late, dry_run)
-    log, tables = recorder.log, to_tables(stamped.events)
-    # Where a log cannot write all or none, a close must not come before the rest.
-    topics = sorted(tables, key=lambda topic: topic == "control")
-    if topics:
-        log.append([one for topic in topics for one in to_batches(log.codec, topic, tables[topic])])
+    append_stamped(recorder.log, stamped)
     epochs = {Epoch(event["source"], event["epoch"]) for event in stamped.events}
     if stretches:
         with recorder.producer(OWN_SOURCE) as producer:

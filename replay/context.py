@@ -52,7 +52,7 @@ class Context:
 
     @cached_property
     def coverage(self) -> Coverage:
-        return assess(self.head, self.snapshot, self.status)
+        return assess(self.head, self.snapshot, self.status, self.position.time)
 
     @cached_property
     def digest(self) -> str:

@@ -63,7 +63,10 @@ def replay(
         typer.Option(metavar="NAME", help="A resource, allocation, job, tenant, fault or holder."),
     ] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Also show rounds, heartbeats and closes.")
+        bool,
+        typer.Option(
+            "--all", help="Also show rounds, heartbeats, closes and a large grant's parts."
+        ),
     ] = False,
     limit: Limit = None,
     tz: Zone = None,

@@ -293,6 +293,7 @@ _VIEWS = {
             **_documented("control", "source", "stream", "topics", "caught_up"),
             "message": "Why it could not.",
             **_SPAN,
+            "from_time": "The last good read, in UTC.",
         },
     ),
     "rejects": _View(

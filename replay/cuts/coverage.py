@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from fabriclog.log.protocol import topic_of
 from fabriclog.projections.pipeline.rescue import topic_of_file
@@ -47,7 +48,9 @@ class Coverage:
     """All of this in sentences. Empty when there is nothing to warn of."""
 
 
-def assess(head: Snapshot, at: Snapshot, status: LogStatus) -> Coverage:
+def assess(
+    head: Snapshot, at: Snapshot, status: LogStatus, time: datetime | None = None
+) -> Coverage:
     """Work out what the cut `at` lacks, given all that the log has at `head`."""
     missing = missing_from(head, at)
     doubts = [
@@ -55,7 +58,7 @@ def assess(head: Snapshot, at: Snapshot, status: LogStatus) -> Coverage:
         *_severed_doubts(at),
         *_log_doubts(head, at, status),
         *partial_grant_doubts(head, at),
-        *blind_spot_doubts(head, at),
+        *blind_spot_doubts(head, at, time),
     ]
     losses = [doubt for doubt in doubts if doubt.topics is not None]
     topics = {topic: not any(topic in (loss.topics or ()) for loss in losses) for topic in TOPICS}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.blind_spots import blind_spot_notes
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.period import period_of
 from fabriclog.replay.phrases import count, distinct, duration
@@ -36,7 +37,8 @@ def incidents(
         key=lambda o: (-o.gpu_hours, not o.diagnoses, not outages.is_open(o), -o.root.clock)
     )
     shown = listed if limit is None else listed[:limit]
-    notes = list(period.doubts)
+    unseen = blind_spot_notes(context.head, period.starts, period.ends, ("allocations", "faults"))
+    notes = [*unseen, *period.doubts]
     if unmeasured := sum(bool(each.loss.wrong_times) for each in failures):
         notes.append(
             f"the cost of {count(unmeasured, 'failed attempt')} is left out, in whole or in part, "
@@ -67,7 +69,7 @@ def incidents(
         by_verdict=_split(failures, lambda each: each.verdict),
         by_cause=_split(failures, lambda each: each.label),
         by_tenant=_split(failures, lambda each: each.loss.job.tenant),
-        complete=context.coverage.complete,
+        complete=context.coverage.complete and not unseen,
         notes=tuple(notes),
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.jobs import FAILURES
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.blind_spots import blind_spot_notes
 from fabriclog.replay.detectors.samples import HEALTH_GAUGES
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.phrases import some
@@ -107,6 +108,7 @@ def _notes(index: SuspectIndex, diagnosis: Diagnosis, causes: tuple[Cause, ...])
     elif not causes and (is_unexplained or problem.job is None):
         yield "no evidence: no event names a cause, and nothing on record can explain it"
     if is_unexplained:
+        yield from blind_spot_notes(index.context.head, problem.start, problem.time, ("faults",))
         yield from missing_inputs(index, diagnosis)
     if problem.job and problem.outcome not in FAILURES:
         endings = index.cluster.jobs.endings(problem.job)

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.blind_spots import blind_spot_notes
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.period import period_of
 from fabriclog.replay.reports.model_rows import flap_literals, model_rows
@@ -80,6 +81,8 @@ def report(
     chosen = _choose(topics)
     window = window_of(context, start)
     starts, ends, doubts = period_of(context, start, window)
+    unseen = blind_spot_notes(context.head, starts, ends)
+    doubts = (*unseen, *doubts)
     literals = _literals(window, starts, ends, assumptions) | flap_literals(config)
     prelude = model_rows(context, window, set(chosen), config, assumptions.save_seconds)
     # The steps leave tables behind, so they get a context of their own.
@@ -99,7 +102,7 @@ def report(
         end=str(context.position),
         from_time=None if starts is None else to_datetime(starts),
         to_time=None if ends is None else to_datetime(ends),
-        complete=context.coverage.complete,
+        complete=context.coverage.complete and not unseen,
         topics=figures,
         notes=notes,
         pooling=_pooling_hint(capacity) if may_pool else None,

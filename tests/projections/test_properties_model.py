@@ -37,7 +37,9 @@ def test_histories_are_well_formed_and_hold_every_type_and_trouble():
         )
 
     # Checkpoint records come from the recorder, in the checkpoint property.
-    assert types == EVENT_TYPES.keys() - {"checkpoint.marked"}
+    # The others change no state, and have tests of their own for what they do to coverage.
+    others = {"checkpoint.marked", "gap.accepted", "source.blinded", "source.recovered"}
+    assert types == EVENT_TYPES.keys() - others
     assert findings == {
         *("overcommit", "unmatched_release", "unmatched_clear", "unmatched_evict"),
         *("conflicting_duplicate", "clock_violation"),

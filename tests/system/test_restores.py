@@ -6,10 +6,10 @@ from contextlib import closing, contextmanager
 import pytest
 
 import fabriclog
+from fabriclog.events import Lost, Truncated
 from fabriclog.log.open_log import open_log
 from fabriclog.projections.store.home import Home
 from fabriclog.schemas.model import TOPICS
-from fabriclog.schemas.signals import Lost, Truncated
 from fabriclog.subscription.bookmark import Bookmark
 from support.cli import Cli, run
 from support.events import event, note

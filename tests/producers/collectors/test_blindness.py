@@ -15,6 +15,7 @@ from fabriclog.producers.collectors.reasons import known_causes, public_url, wit
 from support.cli import COMMAND
 from support.collecting import job
 from support.engine import Engine, stored
+from support.events import event, grant, note, release
 from support.kernel_logs import journal, xid
 from support.kube import listing, node, pod
 
@@ -345,3 +346,19 @@ def test_a_streams_name_does_not_depend_on_a_token(home, exporter):
         "SELECT stream FROM control_events WHERE stream > '' ORDER BY 1"
     )
     assert second == f"{first} (2)"
+
+
+def test_windows_and_an_unexplained_failure_mention_a_stretch_that_is_over(home):
+    blind = {"stream": "journal", "topics": ["faults"], "message": "it failed"}
+    home.append(
+        grant("ctl#1@1", "j", "n1", time="2026-03-09T01:00Z"),
+        event("n1#1@2", "source.blinded", **blind, time="2026-03-09T01:30Z"),
+        release("ctl#2@3", "j", reason="FAILED", time="2026-03-09T02:00Z"),
+        event("n1#2@4", "source.recovered", stream="journal", time="2026-03-09T02:30Z"),
+        note("ctl#3@5", time="2026-03-09T06:00Z"),
+    )
+
+    for question in (["why", "j"], ["incidents"], ["report", "reliability"]):
+        assert "n1 could not see journal" in " ".join(home.ok(*question).split()), question
+    assert not home.json("incidents")["complete"]
+    assert home.json("incidents", "--since", "1h")["complete"]
