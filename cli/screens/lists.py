@@ -59,8 +59,9 @@ def print_incidents(answer: "Incidents") -> None:
     say()
     attempts = count(answer.failed_attempts, "failed attempt")
     lost = f"{answer.gpu_hours_lost:,.1f} GPU-hours in {attempts}"
-    if answer.to_time is None:
-        lost = f"{attempts}, at a cost that is unknown, as the log has no times"
+    if not answer.gpu_hours_lost:
+        why = ", as the log has no times" if answer.to_time is None else ""
+        lost = f"{attempts}, at no cost that can be measured{why}"
     print_sections(
         [
             Section("No cause", _group_line(answer.unexplained, "failed with no cause on record")),

@@ -24,10 +24,10 @@ from typing import NamedTuple
 from fabriclog.log.protocol import Log, RoundFeed
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.model import FIRST_ROUND, ROUND_BITS
+from fabriclog.schemas.time_map import ROUND_CREDIBLE_MAX
 
-# At ten rounds a second these are three years and two centuries.
+# At ten rounds a second this is three years.
 ROUND_JUMP_MAX = 2**30
-FIRST_HEARD_ROUND_MAX = FIRST_ROUND + 2**36
 # However many sources agree, half of the clock's range stays free.
 ROUND_MAX = CLOCK_LIMIT >> ROUND_BITS >> 1
 
@@ -93,7 +93,7 @@ class Rounds:
 
     def _round_max(self) -> int:
         if self.current < FIRST_ROUND:
-            return FIRST_HEARD_ROUND_MAX
+            return ROUND_CREDIBLE_MAX
         return min(self.current + ROUND_JUMP_MAX, ROUND_MAX)
 
     def _is_confirmed(self, heard: Announcement) -> bool:

@@ -296,6 +296,17 @@ _VIEWS = {
             "from_time": "The last good read, in UTC.",
         },
     ),
+    "wrong_times": _View(
+        "A row is an event whose recorded time is not believed. Durations leave it out.",
+        {
+            **_ID,
+            **_STAMP,
+            **_TIME,
+            "type": _ENVELOPE["type"],
+            "reason": "Why: jump, future, outvoted, reset or stray.",
+            "error_seconds": "About how far the time is ahead. Negative if it is behind.",
+        },
+    ),
     "rejects": _View(
         "A row is a record of the log that is no event.",
         {

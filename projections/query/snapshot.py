@@ -36,7 +36,7 @@ _LISTS_THE_CATALOG = re.compile(r"\b(show|information_schema|duckdb_\w+|pg_\w+|s
 # Many views are built on these, which are small beside the work of making them.
 _KEPT_AS_TABLES = (
     *("store.frontier", "store.alias_spans", "store.resource_spans", "store.placements"),
-    *("store.fault_raises", "store.holdings"),
+    *("store.fault_raises", "store.holdings", "store.wrong_cluster_times"),
 )
 
 
