@@ -1,20 +1,24 @@
 """What the parts of a run share: sizes, logs that are made once, a broker, and result rows."""
 
+import os
 import shutil
 import statistics
 import sys
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from unittest import mock
 
 from measure import spread
 from workload import VIEW_COLUMNS, Workload
 
 import fabriclog
 from support.kafka import Cluster
+from support.release_code import Release
 
 T = TypeVar("T")
 Views = dict[str, Counter[tuple[Any, ...]]]
@@ -75,6 +79,28 @@ class Bench:
     def broker(self) -> Cluster:
         return Cluster(self.scratch / "kafka").up("--fast")
 
+    @cached_property
+    def _release(self) -> Release:
+        return Release(self.folder())
+
+    @contextmanager
+    def on_the_release(self) -> Iterator[None]:
+        """Make the processes that start meanwhile run release 0.1, to compare with.
+
+        What they run can use only the names that the release has, and needs a store of its own.
+        """
+        folder = str(self._release.folder)
+        with (
+            mock.patch.dict(os.environ, PYTHONPATH=folder),
+            mock.patch.object(sys, "path", [folder, *sys.path]),
+        ):
+            yield
+
+    def twin(self, home: Path) -> Path:
+        """A home with the same embedded log, and no store. Append to neither while both are used."""
+        (twin := self.folder()).joinpath("log.sqlite").hardlink_to(home / "log.sqlite")
+        return twin
+
     def close(self) -> None:
         if "broker" in vars(self):
             self.broker.down()
@@ -88,6 +114,12 @@ def rate(workload: Workload, seconds: Sequence[float]) -> str:
 
 def speed(workload: Workload, seconds: Sequence[float]) -> float:
     return workload.events / statistics.median(seconds)
+
+
+def against(name: str, ours: Sequence[float], theirs: Sequence[float], target: float) -> tuple:
+    """The last three cells of a row, from the seconds that both sides took for the same work."""
+    ratio = statistics.median(theirs) / statistics.median(ours)
+    return f"{name} {spread(theirs, 1)} s: ours is {ratio:.2f} x", f"{target} x", ratio >= target
 
 
 def gigabytes(peaks: Iterable[int]) -> str:
