@@ -113,3 +113,16 @@ def query_rows(
 ) -> list[Any]:
     """The rows of a query in sql/, as dicts."""
     return context.query(sql_file(name, __package__), dict(parameters or {}), **tables)
+
+
+def keep_rows(
+    context: Context,
+    name: str,
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    table: str | None = None,
+    **tables: pa.Table,
+) -> int:
+    """Hold the rows of a query in sql/ as a table, by default of the same name, and count them."""
+    query = sql_file(name, __package__)
+    return context.snapshot.keep(table or name, query, dict(parameters or {}) or None, **tables)

@@ -17,6 +17,7 @@ from fabriclog.replay.detectors.detector import (
     Finding,
     Settings,
     Threshold,
+    keep_rows,
     query_rows,
     subject_and_related,
 )
@@ -32,9 +33,8 @@ _PAIRS = pa.schema({"reader": pa.string(), "name": pa.string()})
 def stale_reads(context: Context, settings: Settings) -> Iterator[Finding]:
     causality = context.causality
     proofs: dict[tuple[str, str], list[tuple[Evidence, dict[str, Any]]]] = defaultdict(list)
-    for _, group in groupby(
-        query_rows(context, "stale_reads"), lambda row: row["read"]["event_id"]
-    ):
+    stale = _among_reads_of(context, "overwritten_blocks", "stale_reads")
+    for _, group in groupby(stale, lambda row: row["read"]["event_id"]):
         rows = list(group)
         read = Found.of(**rows[0]["read"])
         past = causality.past(read, min(row["write"]["clock"] for row in rows))
@@ -59,7 +59,7 @@ def stale_reads(context: Context, settings: Settings) -> Iterator[Finding]:
 def reads_after_eviction(context: Context, settings: Settings) -> Iterator[Finding]:
     causality = context.causality
     proofs: dict[tuple[str, str], list[tuple[Evidence, dict[str, Any]]]] = defaultdict(list)
-    for row in query_rows(context, "reads_after_eviction"):
+    for row in _among_reads_of(context, "removed_blocks", "reads_after_eviction"):
         eviction, read = Found.of(**row["eviction"]), Found.of(**row["read"])
         evidence = causality.link(eviction, read)
         is_close = read.clock >= FIRST_LIVE_CLOCK and read.clock - eviction.clock < _ROUNDS_OF_DOUBT
@@ -76,6 +76,19 @@ def reads_after_eviction(context: Context, settings: Settings) -> Iterator[Findi
             row["eviction"],
             [row["read"] for _, row in found],
         )
+
+
+def _among_reads_of(context: Context, blocks: str, query: str) -> list[Any]:
+    """The rows of a query on the reads of those blocks that a cheaper query cannot clear."""
+    if not _keep_hits(context) or not keep_rows(context, blocks, table="suspect_blocks"):
+        return []
+    keep_rows(context, "suspect_reads")
+    return query_rows(context, query)
+
+
+def _keep_hits(context: Context) -> int:
+    """Make the table `kv_hits`, in one pass that the detectors share, and count its rows."""
+    return context.once("kv_hits", lambda: keep_rows(context, "hits", table="kv_hits"))
 
 
 def _about_reads(
@@ -124,15 +137,15 @@ def unflushed_kv(context: Context, settings: Settings) -> Iterator[Finding]:
 
 def unauthorized_reads(context: Context, settings: Settings) -> Iterator[Finding]:
     pools = names_table(_pools(context, ("pool",)))
+    if not pools.num_rows or not keep_rows(context, "pool_readers", pools=pools):
+        return
     topology = context.cluster.topology()
     pairs = [
-        {"reader": row["reader"], "name": name}
-        for row in query_rows(context, "pool_readers", pools=pools)
-        for own in [topology.resolve(row["reader"])]
+        {"reader": reader, "name": name}
+        for (reader,) in context.snapshot.rows("SELECT DISTINCT reader FROM pool_readers")
+        for own in [topology.resolve(reader)]
         for name in {*topology.parts([own]), *topology.ancestors(own)}
     ]
-    if not pairs:
-        return
     given = {"doubt": _ROUNDS_OF_DOUBT, "live": FIRST_LIVE_CLOCK}
     stands_for = pa.Table.from_pylist(pairs, _PAIRS)
     for row in query_rows(context, "unauthorized_reads", given, pools=pools, stands_for=stands_for):
@@ -146,7 +159,11 @@ def unauthorized_reads(context: Context, settings: Settings) -> Iterator[Finding
 
 def bulk_reads(context: Context, settings: Settings) -> Iterator[Finding]:
     pools = names_table(_pools(context, ("pool",)))
-    for row in query_rows(context, "bulk_reads", settings, pools=pools):
+    if not pools.num_rows or not _keep_hits(context):
+        return
+    if not keep_rows(context, "heavy_readers", settings, pools=pools):
+        return
+    for row in query_rows(context, "bulk_reads", settings):
         message = (
             f"it read at least {row['swept']:,} of the {row['held']:,} blocks in {row['pool']}"
         )
@@ -162,7 +179,7 @@ def _about_pool(
 
 
 def _pools(context: Context, kinds: tuple[str, ...]) -> list[str]:
-    query = "SELECT DISTINCT resource FROM resource_history WHERE list_contains(?, kind)"
+    query = "SELECT DISTINCT resource FROM store.topology_spans WHERE list_contains(?, kind)"
     declared = [name for (name,) in context.snapshot.rows(query, [list(kinds)])]
     return context.cluster.topology().spellings(declared)
 

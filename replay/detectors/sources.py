@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import (
@@ -24,6 +26,15 @@ _WHY_NOT_BELIEVED = {
     "stray": "is {error} {side} everything else in the log",
     "reset": "comes from a clock that was reset to 1970",
 }
+_SOURCES_FROM_RUNS = """(
+    SELECT
+        source, epoch, min(from_seq) AS first_seq, max(to_seq) AS last_seq,
+        min(from_clock) AS first_clock, max(to_clock) AS last_clock, bool_or(inferred) AS inferred,
+        (source, epoch) IN (SELECT (source, epoch) FROM store.voided) AS voided,
+        (source, epoch) IN (SELECT (source, epoch) FROM store.control_events WHERE type = 'source.closed')
+            AS closed
+    FROM store.runs GROUP BY source, epoch
+)"""
 
 
 def wrong_times(context: Context, settings: Settings) -> Iterator[Finding]:
@@ -52,6 +63,8 @@ def clock_skews(context: Context, settings: Settings) -> Iterator[Finding]:
     The source that contradicts the most others is blamed first, which clears those.
     """
     tolerance = settings["seconds"]
+    if not query_rows(context, "early_effect", {"seconds": float(tolerance)}):
+        return
     contradicted: dict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)
     agreed: dict[tuple[str, str], int] = defaultdict(int)
     for pair in query_rows(context, "dated_causes"):
@@ -91,7 +104,8 @@ def clock_skews(context: Context, settings: Settings) -> Iterator[Finding]:
 
 def silent_sources(context: Context, settings: Settings) -> Iterator[Finding]:
     """Find sources that stopped sending."""
-    for row in query_rows(context, "silences", settings):
+    query = sql_file("silences", __package__).replace("$sources", _sources(context.snapshot))
+    for row in context.query(query, dict(settings)):
         length = f"for {duration(row['seconds'])}" if row["seconds"] else "for long"
         beat = "heartbeat" if row["has_heartbeats"] else "regular event"
         ending = "and then went on" if row["resumed"] else "and never closed: its state is unknown"
@@ -104,6 +118,14 @@ def silent_sources(context: Context, settings: Settings) -> Iterator[Finding]:
             row["clock"],
             row["to_clock"],
         )
+
+
+def _sources(snapshot: Snapshot) -> str:
+    """The view `sources`, or its like from the runs if they tell the same without a pass."""
+    is_whole = snapshot.cut.clock is None and snapshot.cut.vector is None
+    if is_whole and not snapshot.rows("FROM store.violations LIMIT 1"):
+        return _SOURCES_FROM_RUNS
+    return "sources"
 
 
 DETECTORS = (

@@ -5,6 +5,11 @@ CREATE MACRO store.never() AS 4611686018427387904;
 
 CREATE MACRO store.event_id(source, epoch, seq) AS source || '/' || epoch || '#' || seq;
 
+-- A number to join events by, which costs less to make than an id. Several events may share one.
+CREATE MACRO store.event_key(source, seq) AS xor(hash(split_part(source, '/', 1)), seq::UBIGINT);
+
+CREATE MACRO store.key_of_id(id) AS store.event_key(id, split_part(id, '#', -1));
+
 -- A read may list all the blocks that a request wanted. Only its hits were read, and those lead.
 CREATE MACRO store.hit_blocks(blocks, tokens, hit_tokens) AS
 CASE WHEN hit_tokens < tokens

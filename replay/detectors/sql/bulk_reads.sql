@@ -1,11 +1,13 @@
 -- At each read, how many of the blocks that a pool then holds has that reader read?
-WITH served AS (
-    SELECT DISTINCT request FROM kv_events WHERE type = 'kv.written' AND request IS NOT NULL
-),
-reads AS MATERIALIZED (
+WITH reads AS MATERIALIZED (
     SELECT reader, holder AS pool, id, clock, request, unnest(store.hit_blocks(blocks, tokens, hit_tokens)) AS block
     FROM kv_reads AS r
-    WHERE holder IN (FROM pools) AND reader <> holder
+    WHERE holder IN (SELECT pool FROM heavy_readers) AND reader <> holder
+),
+heavy AS MATERIALIZED (FROM reads SEMI JOIN heavy_readers USING (reader, pool)),
+served AS (
+    SELECT DISTINCT request FROM store.kv_events
+    WHERE type = 'kv.written' AND request IN (SELECT request FROM heavy)
 ),
 -- What most of a pool's readers read, such as a model's weights, is there to be read whole.
 popular AS (
@@ -15,7 +17,7 @@ popular AS (
     HAVING count(DISTINCT reader) > greatest(readers / 2, 2)
 ),
 sweeping AS MATERIALIZED (
-    FROM reads ANTI JOIN served USING (request) ANTI JOIN popular USING (pool, block)
+    FROM heavy ANTI JOIN served USING (request) ANTI JOIN popular USING (pool, block)
     QUALIFY count(DISTINCT block) OVER (PARTITION BY reader, pool) >= $blocks
 ),
 -- A block is held from a write that finds no copy until the last one goes.

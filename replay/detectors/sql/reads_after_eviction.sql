@@ -1,11 +1,5 @@
 -- Reads of a block that the holder once had, and had in no tier that the read could mean.
-WITH reads AS MATERIALIZED (
-    SELECT
-        coalesce(reader, holder) AS reader, holder, tier, coalesce("group", '') AS kv_group, clock,
-        {event_id: id, clock: clock, inferred: inferred} AS stamp, unnest(store.hit_blocks(blocks, tokens, hit_tokens)) AS block
-    FROM kv_events AS r
-    WHERE type = 'kv.read' AND effective
-),
+WITH reads AS MATERIALIZED (FROM suspect_reads),
 spans AS MATERIALIZED (
     SELECT holder, tier, kv_group, block, from_clock, to_source, to_epoch, to_seq, to_clock
     FROM store.kv_spans SEMI JOIN reads USING (holder, kv_group, block)

@@ -1,16 +1,25 @@
 -- A source has a rhythm if it sent heartbeats, or else many events of a kind that comes regularly.
 -- A silence is measured by one clock at a time, so that skew between sources cannot make one.
-WITH live AS MATERIALIZED (FROM sources WHERE NOT inferred AND NOT voided),
+WITH live AS MATERIALIZED (FROM $sources WHERE NOT inferred AND NOT voided),
+heartbeats AS MATERIALIZED (
+    SELECT source, epoch, seq, clock, time FROM store.control_events WHERE type = 'source.heartbeat'
+),
+beating AS MATERIALIZED (SELECT source, epoch FROM heartbeats GROUP BY source, epoch HAVING count(*) > 1),
 regular AS (
     SELECT
-        source, epoch, seq, clock, store.believed(clock, time) AS time, id,
-        type = 'source.heartbeat' AS is_heartbeat
+        source, epoch, seq, clock, store.believed(clock, time) AS time,
+        store.event_id(source, epoch, seq) AS id, is_heartbeat
     FROM (
-        SELECT source, epoch, seq, clock, time, id, type FROM control_events
-        WHERE type IN ('source.heartbeat', 'note')
-        UNION ALL SELECT source, epoch, seq, clock, time, id, type FROM metric_events
-        UNION ALL SELECT source, epoch, seq, clock, time, id, type FROM job_events
-        WHERE type = 'job.progressed'
+        SELECT *, true AS is_heartbeat FROM heartbeats SEMI JOIN beating USING (source, epoch)
+        UNION ALL
+        SELECT *, false
+        FROM (
+            SELECT source, epoch, seq, clock, time FROM store.control_events WHERE type = 'note'
+            UNION ALL SELECT source, epoch, seq, clock, time FROM store.metrics_events
+            UNION ALL SELECT source, epoch, seq, clock, time FROM store.jobs_events
+            WHERE type = 'job.progressed'
+        )
+        ANTI JOIN beating USING (source, epoch)
     )
     SEMI JOIN live USING (source, epoch)
 ),
@@ -18,10 +27,7 @@ beats AS MATERIALIZED (
     SELECT
         *, lead(id) OVER turns AS next_id, lead(seq) OVER turns AS next_seq,
         lead(clock) OVER turns AS next_clock, epoch(lead(time) OVER turns - time) AS seconds
-    FROM (
-        FROM regular
-        QUALIFY is_heartbeat = (count(*) FILTER (is_heartbeat) OVER (PARTITION BY source, epoch) > 1)
-    )
+    FROM regular
     WINDOW turns AS (PARTITION BY source, epoch ORDER BY seq)
 ),
 -- Other events than heartbeats come in bursts, so their longest pause is their rhythm.
@@ -48,7 +54,7 @@ tails AS MATERIALIZED (
 witnesses AS MATERIALIZED (
     SELECT source, epoch, clock, time FROM events
     SEMI JOIN (FROM live ORDER BY last_clock DESC, source, epoch LIMIT 5) USING (source, epoch)
-    WHERE store.believed(clock, time) IS NOT NULL
+    WHERE clock > (SELECT min(clock) FROM tails) AND store.believed(clock, time) IS NOT NULL
 ),
 elapsed AS (
     SELECT last, quantile_disc(seconds, 0.5) AS seconds

@@ -1,11 +1,5 @@
 -- Each versioned read, with each writer's first write of a higher version at a lower clock.
-WITH reads AS MATERIALIZED (
-    SELECT
-        coalesce(reader, holder) AS reader, holder, coalesce("group", '') AS kv_group, version, clock,
-        {event_id: id, clock: clock, inferred: inferred} AS stamp, unnest(store.hit_blocks(blocks, tokens, hit_tokens)) AS block
-    FROM kv_events AS r
-    WHERE type = 'kv.read' AND effective AND version IS NOT NULL
-),
+WITH reads AS MATERIALIZED (FROM suspect_reads WHERE version IS NOT NULL),
 writes AS MATERIALIZED (
     FROM (
         SELECT

@@ -19,15 +19,26 @@ permits AS MATERIALIZED (
     UNION
     SELECT unnest([allocation, owner]), resource, from_clock, to_clock FROM on_pools
 ),
-allowed_until AS (
+allowed_until AS MATERIALIZED (
     SELECT reader, pool, from_clock, max(to_clock) OVER (PARTITION BY reader, pool ORDER BY from_clock)
         AS to_clock
     FROM permits
 ),
+-- Where one permit covers a reader's first and last read, those between need no look.
+doubted AS MATERIALIZED (
+    SELECT r.reader, r.holder, r.pool
+    FROM (
+        SELECT p.*, coalesce(a.resource, holder) AS pool
+        FROM pool_readers AS p LEFT JOIN aliases_at(store.never()) AS a ON a.alias = holder
+    ) AS r
+    ASOF LEFT JOIN allowed_until AS a
+        ON a.reader = r.reader AND a.pool = r.pool AND r.first_clock >= a.from_clock
+    WHERE coalesce(r.last_clock > a.to_clock, true)
+),
 reads AS (
-    SELECT reader, coalesce(a.resource, holder) AS pool, id, clock
-    FROM kv_reads LEFT JOIN aliases_at(store.never()) AS a ON a.alias = holder
-    WHERE holder IN (FROM pools) AND reader IN (SELECT reader FROM stands_for) AND reader <> holder
+    SELECT reader, pool, store.event_id(source, epoch, seq) AS id, clock
+    FROM kv_events JOIN doubted USING (reader, holder)
+    WHERE type = 'kv.read' AND effective
 )
 SELECT
     r.reader, r.pool, count(*) AS reads, min(clock) AS clock, max(clock) AS to_clock,
