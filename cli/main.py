@@ -1,5 +1,6 @@
 """The `fabriclog` command: its list of subcommands, and what errors look like."""
 
+import gc
 import logging
 import os
 import sys
@@ -33,6 +34,8 @@ _ALLOWED_BEFORE_THE_COMMAND = ("--home", "--log", "--format")
 _LISTS_BY_DEFAULT = ("gaps", "spools")
 _HELP = ["--help", "-h"]
 _PIPE_CLOSED = 141
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_SWITCH_SECONDS = 0.0005
 
 
 class _Warnings(logging.Handler):
@@ -176,4 +179,12 @@ def run() -> None:
     # A name that the terminal's encoding lacks must not end the output.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     watch_for_ctrl_c()
-    app(prog_name="fabriclog")
+    # Modules and the model of a cluster are many objects that all stay, and are slow to search.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # A thread that runs queries needs the interpreter often, and only for a moment.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        app(prog_name="fabriclog")
+    finally:
+        # Spares the searches on the way out.
+        gc.freeze()

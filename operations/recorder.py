@@ -1,10 +1,12 @@
 """A home and its log: the entry point for everything but a bare producer."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
@@ -13,11 +15,7 @@ from fabriclog.log.open_log import open_log
 from fabriclog.log.protocol import Log
 from fabriclog.operations.engines import open_engine
 from fabriclog.operations.location import Location, PathLike, locate
-from fabriclog.operations.refill import Refilled, refill
 from fabriclog.operations.spools import spool_doubts
-from fabriclog.producers.append.append_lines import Appended, append_lines
-from fabriclog.producers.append.json_lines import LINE_LENGTH_MAX
-from fabriclog.producers.live.producer import Producer
 from fabriclog.projections.pipeline.projector import (
     CannotProject,
     Projected,
@@ -33,12 +31,17 @@ from fabriclog.replay.cuts import checkpoints, gaps
 from fabriclog.replay.cuts.checkpoints import Checkpoint, CheckpointVerdict
 from fabriclog.replay.cuts.coverage import LogStatus
 from fabriclog.replay.cuts.lookup import clocks_of, find_epoch
-from fabriclog.replay.cuts.verification import Check, check_store, verify
-from fabriclog.replay.detectors.detector import Finding
 from fabriclog.replay.state import State
 from fabriclog.schemas.errors import HomeNotFound, IncompleteCut, InvalidInput, LogUnavailable
-from fabriclog.schemas.text import display_name, open_text
 from fabriclog.schemas.validation import check_field
+
+# What only writing or checking needs is loaded on use, so that a question does not wait for it.
+if TYPE_CHECKING:
+    from fabriclog.operations.refill import Refilled
+    from fabriclog.producers.append.append_lines import Appended
+    from fabriclog.producers.live.producer import Producer
+    from fabriclog.replay.cuts.verification import Check
+    from fabriclog.replay.detectors.detector import Finding
 
 logger = logging.getLogger("fabriclog")
 
@@ -64,7 +67,7 @@ def open(
     *,
     create: bool = False,
     progress: Progress | None = None,
-) -> "Recorder":
+) -> Recorder:
     """Open a home. With `create`, a home that does not exist is made on the first write."""
     recorder = Recorder(locate(home, log), create=create, progress=progress)
     if not create:
@@ -112,6 +115,8 @@ class Recorder:
 
     def producer(self, source: str, **options: Any) -> Producer:
         """Start a new epoch of `source`. Close it before this recorder."""
+        from fabriclog.producers.live.producer import Producer
+
         return Producer(self.log, source, **{"clock_of": self.clocks_of, **options})
 
     def append(
@@ -122,12 +127,17 @@ class Recorder:
         on_bytes: Callable[[int], None] | None = None,
     ) -> Appended:
         """Append a file of JSON lines, or standard input for "-": all of it, or nothing."""
+        from fabriclog.producers.append.json_lines import LINE_LENGTH_MAX
+        from fabriclog.schemas.text import display_name, open_text
+
         with open_text(path, on_bytes=on_bytes, line_max=2 * LINE_LENGTH_MAX) as lines:
             return self.append_lines(lines, name=display_name(path), source=source)
 
     def append_lines(
         self, lines: Iterable[str], *, name: str = "input", source: str = "cli"
     ) -> Appended:
+        from fabriclog.producers.append.append_lines import append_lines
+
         return append_lines(
             lambda: self.log, lines, name=name, source=source, clock_of=self.clocks_of
         )
@@ -153,6 +163,8 @@ class Recorder:
 
     def refill(self, *, skip_lost: bool = False) -> Refilled:
         """Append to the log what it has lost and the store still has, as after a restore."""
+        from fabriclog.operations.refill import refill
+
         self.require_home()
         with closing(open_log(self.home, self.log_url, create=True)) as log:
             return refill(self._projections, log, skip_lost=skip_lost)
@@ -243,6 +255,8 @@ class Recorder:
 
     def verify(self) -> list[Check]:
         """Check the log, the store's files, and the projections against a rebuild."""
+        from fabriclog.replay.cuts.verification import Check, check_store, verify
+
         if not (files := check_store(self._projections)).ok:
             return [files]
         try:

@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from fabriclog.replay.cluster.rows import tuples
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.stretches import kv_stretches
 from fabriclog.replay.cuts.wrong_times import SEE_FINDINGS, is_believed, wrong_times_at_edges
 from fabriclog.replay.phrases import count, some
 from fabriclog.replay.window import Window
@@ -12,12 +14,17 @@ from fabriclog.schemas.typed_times import time_of_position
 # An inventory with no time is put at time 0, and a checkpoint or a void may be made months later.
 # Neither says how long the cluster was watched.
 _TIMES = """
-SELECT source, min(epoch_us(time)), max(epoch_us(time)), bool_and(inferred) FROM events
-WHERE NOT voided AND clock <= ? AND time IS NOT NULL AND topic <> 'topology'
-    AND NOT (regexp_matches(type, '^(source|round|checkpoint)') AND (inferred OR (source, epoch) IN (
-        SELECT (source, epoch) FROM control_events WHERE type IN ('checkpoint.marked', 'source.voided')
-    )))
-    AND {believed}
+SELECT source, min(earliest), max(latest), bool_and(inferred)
+FROM (
+    SELECT source, earliest, latest, inferred FROM kv_stretches ANTI JOIN store.voided USING (source, epoch)
+    UNION ALL
+    SELECT source, epoch_us(time), epoch_us(time), inferred FROM events
+    WHERE NOT voided AND clock <= ? AND time IS NOT NULL AND topic <> 'topology' AND topic <> 'kv'
+        AND NOT (regexp_matches(type, '^(source|round|checkpoint)') AND (inferred OR (source, epoch) IN (
+            SELECT (source, epoch) FROM control_events WHERE type IN ('checkpoint.marked', 'source.voided')
+        )))
+        AND {believed}
+)
 GROUP BY source
 """
 _WRONG = """
@@ -65,8 +72,10 @@ def period_of(context: Context, start: str, window: Window) -> Period:
 def _times_up_to(context: Context, clock: int) -> tuple[list[tuple[Any, ...]], str]:
     """Each source's first and last believed time, and the table of the times left out."""
     wrong = wrong_times_at_edges(context.snapshot, clock)
-    query = _TIMES.format(believed=is_believed(context.snapshot, wrong))
-    return context.snapshot.rows(query, [clock]), wrong
+    believed = is_believed(context.snapshot, wrong)
+    kv = kv_stretches(context.snapshot, believed, clock=clock)
+    table = context.snapshot.arrow(_TIMES.format(believed=believed), [clock], kv_stretches=kv)
+    return list(tuples(table)), wrong
 
 
 def _left_out(context: Context, wrong: str, window: Window) -> list[str]:

@@ -1,8 +1,10 @@
 """The cluster at one cut, and the questions that can be asked of it."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
@@ -12,21 +14,17 @@ from fabriclog.replay.context import Context
 from fabriclog.replay.cuts.causality import Order, Vector
 from fabriclog.replay.cuts.coverage import Coverage, LogStatus
 from fabriclog.replay.cuts.lookup import Found
-from fabriclog.replay.detectors.detector import Finding
-from fabriclog.replay.detectors.run import find
-from fabriclog.replay.detectors.thresholds import Config
-from fabriclog.replay.differences import differences
-from fabriclog.replay.exports.export import Exported, export
-from fabriclog.replay.overview import Overview, overview
-from fabriclog.replay.postmortem.answers import History, Hosts, Impact, Incident, Incidents, Why
-from fabriclog.replay.postmortem.history import history
-from fabriclog.replay.postmortem.hosts import hosts
-from fabriclog.replay.postmortem.impact import impact
-from fabriclog.replay.postmortem.incidents import incident, incidents
-from fabriclog.replay.postmortem.why import why
-from fabriclog.replay.reports.report import Assumptions, Report, report
-from fabriclog.replay.steps import EventFilter, Step, replay_steps
 from fabriclog.schemas.errors import InvalidInput
+
+# A question's code is loaded when it is asked, as most commands ask only one.
+if TYPE_CHECKING:
+    from fabriclog.replay.detectors.detector import Finding
+    from fabriclog.replay.detectors.thresholds import Config
+    from fabriclog.replay.exports.export import Exported
+    from fabriclog.replay.overview import Overview
+    from fabriclog.replay.postmortem.answers import History, Hosts, Impact, Incident, Incidents, Why
+    from fabriclog.replay.reports.report import Assumptions, Report
+    from fabriclog.replay.steps import EventFilter, Step
 
 
 class State:
@@ -81,6 +79,8 @@ class State:
         limit: int | None = 10,
     ) -> Overview:
         """The state in brief, or the rows that concern one resource, job, tenant or KV holder."""
+        from fabriclog.replay.overview import overview
+
         focus = {"resource": resource, "job": job, "tenant": tenant, "holder": holder}
         return overview(self._context, limit, focus)
 
@@ -98,28 +98,40 @@ class State:
 
     def impact(self, name: str) -> Impact:
         """All that depended on a resource at this cut, or on a fault when it was raised."""
+        from fabriclog.replay.postmortem.impact import impact
+
         return impact(self._context, name)
 
     def why(self, name: str, *, config: Config = None, deep: bool = False) -> Why:
         """The ranked causes of some trouble. `deep` reads the KV stream however large it is."""
+        from fabriclog.replay.postmortem.why import why
+
         return why(self._context, name, config, deep=deep)
 
     def history(self, name: str, *, limit: int | None = None) -> History:
         """All that happened to one resource, job, allocation or fault."""
+        from fabriclog.replay.postmortem.history import history
+
         return history(self._context, name, limit)
 
     def incident(self, around: str | None = None, *, config: Config = None) -> Incident:
         """The incident nearest to a position, else the latest that cost something, or at all."""
+        from fabriclog.replay.postmortem.incidents import incident
+
         return incident(self._context, around, config)
 
     def incidents(
         self, start: str = "start", *, limit: int | None = None, config: Config = None
     ) -> Incidents:
         """The incidents from `start` to this cut, costliest first, and all the work that was lost."""
+        from fabriclog.replay.postmortem.incidents import incidents
+
         return incidents(self._context, start, limit, config)
 
     def hosts(self, *, scheduler: str | None = None, config: Config = None) -> Hosts:
         """The hosts to drain, repair or watch. `scheduler` is slurm or kubernetes, for commands."""
+        from fabriclog.replay.postmortem.hosts import hosts
+
         return hosts(self._context, scheduler, config)
 
     def findings(
@@ -131,6 +143,8 @@ class State:
         progress: Callable[[int, int], None] | None = None,
     ) -> list[Finding]:
         """Run the detectors. `config` overrides thresholds: a TOML file, or a mapping like one."""
+        from fabriclog.replay.detectors.run import find
+
         return find(self._context, kinds, subjects, config, progress)
 
     def report(
@@ -141,6 +155,8 @@ class State:
         config: Config = None,
     ) -> Report:
         """Figures on capacity, reliability and kv, for the window from `start` to this cut."""
+        from fabriclog.replay.reports.report import Assumptions, report
+
         return report(self._context, topics, start, assumptions or Assumptions(), config)
 
     def export(
@@ -152,9 +168,11 @@ class State:
         around: str | None = None,
     ) -> Exported:
         """Write the window from `start` to this cut as html, perfetto, shiviz, parquet or avro."""
+        from fabriclog.replay.exports.export import export
+
         return export(self._context, kind, output, start, around)
 
-    def at(self, position: str) -> "State":
+    def at(self, position: str) -> State:
         """Another cut of the very same events."""
         return State(self._context.generation.reopen(), position, self._context.status)
 
@@ -162,13 +180,17 @@ class State:
         self, start: str = "start", only: EventFilter | None = None, limit: int | None = None
     ) -> Iterator[Step]:
         """The events that lead from the cut at `start` to this one, in replay order."""
+        from fabriclog.replay.steps import EventFilter, replay_steps
+
         with self.at(start) as before:
             if before.events > self.events:
                 raise InvalidInput(f"{before.position} comes after {self.position}")
             yield from replay_steps(before.snapshot, self.snapshot, only or EventFilter(), limit)
 
-    def diff(self, later: "State") -> dict[str, pa.Table]:
+    def diff(self, later: State) -> dict[str, pa.Table]:
         """For each view of the state, the rows that were `removed` or `added` by `later`."""
+        from fabriclog.replay.differences import differences
+
         return differences(self.snapshot, later.snapshot)
 
     def close(self) -> None:

@@ -33,9 +33,13 @@ class Statement(NamedTuple):
         return f"{self.head}AS{self.body}"
 
     @property
+    def is_macro(self) -> bool:
+        return self.head.split()[1] == "MACRO"
+
+    @property
     def query(self) -> str:
         """The body as a query of its own, which a macro's is not."""
-        if self.head.split()[1] != "MACRO":
+        if not self.is_macro:
             return self.body
         table = self.body.lstrip().removeprefix("TABLE")
         return f"SELECT {table}" if table == self.body.lstrip() else table

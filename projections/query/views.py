@@ -6,6 +6,7 @@ Those in the `store` schema are made here, as they name files and apply the cut.
 
 import re
 from functools import cache
+from itertools import takewhile
 
 from fabriclog.projections.folds import large_grants
 from fabriclog.projections.folds.folds import FOLDS
@@ -31,6 +32,10 @@ _BELIEVED_VIEWS = {
     "store.endings": "store.believed_endings",
 }
 _NAME = re.compile(r"(?:store\.)?\w+")
+_COMMENT = re.compile(r"^\s*--.*", re.MULTILINE)
+_TABLE_OR_CALL = re.compile(
+    r"\b(?:(?<=from )|(?<=join )|(?<=main\.))\w+\b(?!\.)|\bstore\.\w+|\b\w+(?=\()"
+)
 
 _AT_HEAD = {"store.runs": "runs", "store.voided": "voided", "store.shadowed": "shadowed"} | {
     "store.rejects": "rejects",
@@ -76,6 +81,21 @@ def names_in(query: str) -> set[str]:
     """The views that a query may refer to. Naming too many costs only time."""
     words = set(_NAME.findall(query.lower().replace('"', "")))
     return words & {*STORE_VIEWS, *public_views()}
+
+
+def names_read_by(query: str) -> set[str]:
+    """Those of `names_in` that a query calls, qualifies, or has after FROM or JOIN."""
+    text = " ".join(_COMMENT.sub("", query).lower().split())
+    return set(_TABLE_OR_CALL.findall(text)) & {*STORE_VIEWS, *public_views()}
+
+
+@cache
+def built_on(view: str) -> list[str]:
+    """The views that one reads. A `WITH` clause of its own may be named like a later one."""
+    if view in STORE_VIEWS:
+        return []
+    earlier = {*STORE_VIEWS, *takewhile(lambda name: name != view, public_views())}
+    return sorted(names_read_by(public_views()[view].body) & earlier)
 
 
 def _over_believed_times(views: dict[str, Statement]) -> str:

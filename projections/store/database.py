@@ -7,10 +7,11 @@ import uuid
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
@@ -34,6 +35,7 @@ class Database:
     """An in-memory DuckDB with a private scratch folder, for one thread at a time."""
 
     def __init__(self, *, keep_order: bool = True) -> None:
+        self._is_session = False
         self._scratch = Path(tempfile.gettempdir()) / f"fabriclog-{uuid.uuid4().hex}"
         # Made now, as DuckDB would make a folder that anyone can read. Most queries need none.
         with suppress(OSError):
@@ -53,6 +55,13 @@ class Database:
         self.run("SET parquet_metadata_cache = true; SET enable_progress_bar = false")
         # Where it expects few rows, DuckDB runs an ASOF join in quadratic time. It often errs.
         self.run("SET asof_loop_join_threshold = 0")
+
+    def session(self) -> Self:
+        """Another connection to this database, with temporary tables of its own."""
+        session = copy(self)
+        session.connection, session._is_session = self.connection.cursor(), True
+        session.run("SET enable_progress_bar = false")
+        return session
 
     def scratch_folder(self) -> Path:
         """A private folder that is removed on `close`."""
@@ -92,7 +101,8 @@ class Database:
 
     def close(self) -> None:
         self.connection.close()
-        self._remove_scratch()
+        if not self._is_session:
+            self._remove_scratch()
 
 
 def _remove(folder: Path, owner: int) -> None:

@@ -51,6 +51,10 @@ class Grant(NamedTuple):
 class Claims:
     """All the claims of a cut, with aliases resolved."""
 
+    @staticmethod
+    def read_ahead(snapshot: Snapshot) -> None:
+        snapshot.ask_ahead(_CLAIMS)
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._table = snapshot.arrow(_CLAIMS)

@@ -55,12 +55,23 @@ class Cluster:
         self.wrong_times = WrongTimes(snapshot)
         self.saves = Saves(snapshot, causality, self.records, has_all_job_events)
 
+    def read_faults_ahead(self) -> None:
+        """Begin the queries behind `history` and `faults`, side by side."""
+        TopologyHistory.read_ahead(self._snapshot)
+        Faults.read_ahead(self._snapshot)
+
+    def read_jobs_ahead(self) -> None:
+        """Begin the queries behind `claims` and `jobs`."""
+        Claims.read_ahead(self._snapshot)
+        self.jobs.read_ahead()
+
     @cached_property
     def history(self) -> TopologyHistory:
         return TopologyHistory(self._snapshot)
 
     @cached_property
     def faults(self) -> Faults:
+        self.read_faults_ahead()
         faults = Faults(self._snapshot, self.records, self.history)
         for fault in faults.all:
             if (fault.harm == Harm.LINK_DOWN or fault.is_silence) and self._is_planned(fault):

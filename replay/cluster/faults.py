@@ -108,6 +108,10 @@ class Fault:
 class Faults:
     """All the faults of a cut, in order, and ways to find them."""
 
+    @staticmethod
+    def read_ahead(snapshot: Snapshot) -> None:
+        snapshot.ask_ahead(*_query(None))
+
     def __init__(self, snapshot: Snapshot, records: EventRows, topology: TopologyHistory) -> None:
         self._snapshot, self._records, self._topology = snapshot, records, topology
         self.all = self._load(None)
@@ -164,11 +168,7 @@ class Faults:
         return "infiniband" in media or any(port.startswith(("ib", "mlx5_")) for port in ports)
 
     def _load(self, name: str | None) -> list[Fault]:
-        table = self._snapshot.arrow(
-            sql_file("faults", __package__),
-            {"name": name, "apart": _KEPT_APART, "pause": _PAUSE, "app_pause": _APP_PAUSE},
-        )
-        faults = [Fault(*row) for row in tuples(table)]
+        faults = [Fault(*row) for row in tuples(self._snapshot.arrow(*_query(name)))]
         earlier = self._records.fetch({fault.since for fault in faults if fault.since})
         for fault in faults:
             since = earlier.get(fault.since or "")
@@ -182,6 +182,12 @@ class Faults:
                 in_host=fault.host is not None,
             )
         return faults
+
+
+def _query(name: str | None) -> tuple[str, dict[str, object]]:
+    """The query for the bursts of one fault, or of all, and its parameters."""
+    given = {"name": name, "apart": _KEPT_APART, "pause": _PAUSE, "app_pause": _APP_PAUSE}
+    return sql_file("faults", __package__), dict(given)
 
 
 def open_span(fault: Fault) -> tuple[int, int]:

@@ -27,6 +27,7 @@ Outcome = Literal[
 FAILURES: frozenset[Outcome] = frozenset(("failed", "out_of_memory", "node_failed", "preempted"))
 """The outcomes that lose work whatever their cause. The others do only if a fault forced them."""
 
+_RUNS = "FROM store.believed_runs"
 _HOLDINGS = """
 SELECT
     allocation, job, attempt, gpu_milli, from_clock, epoch_us(from_time), from_event,
@@ -128,6 +129,10 @@ class Jobs:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
 
+    def read_ahead(self) -> None:
+        for query in (sql_file("endings", __package__), _HOLDINGS, _RUNS):
+            self._snapshot.ask_ahead(query)
+
     def get(self, job: str) -> Job:
         return next(iter(self._jobs[job]), Job(job, None, None, None, job))
 
@@ -163,7 +168,7 @@ class Jobs:
 
     @cached_property
     def _job_table(self) -> pa.Table:
-        return self._snapshot.arrow("FROM store.believed_runs")
+        return self._snapshot.arrow(_RUNS)
 
     @cached_property
     def _holding_table(self) -> pa.Table:

@@ -13,11 +13,11 @@ import pyarrow as pa
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.cluster.records import EventRows
-from fabriclog.replay.cluster.rows import names_table
+from fabriclog.replay.cluster.rows import tuples
 from fabriclog.replay.cuts.causality import Causality, Evidence, causal_if
 from fabriclog.replay.cuts.lookup import Found
 from fabriclog.replay.phrases import distinct, some
-from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.schemas.ids import CLOCK_LIMIT, Epoch
 
 _RANKS_SHOWN = 4
 _WINDOWS = pa.schema(
@@ -89,6 +89,10 @@ class Saves:
         self._snapshot, self._causality, self._records = snapshot, causality, records
         self._is_recorded = is_recorded
 
+    def read_ahead(self) -> None:
+        for name in ("shards", "restarts") if self._has_any else ():
+            self._snapshot.ask_ahead(sql_file(name, __package__))
+
     def of(self, job: str) -> list[Save]:
         """A job's saves, in the order in which they began."""
         return self._by_job.get(job, [])
@@ -96,13 +100,12 @@ class Saves:
     @cached_property
     def all(self) -> list[Save]:
         """The saves of all jobs."""
-        query = "SELECT DISTINCT job FROM store.jobs_events WHERE type = 'job.saved'"
-        if not (jobs := names_table(job for (job,) in self._snapshot.rows(query))):
+        if not self._has_any:
             return []
         restarts: dict[str, list[tuple[int, str]]] = defaultdict(list)
-        for row in self._rows("restarts", jobs=jobs):
-            restarts[row["job"]].append((row["clock"], row["id"]))
-        saves = _group(self._rows("shards", jobs=jobs), restarts)
+        for job, clock, event in tuples(self._table("restarts")):
+            restarts[job].append((clock, event))
+        saves = _group(self._table("shards"), restarts)
         self._find_tears(saves, restarts)
         return saves
 
@@ -113,9 +116,13 @@ class Saves:
             by_job[save.job].append(save)
         return by_job
 
-    def _rows(self, name: str, **tables: pa.Table) -> list[dict[str, Any]]:
-        query = sql_file(name, __package__)
-        return list(self._snapshot.arrow(query, None, **tables).to_pylist())
+    @cached_property
+    def _has_any(self) -> bool:
+        query = "SELECT true FROM store.jobs_events WHERE type = 'job.saved' LIMIT 1"
+        return bool(self._snapshot.rows(query))
+
+    def _table(self, name: str, **tables: pa.Table) -> pa.Table:
+        return self._snapshot.arrow(sql_file(name, __package__), None, **tables)
 
     def _find_tears(self, saves: list[Save], restarts: dict[str, list[tuple[int, str]]]) -> None:
         windows, endings = [], []
@@ -131,7 +138,8 @@ class Saves:
             )
             endings.append(ending[1])
         later = defaultdict(list)
-        for row in self._rows("later_steps", windows=pa.Table.from_pylist(windows, _WINDOWS)):
+        steps = self._table("later_steps", windows=pa.Table.from_pylist(windows, _WINDOWS))
+        for row in steps.to_pylist():
             later[row["number"]].append(row)
         for number, save in enumerate(saves):
             save.tear = (
@@ -186,16 +194,15 @@ class Saves:
         )
 
 
-def _group(rows: list[dict[str, Any]], restarts: dict[str, list[tuple[int, str]]]) -> list[Save]:
+def _group(shards: pa.Table, restarts: dict[str, list[tuple[int, str]]]) -> list[Save]:
     def attempt(job: str, shard: Shard) -> int:
         return bisect_left(restarts[job], shard.event.clock, key=lambda turn: turn[0])
 
     saves: list[Save] = []
     named: dict[tuple[str, str], Save] = {}
-    for row in rows:
-        job, name = key = row["job"], row["save"]
-        event = Found.of(**row["stamp"])
-        shard = Shard(event, row["rank"], row["ranks"], row["step"], row["time"])
+    for job, name, rank, ranks, step, time, source, epoch, seq, clock, inferred in tuples(shards):
+        key = job, name
+        shard = Shard(Found(Epoch(source, epoch), seq, clock, inferred), rank, ranks, step, time)
         save = named.get(key)
         if save and (before := save.shards.get(shard.rank)):
             if before.step == shard.step and attempt(job, before) == attempt(job, shard):

@@ -86,6 +86,10 @@ class Whereabouts(NamedTuple):
 class TopologyHistory:
     """Every place that every resource had, with aliases resolved."""
 
+    @staticmethod
+    def read_ahead(snapshot: Snapshot) -> None:
+        snapshot.ask_ahead(_PLACEMENTS)
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.placements: dict[str, list[Placement]] = {}
         self.children: dict[str, list[Placement]] = {}

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.replay.cuts.stretches import kv_stretches, stretches_query
 from fabriclog.replay.cuts.wrong_times import WRONG_CLUSTER_TIMES, is_believed
 from fabriclog.schemas.model import BOOKKEEPING_TYPES
 from fabriclog.schemas.times import TIME_MAX
@@ -16,7 +17,7 @@ FEW_EVENTS = 10
 
 _TIMED_EVENTS = f"""(
     SELECT
-        source, epoch, clock, seq, inferred, epoch_us(time) AS micros,
+        source, epoch, clock, seq, inferred, topic, time, epoch_us(time) AS micros,
         topic = 'control' AND type IN {tuple(sorted(BOOKKEEPING_TYPES))} AS is_bookkeeping,
         store.time_role(topic, type, inferred) AS role,
         role = 'reading' AS is_reading, role = 'declaration' AS is_declaration,
@@ -30,26 +31,34 @@ _WRONG_LIVE_TIMES = (
 )
 
 _SUMMARY = """
-WITH summary AS (
+WITH stretches AS (
+    SELECT
+        *, role = 'reading' AS is_reading, role = 'note' AS is_note, role = 'news' AS is_news
+    FROM (
+        ({others})
+        UNION ALL BY NAME
+        SELECT *, false AS is_bookkeeping FROM kv_stretches ANTI JOIN store.voided USING (source, epoch)
+    )
+), summary AS (
     SELECT
         source, epoch, inferred,
-        count(*) FILTER (NOT is_bookkeeping) AS event_count,
-        min(clock) AS first_clock,
-        max(clock) AS last_clock,
-        min(micros) FILTER (is_reading) AS first_reading,
-        max(micros) FILTER (is_reading) AS last_reading,
-        min(micros) FILTER (is_news) AS first_news,
-        max(micros) FILTER (is_news) AS last_news,
-        max(micros) FILTER (is_note) AS last_note,
-        max(micros) FILTER (is_declaration) AS last_declaration,
-        max(clock) FILTER (micros <= $time) AS clock_before,
-        min(clock) FILTER (micros > $time) AS clock_after,
-        min(seq) FILTER (micros > $time) AS seq_after,
-        max(micros) FILTER (micros <= $time) AS time_before,
-        min(clock) FILTER (micros > $time AND NOT is_bookkeeping) AS event_after,
-        min(clock) FILTER (micros > $time AND is_news) AS news_after,
-        min(clock) FILTER (is_reading) = min(clock) AS opens_with_reading
-    FROM {events}
+        coalesce(sum(events) FILTER (NOT is_bookkeeping), 0)::BIGINT AS event_count,
+        min(first_clock) AS first_clock,
+        max(last_clock) AS last_clock,
+        min(earliest) FILTER (is_reading) AS first_reading,
+        max(latest) FILTER (is_reading) AS last_reading,
+        min(earliest) FILTER (is_news) AS first_news,
+        max(latest) FILTER (is_news) AS last_news,
+        max(latest) FILTER (is_note) AS last_note,
+        max(latest) FILTER (role = 'declaration') AS last_declaration,
+        max(last_clock) FILTER (NOT is_after) AS clock_before,
+        min(first_clock) FILTER (is_after) AS clock_after,
+        min(seq_after) AS seq_after,
+        max(latest) FILTER (NOT is_after) AS time_before,
+        min(first_clock) FILTER (is_after AND NOT is_bookkeeping) AS event_after,
+        min(first_clock) FILTER (is_after AND is_news) AS news_after,
+        min(first_clock) FILTER (is_reading) = min(first_clock) AS opens_with_reading
+    FROM stretches
     GROUP BY source, epoch, inferred
 )
 SELECT
@@ -102,8 +111,12 @@ def epoch_times(
     snapshot: Snapshot, around: int = TIME_MAX, wrong: str = _WRONG_LIVE_TIMES
 ) -> list[EpochTimes]:
     """Sum up each epoch that is not void, in the order in which they begin."""
-    rows = snapshot.rows(_SUMMARY.format(events=timed_events(snapshot, wrong)), {"time": around})
-    return [EpochTimes(*row) for row in rows]
+    kv = kv_stretches(snapshot, is_believed(snapshot, wrong), around=around)
+    others = stretches_query(
+        timed_events(snapshot, wrong), "role, is_bookkeeping", "topic <> 'kv'", around
+    )
+    table = snapshot.arrow(_SUMMARY.format(others=others), kv_stretches=kv)
+    return list(map(EpochTimes, *(column.to_pylist() for column in table.columns)))
 
 
 def latecomers(epochs: Sequence[EpochTimes]) -> set[EpochTimes]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.replay.cuts.stretches import kv_stretches
 from fabriclog.replay.phrases import some
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
@@ -13,8 +14,7 @@ WRONG_CLUSTER_TIMES = "store.wrong_cluster_times"
 _ALL_WRONG_TIMES = "FROM store.wrong_cluster_times UNION ALL FROM store.wrong_kv_times"
 _KV_STICKS_OUT = """
 WITH kv AS (
-    SELECT min(epoch_us(time)) AS earliest, max(epoch_us(time)) AS latest
-    FROM store.kv_events WHERE clock <= $clock
+    SELECT min(earliest) AS earliest, max(latest) AS latest FROM kv_stretches
 ), others AS (
     SELECT min(micros) AS earliest, max(micros) AS latest FROM store.dated_events(false)
     ANTI JOIN store.wrong_cluster_times USING (source, epoch, seq)
@@ -33,7 +33,11 @@ def wrong_times_at_edges(snapshot: Snapshot, clock: int = CLOCK_LIMIT) -> str:
 
     Judging the KV stream takes a pass over it, which is spared while it lies within the rest.
     """
-    if not snapshot.value(_KV_STICKS_OUT, {"clock": clock}):
+    kv = kv_stretches(snapshot, clock=clock)
+    if (
+        not kv
+        or not snapshot.arrow(_KV_STICKS_OUT, {"clock": clock}, kv_stretches=kv)[0][0].as_py()
+    ):
         return WRONG_CLUSTER_TIMES
     snapshot.keep("all_wrong_times", _ALL_WRONG_TIMES)
     return "all_wrong_times"

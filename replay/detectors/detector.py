@@ -100,6 +100,8 @@ class Detector:
     """Whether it reads the KV stream or every event, so that a large log runs it only if asked."""
 
     thresholds: Mapping[str, Threshold] = field(default_factory=dict)
+    read_ahead: Callable[[Context, Settings], None] | None = None
+    """Begins the queries that `find` will ask first, so that they run beside other detectors."""
 
 
 @cache
@@ -113,6 +115,15 @@ def query_rows(
 ) -> list[Any]:
     """The rows of a query in sql/, as dicts."""
     return context.query(sql_file(name, __package__), dict(parameters or {}), **tables)
+
+
+def query_ahead(
+    name: str, parameters: Callable[[Settings], Mapping[str, Any]] = lambda settings: {}
+) -> Callable[[Context, Settings], None]:
+    """For `Detector.read_ahead`: begins a query in sql/, whose rows `query_rows` then gives."""
+    return lambda context, settings: context.snapshot.ask_ahead(
+        sql_file(name, __package__), dict(parameters(settings)) or None
+    )
 
 
 def keep_rows(

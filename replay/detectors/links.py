@@ -17,6 +17,7 @@ from fabriclog.replay.detectors.detector import (
     Settings,
     Threshold,
     nothing,
+    query_ahead,
     query_rows,
 )
 from fabriclog.replay.phrases import count, distinct, duration
@@ -188,6 +189,7 @@ DETECTORS = (
         is_hardware=True,
         touches=nothing,
         is_about_job=True,
+        read_ahead=query_ahead("gpu_grants"),
         is_incident=True,
     ),
 )

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.context import Context
 from fabriclog.replay.cuts.causality import causal_if
-from fabriclog.replay.detectors.detector import Detector, Finding, Settings, Threshold, query_rows
+from fabriclog.replay.detectors.detector import (
+    Detector,
+    Finding,
+    Settings,
+    Threshold,
+    query_ahead,
+    query_rows,
+)
 from fabriclog.replay.phrases import distinct, duration, size
 
 
@@ -26,11 +33,10 @@ def pool_pressure(context: Context, settings: Settings) -> Iterator[Finding]:
 
 def pool_leaks(context: Context, settings: Settings) -> Iterator[Finding]:
     """Find an allocation that only grows, or many leases that one job keeps."""
-    if not context.snapshot.rows("FROM store.topology_spans WHERE kind = 'pool' LIMIT 1"):
+    if not _has_pools(context):
         return
-    grown = {"growths": settings["growths"], "share": settings["share"]}
     leaking = set()
-    for row in query_rows(context, "pool_leaks", grown):
+    for row in query_rows(context, "pool_leaks", _grown(settings)):
         leaking.add((row["job"], row["pool"]))
         yield Finding(
             "pool_leak",
@@ -44,8 +50,7 @@ def pool_leaks(context: Context, settings: Settings) -> Iterator[Finding]:
             resource=row["pool"],
             related=distinct((row["pool"], row["job"])),
         )
-    kept = {"leases": settings["leases"], "share": settings["share"]}
-    for row in query_rows(context, "lease_leaks", kept):
+    for row in query_rows(context, "lease_leaks", _kept(settings)):
         if (row["job"], row["pool"]) not in leaking:
             yield Finding(
                 "pool_leak",
@@ -61,6 +66,25 @@ def pool_leaks(context: Context, settings: Settings) -> Iterator[Finding]:
             )
 
 
+def _read_leaks_ahead(context: Context, settings: Settings) -> None:
+    if _has_pools(context):
+        query_ahead("pool_leaks", _grown)(context, settings)
+        query_ahead("lease_leaks", _kept)(context, settings)
+
+
+def _has_pools(context: Context) -> bool:
+    query = "SELECT true FROM store.topology_spans WHERE kind = 'pool' LIMIT 1"
+    return context.once(query, lambda: bool(context.snapshot.rows(query)))
+
+
+def _grown(settings: Settings) -> Settings:
+    return {"growths": settings["growths"], "share": settings["share"]}
+
+
+def _kept(settings: Settings) -> Settings:
+    return {"leases": settings["leases"], "share": settings["share"]}
+
+
 def _took(seconds: float | None) -> str:
     return f" in {duration(seconds)}" if seconds and seconds > 0 else ""
 
@@ -70,6 +94,7 @@ DETECTORS = (
         "pool_pressure",
         pool_pressure,
         Harm.SLOWS,
+        read_ahead=query_ahead("pool_pressure", dict),
         thresholds={
             "share": Threshold(
                 0.8, "The share of its capacity that claims or used_bytes must reach."
@@ -84,6 +109,7 @@ DETECTORS = (
         is_about_job=True,
         explains=("pool_pressure", "overcommit", "fault"),
         is_incident=True,
+        read_ahead=_read_leaks_ahead,
         thresholds={
             "growths": Threshold(
                 2, "How often the allocation must have grown, without ever shrinking."

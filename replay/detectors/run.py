@@ -25,6 +25,7 @@ def find(
     chosen = tuple(detectors) if kinds is None else tuple(dict.fromkeys(_listed(kinds)))
     if unknown := [kind for kind in chosen if kind not in detectors]:
         raise InvalidInput(f"{unknown[0]!r} is not a kind of finding: {', '.join(detectors)}")
+    read_ahead(context, thresholds, chosen)
     found: list[Finding] = []
     for done, kind in enumerate(chosen, 1):
         found += detect(context, thresholds, kind)
@@ -35,6 +36,13 @@ def find(
         names = set(topology.spellings(map(topology.resolve, _listed(subjects))))
         found = [each for each in found if names & {each.subject, each.resource}]
     return sorted(found, key=lambda each: (each.clock, each.kind, each.subject, each.events))
+
+
+def read_ahead(context: Context, thresholds: Thresholds, kinds: Iterable[str]) -> None:
+    """Begin the first queries of the detectors that are about to run."""
+    for kind in kinds:
+        if begin := installed_detectors()[kind].read_ahead:
+            begin(context, thresholds.get(kind, {}))
 
 
 def detect(context: Context, thresholds: Thresholds, kind: str) -> list[Finding]:

@@ -3,7 +3,8 @@
 import math
 import statistics
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from fabriclog.replay.cluster.harm import Harm
@@ -16,6 +17,7 @@ from fabriclog.replay.detectors.detector import (
     Finding,
     Settings,
     Threshold,
+    query_ahead,
     query_rows,
     subject_and_related,
 )
@@ -53,8 +55,7 @@ class Excursion(NamedTuple):
 
 def excursions(context: Context, limits: Settings, gauges: Sequence[str]) -> Iterator[Excursion]:
     """The stretches in which some gauges left their baselines."""
-    given = {"gauges": list(gauges), "factor": limits["factor"], "loss": limits.get("loss_ratio")}
-    for series in query_rows(context, "uneven_series", given):
+    for series in query_rows(context, "uneven_series", _uneven(gauges, limits)):
         values, ids, clocks = series["values"], series["ids"], series["clocks"]
         for run, baseline in _outlying_runs(series["name"], values, limits):
             pick = min if series["name"] == "throughput_gbps" else max
@@ -68,6 +69,15 @@ def excursions(context: Context, limits: Settings, gauges: Sequence[str]) -> Ite
                 clocks[run.start],
                 clocks[run.stop] if run.stop < len(clocks) else None,
             )
+
+
+def excursions_ahead(gauges: Sequence[str]) -> Callable[[Context, Settings], None]:
+    """For `Detector.read_ahead`: begins the query of `excursions`."""
+    return query_ahead("uneven_series", partial(_uneven, gauges))
+
+
+def _uneven(gauges: Sequence[str], limits: Settings) -> dict[str, Any]:
+    return {"gauges": list(gauges), "factor": limits["factor"], "loss": limits.get("loss_ratio")}
 
 
 def _outlying_runs(
@@ -136,7 +146,7 @@ class _Pause(NamedTuple):
 
 
 def pause_storms(context: Context, settings: Settings) -> Iterator[Finding]:
-    series = query_rows(context, "pause_series", {"frames": settings["frames"]})
+    series = query_rows(context, "pause_series", _pausing(settings))
     pauses = [pause for each in series for pause in _pauses(context, each, settings["frames"])]
     storms: list[list[_Pause]] = []
     raging: list[list[_Pause]] = []
@@ -166,6 +176,10 @@ def pause_storms(context: Context, settings: Settings) -> Iterator[Finding]:
                 None if None in ends else max(filter(None, ends)),
                 related=reached,
             )
+
+
+def _pausing(settings: Settings) -> Settings:
+    return {"frames": settings["frames"]}
 
 
 def _lasts(pause: _Pause, clock: int) -> bool:
@@ -215,6 +229,7 @@ DETECTORS = (
         degraded,
         Harm.SLOWS,
         is_hardware=True,
+        read_ahead=excursions_ahead(HEALTH_GAUGES),
         is_incident=True,
         thresholds={
             "factor": Threshold(
@@ -235,6 +250,7 @@ DETECTORS = (
         is_hardware=True,
         touches=subject_and_related,
         explains=("degraded", "fault"),
+        read_ahead=query_ahead("pause_series", _pausing),
         is_incident=True,
         thresholds={
             "frames": Threshold(

@@ -39,5 +39,6 @@ DETECTORS = (
         is_about_job=True,
         strikes="at a restart",
         is_incident=True,
+        read_ahead=lambda context, settings: context.cluster.saves.read_ahead(),
     ),
 )

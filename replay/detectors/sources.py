@@ -14,6 +14,7 @@ from fabriclog.replay.detectors.detector import (
     Settings,
     Threshold,
     nothing,
+    query_ahead,
     query_rows,
 )
 from fabriclog.replay.phrases import count, distinct, duration, some
@@ -63,7 +64,7 @@ def clock_skews(context: Context, settings: Settings) -> Iterator[Finding]:
     The source that contradicts the most others is blamed first, which clears those.
     """
     tolerance = settings["seconds"]
-    if not query_rows(context, "early_effect", {"seconds": float(tolerance)}):
+    if not query_rows(context, "early_effect", settings):
         return
     contradicted: dict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)
     agreed: dict[tuple[str, str], int] = defaultdict(int)
@@ -104,8 +105,7 @@ def clock_skews(context: Context, settings: Settings) -> Iterator[Finding]:
 
 def silent_sources(context: Context, settings: Settings) -> Iterator[Finding]:
     """Find sources that stopped sending."""
-    query = sql_file("silences", __package__).replace("$sources", _sources(context.snapshot))
-    for row in context.query(query, dict(settings)):
+    for row in context.query(_silences(context.snapshot), dict(settings)):
         length = f"for {duration(row['seconds'])}" if row["seconds"] else "for long"
         beat = "heartbeat" if row["has_heartbeats"] else "regular event"
         ending = "and then went on" if row["resumed"] else "and never closed: its state is unknown"
@@ -120,22 +120,27 @@ def silent_sources(context: Context, settings: Settings) -> Iterator[Finding]:
         )
 
 
-def _sources(snapshot: Snapshot) -> str:
-    """The view `sources`, or its like from the runs if they tell the same without a pass."""
+def _read_silences_ahead(context: Context, settings: Settings) -> None:
+    context.snapshot.ask_ahead(_silences(context.snapshot), dict(settings))
+
+
+def _silences(snapshot: Snapshot) -> str:
+    """The query. Where clocks rise and the cut is whole, the runs spare it a pass over all events."""
     is_whole = snapshot.cut.clock is None and snapshot.cut.vector is None
-    if is_whole and not snapshot.rows("FROM store.violations LIMIT 1"):
-        return _SOURCES_FROM_RUNS
-    return "sources"
+    runs_tell = is_whole and not snapshot.rows("FROM store.violations LIMIT 1")
+    sources = _SOURCES_FROM_RUNS if runs_tell else "sources"
+    return sql_file("silences", __package__).replace("$sources", sources)
 
 
 DETECTORS = (
-    Detector("wrong_time", wrong_times, is_costly=True),
+    Detector("wrong_time", wrong_times, is_costly=True, read_ahead=query_ahead("wrong_times")),
     Detector(
         "clock_skew",
         clock_skews,
         Harm.NOTICE,
         touches=nothing,
         explains=("torn_save",),
+        read_ahead=query_ahead("early_effect", dict),
         is_costly=True,
         thresholds={
             "seconds": Threshold(1.0, "By how much an effect may be dated before its cause."),
@@ -146,6 +151,7 @@ DETECTORS = (
         silent_sources,
         Harm.HEALTH_CHECK,
         is_hardware=True,
+        read_ahead=_read_silences_ahead,
         is_costly=True,
         thresholds={
             "missed": Threshold(

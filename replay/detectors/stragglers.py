@@ -9,7 +9,14 @@ from typing import Any
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.topology import Topology
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors.detector import Detector, Finding, Settings, Threshold, query_rows
+from fabriclog.replay.detectors.detector import (
+    Detector,
+    Finding,
+    Settings,
+    Threshold,
+    query_ahead,
+    query_rows,
+)
 from fabriclog.replay.detectors.samples import Excursion, excursions
 from fabriclog.replay.phrases import distinct
 
@@ -131,6 +138,7 @@ DETECTORS = (
         Harm.SLOWS,
         is_hardware=True,
         is_incident=True,
+        read_ahead=query_ahead("workers"),
         thresholds={
             "factor": Threshold(
                 1.5,

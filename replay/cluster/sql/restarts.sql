@@ -1,4 +1,5 @@
 -- Where a job's attempt ended, or a rank's progress went back.
+WITH jobs AS MATERIALIZED (SELECT DISTINCT job FROM store.jobs_events WHERE type = 'job.saved')
 SELECT job, max(to_clock) AS clock, arg_max(to_event, to_clock) AS id
 FROM store.holdings
 WHERE is_work AND job IN (FROM jobs)

@@ -4,5 +4,5 @@ WITH effects AS MATERIALIZED (
     FROM (SELECT time, unnest(causes) AS cause FROM events)
 )
 SELECT true FROM events AS c JOIN effects AS e ON e.key = store.event_key(c.source, c.seq)
-WHERE epoch_us(c.time) - e.micros >= floor($seconds * 1e6)
+WHERE epoch_us(c.time) - e.micros >= floor($seconds::DOUBLE * 1e6)
 LIMIT 1

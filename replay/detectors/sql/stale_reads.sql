@@ -30,7 +30,7 @@ outdated AS (
     WHERE n.version > r.version
 )
 SELECT
-    r.reader, r.holder, r.version, r.stamp AS read, arg_min(r.block, w.seq) AS block,
+    r.reader, r.holder, r.version, r.stamp AS read, arg_min(r.block, (w.seq, r.block)) AS block,
     arg_min(w.holder, w.seq) AS writer, arg_min(w.version, w.seq) AS newer,
     arg_min(
         {event_id: store.event_id(w.source, w.epoch, w.seq), clock: w.clock, inferred: w.inferred},

@@ -25,7 +25,7 @@ pooled AS (
 )
 SELECT
     holder, event, clock, is_clear, count(DISTINCT block) AS blocks, min(block) AS block,
-    arg_min(version, block) AS version, arg_min(from_event, block) AS write
+    arg_min(version, (block, version)) AS version, arg_min(from_event, (block, version, from_event)) AS write
 FROM held AS h
 ANTI JOIN (FROM pooled SEMI JOIN held USING (block)) AS p
     ON p.block = h.block AND p.kv_group = h.kv_group AND p.hash_space = h.hash_space

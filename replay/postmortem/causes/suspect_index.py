@@ -8,8 +8,8 @@ from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.records import EventRow
 from fabriclog.replay.context import Context
-from fabriclog.replay.detectors.detector import installed_detectors
-from fabriclog.replay.detectors.run import detect
+from fabriclog.replay.detectors.detector import Detector, installed_detectors
+from fabriclog.replay.detectors.run import detect, read_ahead
 from fabriclog.replay.detectors.thresholds import Config, Thresholds, read_thresholds
 from fabriclog.replay.postmortem.causes.suspects import Suspect, of_event, of_fault, of_findings
 from fabriclog.replay.postmortem.causes.symptoms import (
@@ -39,6 +39,7 @@ class SuspectIndex:
         self.context, self.cluster = context, context.cluster
         self.thresholds, self.reads_all = thresholds, reads_all
         self.windows = Windows.of(thresholds["causes"])
+        self._read_ahead()
         self._faults = {fault: of_fault(fault) for fault in self.cluster.faults.all}
         self._events: dict[str, Suspect] = {}
         self._failed_nodes: dict[str, list[Suspect]] = defaultdict(list)
@@ -97,6 +98,16 @@ class SuspectIndex:
         known.append(suspect)
         return suspect
 
+    def _read_ahead(self) -> None:
+        self.cluster.read_faults_ahead()
+        kinds = (kind for kind, each in installed_detectors().items() if self._always_runs(each))
+        read_ahead(self.context, self.thresholds, kinds)
+        self.cluster.read_jobs_ahead()
+
+    def _always_runs(self, detector: Detector) -> bool:
+        is_harmful = detector.harm not in (None, Harm.NOTICE)
+        return is_harmful and (self.reads_all or not detector.is_costly)
+
     def _run_detectors(self) -> Iterator[Suspect]:
         kinds_found: set[str] = set()
         # A detector that only explains others has nothing to say unless they found something.
@@ -106,7 +117,7 @@ class SuspectIndex:
             if detector.harm == Harm.NOTICE:
                 is_wanted = not kinds_found.isdisjoint(detector.explains)
             else:
-                is_wanted = detector.harm is not None and (self.reads_all or not detector.is_costly)
+                is_wanted = self._always_runs(detector)
             if is_wanted and (found := detect(self.context, self.thresholds, detector.kind)):
                 kinds_found.add(detector.kind)
                 yield from of_findings(self.cluster, detector, found)

@@ -1,0 +1,162 @@
+"""Makes the views of one cut as queries come to need them, for any number of threads."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import groupby
+from threading import Lock
+
+from fabriclog.projections.folds.folds import FOLDS, Refolder
+from fabriclog.projections.intake.intake import all_events
+from fabriclog.projections.intake.voids import set_voids
+from fabriclog.projections.query.views import (
+    STORE_VIEWS,
+    built_on,
+    fold_behind,
+    public_views,
+    store_query,
+    view_comments,
+)
+from fabriclog.projections.store.cut import Cut
+from fabriclog.projections.store.database import Database
+from fabriclog.projections.store.home import Generation
+from fabriclog.projections.store.store import Store
+from fabriclog.projections.store.tables import events_table
+from fabriclog.schemas.model import TOPICS
+
+# Many views are built on these, which are small beside the work of making them.
+_KEPT_AS_TABLES = (
+    *("store.frontier", "store.alias_spans", "store.resource_spans", "store.placements"),
+    *("store.fault_raises", "store.holdings", "store.wrong_cluster_times"),
+)
+
+
+class ViewMaker:
+    """A database whose sessions all see the views of one cut.
+
+    A cut by clock is a filter on the stored spans. Any other cut refolds the keys of the events
+    that it leaves out, into scratch files. With `refold`, the stored spans are not used at all.
+    """
+
+    def __init__(self, generation: Generation, cut: Cut, *, refold: bool) -> None:
+        self.cut = self._bounded_cut = cut
+        self.made: set[str] = set()
+        self._db = Database()
+        self._db.run("CREATE SCHEMA store")
+        cut.register(self._db)
+        self._lock = Lock()
+        self._table_locks = {name: Lock() for name in _KEPT_AS_TABLES}
+        self._is_described = False
+        self._refolder: Refolder | None = None
+        self._is_stored = cut.vector is None and cut.voided is None and not refold
+        self._from_scratch = refold
+        scratch = None if self._is_stored else self._db.scratch_folder()
+        self._store = Store(generation.folder, generation.manifest, scratch)
+        self._voids_differ = cut.voided is not None and set_voids(self._db, self._store, cut.voided)
+
+    def session(self) -> Database:
+        """A connection for one thread, with temporary tables of its own."""
+        with self._lock:
+            session = self._db.session()
+        self.cut.register(session)
+        return session
+
+    def make(self, session: Database, names: Iterable[str]) -> None:
+        """Create these views, after whatever they are built on."""
+        for are_kept, some in groupby(self._unmade(names), _KEPT_AS_TABLES.__contains__):
+            if are_kept:
+                for name in some:
+                    self._make_table(session, name)
+            else:
+                self._make_views(session, some)
+
+    def describe_all(self, session: Database) -> None:
+        """Create every view, with its columns and comments in the catalog."""
+        self.make(session, public_views())
+        with self._lock:
+            if not self._is_described:
+                for name in (*STORE_VIEWS, *public_views()):
+                    if name in self.made and name not in _KEPT_AS_TABLES:
+                        session.run(self._definition(name, options=""))
+                for statement in view_comments():
+                    session.run(statement)
+                self._is_described = True
+
+    def interrupt(self) -> None:
+        """Stop any refolding that is under way."""
+        self._db.connection.interrupt()
+
+    def close(self) -> None:
+        self._store.close()
+        self._db.close()
+
+    def _unmade(self, names: Iterable[str]) -> list[str]:
+        """Those still to make, each after all that it needs."""
+        found: dict[str, None] = {}
+
+        def visit(name: str) -> None:
+            if name not in found and name not in self.made:
+                for other in built_on(name):
+                    visit(other)
+                found[name] = None
+
+        for name in names:
+            visit(name)
+        return list(found)
+
+    def _make_views(self, session: Database, names: Iterable[str]) -> None:
+        with self._lock:
+            if wanted := [name for name in names if name not in self.made]:
+                # Else a view is planned when it is made, and again for each view above it.
+                unplanned = (self._definition(name, "WITH (defer_binding)") for name in wanted)
+                session.run("\n;".join(unplanned))
+                self.made.update(wanted)
+
+    def _make_table(self, session: Database, name: str) -> None:
+        with self._table_locks[name]:
+            if name not in self.made:
+                with self._lock:
+                    query = self._query(name)
+                session.run(f"CREATE OR REPLACE TABLE {name} AS {query}")
+                self.made.add(name)
+
+    def _definition(self, name: str, options: str) -> str:
+        if name in STORE_VIEWS or not public_views()[name].is_macro:
+            return f"CREATE OR REPLACE VIEW {name} {options} AS {self._query(name)}"
+        return public_views()[name].sql.replace("CREATE", "CREATE OR REPLACE", 1)
+
+    def _query(self, name: str) -> str:
+        if name not in STORE_VIEWS:
+            return public_views()[name].body
+        fold = fold_behind(name)
+        if not self._is_stored and (fold or name == "store.shadowed"):
+            self._refolder = self._refolder or self._start_refolding()
+            if fold:
+                self._refolder.refold(fold)
+        return store_query(name, self._store, self._bounded_cut)
+
+    def _start_refolding(self) -> Refolder:
+        """Find the events whose effect at this cut differs from the stored spans'."""
+        db, store, cut = self._db, self._store, self.cut
+        stamps = all_events(store, "source, epoch, seq, clock")
+        scans = {topic: store.scan(events_table(topic)) for topic in TOPICS}
+        scans = {topic: scan for topic, scan in scans.items() if store.count(events_table(topic))}
+        changed: dict[str, list[str]] = {topic: [] for topic in scans}
+        if cut.vector is not None and not self._from_scratch:
+            [(count, top)] = db.rows(f"SELECT count(*), max(clock) FROM {cut.inside(stamps)}")
+            # What lies above the cut's highest clock is filtered out, and needs no refolding.
+            cut = self._bounded_cut = replace(cut, clock=top or 0)
+            left_out = db.value(f"SELECT count(*) FROM {cut.up_to_clock(stamps)}") - count
+            self._from_scratch = left_out > count
+            if left_out:
+                changed = {topic: [cut.outside(scan)] for topic, scan in scans.items()}
+        if self._from_scratch:
+            for name in ("shadowed", "overcommit"):
+                store.clear(name)
+            for topic in FOLDS:
+                for rows in ("open", "closed", "unmatched"):
+                    store.clear(f"{topic}_{rows}")
+            changed = {topic: [cut.inside(scan)] for topic, scan in scans.items()}
+        elif self._voids_differ:
+            for topic, scan in scans.items():
+                changed[topic].append(f"(FROM {scan} SEMI JOIN void_changes USING (source, epoch))")
+        return Refolder(db, store, cut, changed)
