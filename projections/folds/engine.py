@@ -1,14 +1,20 @@
 """Where the heavy parts of an increment run. The caller alone changes the manifest."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from fabriclog.log.protocol import Log, Offsets
-from fabriclog.projections.folds.shard import FoldShard, Refolded, refold_shard
+from fabriclog.projections.folds.kv_shard import KvShard
+from fabriclog.projections.folds.shard import FoldShard, Refolded
 from fabriclog.projections.intake.log_reader import Chunk, read_chunks
 from fabriclog.projections.store.database import Database
 from fabriclog.projections.store.store import Store
+
+Shard = FoldShard | KvShard
+
+_RESULTS_AHEAD = 2
 
 
 class Engine:
@@ -28,15 +34,22 @@ class Engine:
         """The log in chunks. The store must take each before the next is asked for."""
         return read_chunks(log, start, end)
 
-    def fold(self, shards: Sequence[FoldShard]) -> Iterator[Refolded]:
+    def fold(self, shards: Sequence[Shard]) -> Iterator[Refolded]:
         """Start folding these shards at once. They name nothing but files."""
-        return self._thread.map(refold_alone, shards)
+        results = (result for shard in shards for result in refold_alone(shard))
+        pending = deque(self._thread.submit(next, results, None) for _ in range(_RESULTS_AHEAD))
+
+        def take() -> Refolded | None:
+            pending.append(self._thread.submit(next, results, None))
+            return pending.popleft().result()
+
+        return iter(take, None)
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
 
-def refold_alone(shard: FoldShard) -> Refolded:
+def refold_alone(shard: Shard) -> Iterator[Refolded]:
     """Fold a shard in a database of its own."""
     with closing(Database(keep_order=False)) as db, db.joining_as_written():
-        return refold_shard(db, shard)
+        yield from shard.refold(db)

@@ -1,4 +1,4 @@
-"""Runs the folds in `sql/` over what has changed.
+"""Runs the folds over what has changed.
 
 There is one algorithm. Each touched key is wound back to the lowest clock that changed: the spans
 that reach that clock are retracted, those that were open then become `seeds`, and the key's events
@@ -11,18 +11,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from fabriclog.projections.folds import large_grants
-from fabriclog.projections.folds.engine import Engine
-from fabriclog.projections.folds.shard import FOLDS, SPANS, FoldShard, Refolded, refold_shard
+from fabriclog.projections.folds.engine import Engine, Shard
+from fabriclog.projections.folds.kv_shard import CHANGES_STATE, KvShard
+from fabriclog.projections.folds.shard import FOLDS, SPANS, FoldShard, Refolded
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database, sql_file
+from fabriclog.projections.store.manifest import Part
+from fabriclog.projections.store.retractions import overlapping
 from fabriclog.projections.store.store import Store
 from fabriclog.projections.store.tables import events_table
 from fabriclog.schemas.model import PART_TYPE, TOPICS
 
 __all__ = ["FOLDS", "Refolder"]
 
-# More changed events or blocks than this are folded in shards, which bounds the memory.
+# More changed events than this are folded in shards, which bounds the memory.
 _STEPS_PER_SHARD = 2_000_000
+# The KV fold keeps an event in a fifth of the memory, and a block in an eighth of that.
+_KV_STEPS_PER_STEP, _BLOCKS_PER_KV_STEP = 5, 8
 _STEPS_WORTH_HANDING_OVER = 20_000
 
 
@@ -57,10 +62,7 @@ class Refolder:
         """Hand a large fold to the engine, to run while the caller does the others."""
         shards, steps = self._shards(topic, engine.width())
         # Any other change, such as a void, is told by tables that only this database has.
-        only_new_rows = self._changed[topic] == [
-            self._store.scan(events_table(topic), from_row=self._new_from or 0)
-        ]
-        is_handed_over = only_new_rows and steps >= _STEPS_WORTH_HANDING_OVER
+        is_handed_over = not self._changed_old(topic) and steps >= _STEPS_WORTH_HANDING_OVER
         self._begun[topic] = engine.fold(shards) if is_handed_over else self._fold_here(shards)
 
     def refold_all(self) -> None:
@@ -83,7 +85,14 @@ class Refolder:
         self._done.add(name)
 
     def _changed_events(self, topic: str) -> str:
-        return "(" + " UNION ALL ".join(f"FROM {rows}" for rows in self._changed[topic]) + ")"
+        return _union(self._changed[topic])
+
+    def _changed_old(self, topic: str) -> list[str]:
+        """The changes other than the new rows."""
+        if self._new_from is None:
+            return self._changed[topic]
+        new = self._cut.inside(self._store.scan(events_table(topic), from_row=self._new_from))
+        return [rows for rows in self._changed[topic] if rows != new]
 
     def _unvoided(self, topic: str, **bounds: Any) -> str:
         events = self._cut.inside(self._store.scan(events_table(topic), **bounds))
@@ -159,27 +168,82 @@ class Refolder:
                 " SEMI JOIN fact_changes AS f ON f.event_row = e.row_id)"
             )
 
-    def _shards(self, topic: str, width: int = 1) -> tuple[list[FoldShard], int]:
+    def _shards(self, topic: str, width: int = 1) -> tuple[list[Shard], int]:
         """The work of a fold, and how many steps it has."""
-        fold, store = FOLDS[topic], self._store
         if not self._changed[topic]:
             return [], 0
-        changed = f"(FROM {self._changed_events(topic)} WHERE {fold.relevant})"
-        steps, since = self._db.rows(f"SELECT sum({fold.weight}), min(clock) FROM {changed}")[0]
+        if topic == "kv":
+            return self._kv_shards(width)
+        changed = self._changed_events(topic)
+        [(steps, since)] = self._db.rows(f"SELECT count(*), min(clock) FROM {changed}")
         if since is None:
             return [], 0
         old = self._effective(topic, from_clock=since, before_row=self._new_from)
         new = None if self._new_from is None else self._effective(topic, from_row=self._new_from)
-        spans = {table: store.scan(f"{topic}_{table}", from_clock=since) for table in SPANS}
-        first_row = store.parts(events_table(topic))[0].first_row
-        has_past = self._new_from is None or first_row < self._new_from
-        worthwhile = min(width, steps // _STEPS_WORTH_HANDING_OVER)
-        count = max(1, worthwhile, math.ceil(steps / _STEPS_PER_SHARD))
+        spans = {table: self._store.scan(f"{topic}_{table}", from_clock=since) for table in SPANS}
         parts = self._parts_since(since) if topic == "allocations" else None
+        count = _shard_count(steps, width, _STEPS_PER_SHARD)
         return [
-            FoldShard(topic, number, count, changed, spans, old, new, has_past, parts)
+            FoldShard(topic, number, count, changed, spans, old, new, parts)
             for number in range(count)
         ], steps
+
+    def _kv_shards(self, width: int) -> tuple[list[Shard], int]:
+        store, new_from = self._store, self._new_from
+        changed_old, files = self._changed_old("kv"), self._new_kv_files()
+        changed = f"{self._changed_events('kv')} WHERE {CHANGES_STATE}"
+        if files and not changed_old:
+            # Counting blocks would read them all. Each takes eight bytes of its file.
+            blocks = sum((store.folder / part.file).stat().st_size for part in files) // 8
+            [(events, since)] = self._db.rows(f"SELECT count(*), min(clock) FROM {changed}")
+        else:
+            query = f"SELECT count(*), min(clock), coalesce(sum(len(blocks)), 0) FROM {changed}"
+            [(events, since, blocks)] = self._db.rows(query)
+        if since is None:
+            return [], 0
+        steps = events + blocks // _BLOCKS_PER_KV_STEP
+        count = _shard_count(steps, width, _STEPS_PER_SHARD * _KV_STEPS_PER_STEP)
+        has_old = any(
+            new_from is None or part.first_row < new_from
+            for part in store.parts("kv_events", from_clock=since)
+        )
+        shard = KvShard(
+            number=0,
+            of=count,
+            folder=store.folder,
+            new_events=None
+            if new_from is None
+            else files or self._effective("kv", from_row=new_from),
+            changed=_union(changed_old) if changed_old else None,
+            old_events=self._effective("kv", from_clock=since, before_row=new_from)
+            if has_old
+            else None,
+            open_parts=store.parts("kv_open"),
+            open_retractions=store.retractions("kv_open"),
+            ended={
+                table: store.scan(f"kv_{table}", from_clock=since)
+                for table in ("closed", "unmatched")
+                if store.parts(f"kv_{table}", from_clock=since)
+            },
+        )
+        return [shard._replace(number=number) for number in range(count)], steps
+
+    def _new_kv_files(self) -> list[Part] | None:
+        """The files of the new KV events, if all that they have is new and takes effect."""
+        store, first = self._store, self._new_from
+        if first is None or self._cut != Cut():
+            return None
+        files = store.parts("kv_events", from_row=first)
+        if not files or files[0].first_row < first:
+            return None
+        if overlapping(store.retractions("kv_events"), first, files[-1].last_row):
+            return None
+        if store.count("voided") or store.count("shadowed"):
+            effective = self._db.value(
+                f"SELECT count(*) FROM {self._effective('kv', from_row=first)}"
+            )
+            return files if effective == sum(part.rows for part in files) else None
+        return files
 
     def _parts_since(self, clock: int) -> str | None:
         """Where to look for parts, if any large grant from this clock on may need them."""
@@ -191,15 +255,16 @@ class Refolder:
     def _refold(self, topic: str) -> None:
         results = self._begun.pop(topic, None) or self._fold_here(self._shards(topic)[0])
         for refolded in results:
-            for table in SPANS:
-                self._store.retract(f"{topic}_{table}", refolded.stale[table])
-                self._store.append(f"{topic}_{table}", refolded.fresh[table])
+            for table, row_ids in refolded.stale.items():
+                self._store.retract(f"{topic}_{table}", row_ids)
+            for table, rows in refolded.fresh.items():
+                self._store.append(f"{topic}_{table}", rows)
             if refolded.resources is not None:
                 self._db.register("resources_of_shard", refolded.resources)
                 self._db.run("INSERT INTO touched_resources FROM resources_of_shard")
 
-    def _fold_here(self, shards: list[FoldShard]) -> Iterator[Refolded]:
-        return (refold_shard(self._db, shard) for shard in shards)
+    def _fold_here(self, shards: list[Shard]) -> Iterator[Refolded]:
+        return (result for shard in shards for result in shard.refold(self._db))
 
     def _refold_overcommit(self) -> None:
         db, store = self._db, self._store
@@ -216,3 +281,12 @@ class Refolder:
         )
         store.retract("overcommit", stale["row_id"])
         store.append("overcommit", db.arrow(sql_file("overcommit", __package__)))
+
+
+def _union(subqueries: list[str]) -> str:
+    return "(" + " UNION ALL ".join(f"FROM {rows}" for rows in subqueries) + ")"
+
+
+def _shard_count(steps: int, width: int, steps_max: int) -> int:
+    """Enough shards to bound the memory, and to use the engine's width where that is worth it."""
+    return max(1, min(width, steps // _STEPS_WORTH_HANDING_OVER), math.ceil(steps / steps_max))

@@ -18,7 +18,6 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 
@@ -150,7 +149,7 @@ def _project(
                 # Until a rebuild is whole, readers are better served by the old generation.
                 if not rebuild:
                     home.commit(manifest)
-                    committed = deepcopy(manifest)
+                    committed = manifest.copy()
             if remains:
                 run.rescue(remains)
             manifest = store.manifest

@@ -11,7 +11,7 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from importlib.metadata import version
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ import ray
 
 from fabriclog.log.open_log import open_log
 from fabriclog.log.protocol import Log, Offsets
-from fabriclog.projections.folds.engine import Engine, refold_alone
-from fabriclog.projections.folds.shard import FOLDS, FoldShard, Refolded
+from fabriclog.projections.folds.engine import Engine, Shard, refold_alone
+from fabriclog.projections.folds.shard import FOLDS, Refolded
 from fabriclog.projections.intake.log_reader import Chunk, read_chunks
 from fabriclog.projections.pipeline.projector import CannotProject
 from fabriclog.projections.store.home import Home
@@ -41,7 +41,7 @@ class RayEngine(Engine):
     It joins a cluster and never starts one. Without `log_url` the driver reads the log.
     """
 
-    topics = tuple(FOLDS)
+    topics = FOLDS
 
     def __init__(self, home: Home, log_url: str | None, address: str | None = None) -> None:
         super().__init__()
@@ -71,8 +71,8 @@ class RayEngine(Engine):
                 wave.extend(chunk)
             yield wave
 
-    def fold(self, shards: Sequence[FoldShard]) -> Iterator[Refolded]:
-        return self._run(refold_alone, [(shard,) for shard in shards])
+    def fold(self, shards: Sequence[Shard]) -> Iterator[Refolded]:
+        return chain.from_iterable(self._run(fold_shard, [(shard,) for shard in shards]))
 
     def close(self) -> None:
         super().close()
@@ -99,6 +99,10 @@ def read_slice(home: Path, url: str | None, start: Offsets, end: Offsets, first_
             chunk.events.clear()
             written.extend(chunk)
     return written
+
+
+def fold_shard(shard: Shard) -> list[Refolded]:
+    return list(refold_alone(shard))
 
 
 def _on_worker(versions: str, folder: Path, function: Callable[..., Any], arguments: Any) -> Any:

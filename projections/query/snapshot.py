@@ -194,7 +194,7 @@ class Snapshot:
         elif self._voids_differ:
             for topic, scan in scans.items():
                 changed[topic].append(f"(FROM {scan} SEMI JOIN void_changes USING (source, epoch))")
-        return Refolder(db, store, cut, changed)
+        return Refolder(db, store, cut, changed, new_from=0 if self._from_scratch else None)
 
 
 def _defined_before(view: str) -> set[str]:

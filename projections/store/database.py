@@ -71,6 +71,10 @@ class Database:
     def arrow(self, query: str, parameters: Parameters = None) -> pa.Table:
         return self.connection.sql(query, params=parameters).to_arrow_table()
 
+    def batches(self, query: str) -> Iterator[pa.RecordBatch]:
+        """A large result in pieces. Another query ends it."""
+        yield from self.connection.sql(query).to_arrow_reader(1 << 18)
+
     @contextmanager
     def joining_as_written(self) -> Iterator[None]:
         """Build hash tables from a join's right side. DuckDB cannot estimate a fold's sizes."""

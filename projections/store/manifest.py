@@ -8,7 +8,7 @@ import fcntl
 import json
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,6 +32,8 @@ class Part:
     last_row: int
     max_clock: int | None
     checksum: int
+    index: "Part | None" = None
+    """The file that finds its rows by key, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,8 @@ class Manifest:
     lost: list[LostRange] = field(default_factory=list)
     next_row: int = 0
     parts: dict[str, list[Part]] = field(default_factory=dict)
-    # For each table, a file of the row ids that no longer count.
-    retractions: dict[str, Part] = field(default_factory=dict)
+    # For each table, the files of the row ids that no longer count.
+    retractions: dict[str, list[Part]] = field(default_factory=dict)
     marks: dict[str, Mark] = field(default_factory=dict)
     # The topics in which the log has lost records that were read, and was not given them back.
     truncated: list[str] = field(default_factory=list)
@@ -73,7 +75,23 @@ class Manifest:
         return Cursor(self.log_identity, self.offsets, self.marks)
 
     def all_parts(self) -> list[Part]:
-        return [*(p for parts in self.parts.values() for p in parts), *self.retractions.values()]
+        """Every file that it names."""
+        lists = (*self.parts.values(), *self.retractions.values())
+        return [file for parts in lists for part in parts for file in (part, part.index) if file]
+
+    def copy(self) -> "Manifest":
+        """One that can be changed apart from this one. Parts never change, and are shared."""
+        return replace(
+            self,
+            log_identity=dict(self.log_identity),
+            offsets=dict(self.offsets),
+            lost=list(self.lost),
+            parts={name: list(parts) for name, parts in self.parts.items()},
+            retractions={name: list(files) for name, files in self.retractions.items()},
+            marks=dict(self.marks),
+            truncated=list(self.truncated),
+            set_aside=dict(self.set_aside),
+        )
 
 
 def manifest_paths(folder: Path) -> list[Path]:
@@ -138,8 +156,10 @@ def read_manifest(stream: IO[bytes]) -> Manifest:
                 f"{FOLDS_VERSION}: upgrade fabriclog"
             )
         body["lost"] = [LostRange(**lost) for lost in body["lost"]]
-        body["parts"] = {name: [Part(**p) for p in parts] for name, parts in body["parts"].items()}
-        body["retractions"] = {name: Part(**part) for name, part in body["retractions"].items()}
+        if document["format"] == 1:
+            body["retractions"] = {name: [file] for name, file in body["retractions"].items()}
+        for key in ("parts", "retractions"):
+            body[key] = {name: list(map(_part, parts)) for name, parts in body[key].items()}
         body["marks"] = {name: Mark(*mark) for name, mark in body.get("marks", {}).items()}
         return Manifest(**body)
     except (ValueError, KeyError, TypeError) as error:
@@ -147,9 +167,9 @@ def read_manifest(stream: IO[bytes]) -> Manifest:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    body = asdict(manifest)
-    document = {"format": FORMAT_VERSION, "checksum": _checksum(body), "manifest": body}
-    path, content = folder / f"{manifest.generation:012d}.json", json.dumps(document).encode()
+    document = {"format": FORMAT_VERSION, "checksum": _checksum(manifest), "manifest": manifest}
+    path = folder / f"{manifest.generation:012d}.json"
+    content = json.dumps(document, default=vars).encode()
     replace_file(path, content)
     write_file(spare_of(path), content, durable=False)
 
@@ -169,5 +189,10 @@ class StoreDamaged(StoreError):
         return f"{self.damage}: run `fabriclog project --rebuild`"
 
 
+def _part(fields: dict[str, Any]) -> Part:
+    index = fields.pop("index", None)
+    return Part(**fields, index=index and Part(**index))
+
+
 def _checksum(body: Any) -> int:
-    return zlib.crc32(json.dumps(body, sort_keys=True).encode())
+    return zlib.crc32(json.dumps(body, sort_keys=True, default=vars).encode())

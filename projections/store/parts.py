@@ -3,7 +3,7 @@
 import errno
 import re
 import uuid
-import zlib
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,13 +11,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from zlib_ng.zlib_ng import crc32
 
+from fabriclog.projections.store.block_index import BlockIndex
 from fabriclog.projections.store.manifest import Part, StoreDamaged
-from fabriclog.projections.store.tables import TABLES
+from fabriclog.projections.store.tables import INDEXED_TABLE, TABLES
 from fabriclog.schemas.durable import write_file
 from fabriclog.schemas.errors import StoreError
+from fabriclog.schemas.tables import conform
 
 _ROW_GROUP_ROWS = 1 << 17
+# A smaller part is read whole, and indexed in memory, about as fast as an index is opened.
+_INDEXED_ROWS_MIN = 1 << 12
 _RISING = ("row_id", "seq", "prev", "clock", "time")
 _MOSTLY_UNIQUE = ("block", "blocks", "parent_block", "fact", "request", "value", "record")
 
@@ -50,11 +55,8 @@ def write_part(folder: Path, name: str, table: pa.Table, *, durable: bool) -> Pa
         write_statistics=[c for c in columns if c.endswith(("row_id", "clock", "fact"))],
         store_schema=False,
     )
-    content = memoryview(sink.getvalue())
-    checksum = zlib.crc32(content)
-    path = folder / f"{name}-{uuid.uuid4().hex[:16]}-{checksum:08x}.parquet"
-    write_file(path, content, durable=durable)
-    return Part(
+    path, checksum = _write_new(folder, name, "parquet", memoryview(sink.getvalue()), durable)
+    part = Part(
         # A store's own files go by name, so that its folder can move.
         file=path.name if durable else str(path),
         rows=table.num_rows,
@@ -63,6 +65,40 @@ def write_part(folder: Path, name: str, table: pa.Table, *, durable: bool) -> Pa
         max_clock=pc.max(table[clock_column]).as_py() if clock_column else None,
         checksum=checksum,
     )
+    return with_index(folder, part, table) if durable and lacks_index(name, part) else part
+
+
+def lacks_index(name: str, part: Part) -> bool:
+    """Whether a part of this table should have an index, and has none. Format 1 wrote none."""
+    return name == INDEXED_TABLE and part.rows >= _INDEXED_ROWS_MIN and part.index is None
+
+
+def with_index(folder: Path, part: Part, rows: pa.Table) -> Part:
+    """Write the index of a part that has these rows."""
+    content = BlockIndex.of(rows).to_bytes()
+    path, checksum = _write_new(folder, f"{INDEXED_TABLE}_index", "arrow", content, True)
+    return replace(part, index=replace(part, file=path.name, checksum=checksum))
+
+
+def open_index(folder: Path, part: Part) -> BlockIndex:
+    """A part's index, from its file or else from its rows."""
+    if part.index is None:
+        return BlockIndex.of(read_coded(folder, part, INDEXED_TABLE))
+    try:
+        return BlockIndex.open(folder / part.index.file)
+    except (OSError, pa.ArrowException):
+        # Reading all of it says what is wrong.
+        _checked_content(folder, part.index)
+        raise
+
+
+def _write_new(
+    folder: Path, name: str, suffix: str, content: memoryview, durable: bool
+) -> tuple[Path, int]:
+    checksum = crc32(content)
+    path = folder / f"{name}-{uuid.uuid4().hex[:16]}-{checksum:08x}.{suffix}"
+    write_file(path, content, durable=durable)
+    return path, checksum
 
 
 def checksum_in_name(file: str) -> int | None:
@@ -78,6 +114,24 @@ def read_part(folder: Path, part: Part, columns: list[str] | None = None) -> pa.
     """
     with pq.ParquetFile(pa.BufferReader(_checked_content(folder, part))) as file:
         return file.read(columns)
+
+
+def read_coded(folder: Path, part: Part, name: str, columns: list[str] | None = None) -> pa.Table:
+    """Read a part of a table in its declared columns, with the texts that repeat as dictionaries.
+
+    Parquet keeps them so, and neither reads nor writes them as fast in any other form.
+    """
+    declared = TABLES[name].schema
+    if columns is not None:
+        declared = pa.schema(map(declared.field, columns))
+    texts = [f.name for f in declared if f.type == pa.string() and f.name not in _MOSTLY_UNIQUE]
+    if written_schema(folder, part) == TABLES[name].schema:
+        content = pa.BufferReader(_checked_content(folder, part))
+        with pq.ParquetFile(content, read_dictionary=texts) as file:
+            return file.read(declared.names, use_threads=False)
+    table = conform(read_part(folder, part), declared)
+    coded = (table[n].dictionary_encode() if n in texts else table[n] for n in declared.names)
+    return pa.table(list(coded), names=declared.names)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -110,7 +164,7 @@ def _checked_content(folder: Path, part: Part) -> bytes:
         if error.errno != errno.EIO:
             raise StoreError(f"{path} cannot be read: {error.strerror}") from error
         raise StoreDamaged(f"{path} cannot be read: {error.strerror}") from error
-    if zlib.crc32(content) != part.checksum:
+    if crc32(content) != part.checksum:
         raise StoreDamaged(f"{path} fails its checksum")
     return content
 

@@ -1,6 +1,6 @@
 """Reads and changes the store's tables, which are kept as immutable Parquet files.
 
-A table is a list of files, its *parts*, and one more file with the ids of its retracted rows. A row
+A table is a list of files, its *parts*, and more files with the ids of its retracted rows. A row
 is changed by retracting its id and appending a new row. So an update costs what it touches, and a
 reader of an older generation is never disturbed. `compact` merges small parts, and rewrites those
 that are largely retracted.
@@ -16,30 +16,50 @@ Invariants:
 """
 
 import glob
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from fabriclog.log.cursor import Cursor
 from fabriclog.projections.store.database import quote
 from fabriclog.projections.store.manifest import Manifest, Part
-from fabriclog.projections.store.parts import numbered, read_part, write_part, written_schema
+from fabriclog.projections.store.parts import (
+    lacks_index,
+    numbered,
+    read_coded,
+    read_part,
+    with_index,
+    write_part,
+    written_schema,
+)
+from fabriclog.projections.store.retractions import (
+    RowIds,
+    count_retracted,
+    listed_ids,
+    overlapping,
+    retracted_from,
+)
 from fabriclog.projections.store.tables import TABLES, select_declared
 from fabriclog.schemas.tables import conform
-
-RowIds = npt.NDArray[np.int64]
 
 PART_ROWS_MAX = 1 << 19
 _SMALL_PART_ROWS = 1 << 17
 _PARTS_PER_MERGE = 6
 _RETRACTED_SHARE_MAX = 0.3
-_WRITES_IN_FLIGHT_MAX = 16
+_REWRITES_PER_CHANGE = 2
+_ROWS_IN_FLIGHT_MAX = 2 * PART_ROWS_MAX
+
+
+class _Write(NamedTuple):
+    table: str
+    rows: int
+    part: Future[Part]
 
 
 class Store:
@@ -50,18 +70,12 @@ class Store:
 
     def __init__(self, folder: Path, manifest: Manifest, scratch: Path | None = None) -> None:
         self.folder = folder
-        self._manifest = replace(
-            manifest,
-            offsets=dict(manifest.offsets),
-            marks=dict(manifest.marks),
-            lost=list(manifest.lost),
-            set_aside=dict(manifest.set_aside),
-            parts={name: list(parts) for name, parts in manifest.parts.items()},
-            retractions=dict(manifest.retractions),
-        )
+        self._manifest = manifest.copy()
         self._scratch = scratch
         self._writers = ThreadPoolExecutor(2, "fabriclog-store")
-        self._writing: list[tuple[str, Future[Part]]] = []
+        self._writing: list[_Write] = []
+        # For each table, the rows added or retracted since it was last compacted.
+        self._changed = Counter[str]()
 
     @property
     def manifest(self) -> Manifest:
@@ -86,11 +100,13 @@ class Store:
             if part.last_row >= from_row and (part.max_clock or from_clock) >= from_clock
         ]
 
+    def retractions(self, name: str) -> list[Part]:
+        """The files with the ids of a table's retracted rows."""
+        return list(self._manifest.retractions.get(name, []))
+
     def count(self, name: str) -> int:
-        retractions = self._manifest.retractions.get(name)
-        return sum(part.rows for part in self.parts(name)) - (
-            retractions.rows if retractions else 0
-        )
+        retracted = sum(file.rows for file in self.retractions(name))
+        return sum(part.rows for part in self.parts(name)) - retracted
 
     def scan(
         self,
@@ -109,9 +125,9 @@ class Store:
         if not parts:
             return f"(SELECT {select_declared(table.schema, pa.schema([]))} WHERE false)"
         query = f"SELECT * FROM {self._read_as_declared(table.schema, parts)}"
-        retractions = self._manifest.retractions.get(name)
-        if retractions and not retracted and retractions.last_row >= parts[0].first_row:
-            query += f" ANTI JOIN {self._read_parquet([retractions])} AS retracted USING (row_id)"
+        retractions = overlapping(self.retractions(name), parts[0].first_row, parts[-1].last_row)
+        if retractions and not retracted:
+            query += f" ANTI JOIN {self._read_parquet(retractions)} AS retracted USING (row_id)"
         bounds = [f"row_id >= {from_row}"] if from_row > parts[0].first_row else []
         if before_row is not None and before_row <= parts[-1].last_row:
             bounds.append(f"row_id < {before_row}")
@@ -125,20 +141,20 @@ class Store:
 
     def read_parts(self, name: str, parts: list[Part] | None = None) -> Iterator[pa.Table]:
         """The rows that are not retracted, a file at a time."""
-        retracted = self._retracted(name)
         for part in self.parts(name) if parts is None else parts:
             table = conform(read_part(self.folder, part), TABLES[name].schema)
-            gone = _within(retracted, part)
-            yield table.filter(~np.isin(table["row_id"], gone)) if len(gone) else table
+            yield self._without_retracted(name, part, table)
 
     def append(self, name: str, rows: pa.Table) -> None:
         """Add rows under new ids. They are written in the background."""
-        for start in range(0, rows.num_rows, PART_ROWS_MAX):
-            table = numbered(name, rows.slice(start, PART_ROWS_MAX), self._manifest.next_row)
+        self._changed[name] += rows.num_rows
+        for start, end in _even_pieces(rows.num_rows):
+            table = numbered(name, rows[start:end], self._manifest.next_row)
             self._manifest.next_row += table.num_rows
-            if len(self._writing) >= _WRITES_IN_FLIGHT_MAX:
-                self._await_writes()
-            self._writing.append((name, self._writers.submit(self._write, name, table)))
+            while sum(write.rows for write in self._writing) > _ROWS_IN_FLIGHT_MAX:
+                self._finish(self._writing[0])
+            written = self._writers.submit(self._write, name, table)
+            self._writing.append(_Write(name, table.num_rows, written))
 
     def adopt(self, name: str, part: Part) -> None:
         """Add a file that another process wrote, under ids from `next_row` or above."""
@@ -147,12 +163,14 @@ class Store:
         self._await_writes(name)
         self._manifest.parts.setdefault(name, []).append(part)
         self._manifest.next_row = part.last_row + 1
+        self._changed[name] += part.rows
 
     def retract(self, name: str, row_ids: pa.ChunkedArray | RowIds) -> None:
         """Make rows no longer count. Their files stay as they are."""
         if len(row_ids):
-            merged = np.concatenate([self._retracted(name), np.asarray(row_ids)])
-            self._set_retracted(name, np.sort(merged))
+            self._changed[name] += len(row_ids)
+            files = self._write_ids(name, np.asarray(row_ids))
+            self._manifest.retractions.setdefault(name, []).extend(files)
 
     def clear(self, name: str) -> None:
         self._await_writes(name)
@@ -164,44 +182,81 @@ class Store:
         self.append(name, rows)
 
     def compact(self) -> None:
-        """Merge small files, and rewrite those that are largely retracted. Row ids stay."""
-        for name in list(self.manifest.parts):
-            retracted = self._retracted(name)
-            kept: list[Part] = []
-            for group in _merge_groups(self._manifest.parts[name]):
-                gone = np.concatenate([_within(retracted, part) for part in group])
-                if len(group) == 1 and len(gone) <= _RETRACTED_SHARE_MAX * group[0].rows:
-                    kept += group
-                elif len(gone) < sum(part.rows for part in group):
-                    kept.append(self._write(name, pa.concat_tables(self.read_parts(name, group))))
-            survivors = set(kept) & set(self._manifest.parts[name])
-            left = [_within(retracted, part) for part in kept if part in survivors]
-            self._manifest.parts[name] = kept
-            if sum(map(len, left)) < len(retracted):
-                self._set_retracted(name, np.concatenate([retracted[:0], *left]))
+        """In the tables that changed, merge small files and rewrite the largely retracted.
+
+        Row ids stay.
+        """
+        self._await_writes()
+        for name, changed in self._changed.items():
+            if name in self._manifest.parts:
+                self._compact(name, changed)
+        self._changed.clear()
 
     def close(self) -> None:
         self._writers.shutdown(cancel_futures=True)
 
+    def _compact(self, name: str, changed: int) -> None:
+        parts = self._manifest.parts[name]
+        counts = count_retracted(self.folder, self.retractions(name), parts)
+        gone = dict(zip(parts, counts.tolist(), strict=True))
+        # Parts often wear at one pace. Rewriting them all in one small pass would stall it.
+        allowance = PART_ROWS_MAX + _REWRITES_PER_CHANGE * changed
+        kept: list[Part | Future[Part]] = []
+        emptied: list[Part] = []
+        for group in _merge_groups(parts):
+            rows = sum(part.rows for part in group)
+            left = rows - sum(gone[part] for part in group)
+            is_worn = left < (1 - _RETRACTED_SHARE_MAX) * rows and left <= allowance
+            if len(group) > 1 or is_worn or not left:
+                allowance -= left
+                emptied += [part for part in group if gone[part]]
+                kept += [self._writers.submit(self._merge, name, group)] if left else []
+            elif lacks_index(name, group[0]):
+                kept.append(self._writers.submit(self._index, name, group[0]))
+            else:
+                kept += group
+        self._manifest.parts[name] = [p if isinstance(p, Part) else p.result() for p in kept]
+        self._compact_retractions(name, emptied)
+
+    def _compact_retractions(self, name: str, emptied: list[Part]) -> None:
+        """Forget the ids of rows that went with these parts, and merge small files."""
+        files = self._manifest.retractions.pop(name, [])
+        hit = {f for part in emptied for f in overlapping(files, part.first_row, part.last_row)}
+        groups = list(_merge_groups([file for file in files if file not in hit]))
+        kept = [group[0] for group in groups if len(group) == 1]
+        bounds = [row for part in emptied for row in (part.first_row, part.last_row + 1)]
+        if merged := [*hit, *(file for group in groups if len(group) > 1 for file in group)]:
+            ids = np.concatenate([listed_ids(self.folder, file) for file in merged])
+            kept += self._write_ids(name, ids[np.searchsorted(bounds, ids, "right") % 2 == 0])
+        if kept:
+            self._manifest.retractions[name] = kept
+
+    def _merge(self, name: str, parts: list[Part]) -> Part:
+        tables = (self._without_retracted(name, p, read_coded(self.folder, p, name)) for p in parts)
+        # Parquet gives up on a column's dictionary if it differs from one chunk to the next.
+        return self._write(name, pa.concat_tables(tables).unify_dictionaries())
+
+    def _index(self, name: str, part: Part) -> Part:
+        return with_index(self.folder, part, read_coded(self.folder, part, name))
+
+    def _without_retracted(self, name: str, part: Part, rows: pa.Table) -> pa.Table:
+        gone = retracted_from(self.folder, self.retractions(name), part)
+        return rows.filter(~np.isin(rows["row_id"], gone)) if len(gone) else rows
+
     def _await_writes(self, only: str | None = None) -> None:
-        waiting = [entry for entry in self._writing if only in (None, entry[0])]
-        self._writing = [entry for entry in self._writing if only not in (None, entry[0])]
-        for name, future in waiting:
-            self._manifest.parts.setdefault(name, []).append(future.result())
+        for write in [each for each in self._writing if only in (None, each.table)]:
+            self._finish(write)
+
+    def _finish(self, write: _Write) -> None:
+        self._writing.remove(write)
+        self._manifest.parts.setdefault(write.table, []).append(write.part.result())
 
     def _write(self, name: str, table: pa.Table) -> Part:
         return write_part(self._scratch or self.folder, name, table, durable=self._scratch is None)
 
-    def _retracted(self, name: str) -> RowIds:
-        if (part := self._manifest.retractions.get(name)) is None:
-            return np.empty(0, np.int64)
-        return np.asarray(read_part(self.folder, part)["row_id"])
-
-    def _set_retracted(self, name: str, row_ids: RowIds) -> None:
-        self._manifest.retractions.pop(name, None)
-        if len(row_ids):
-            table = pa.table({"row_id": row_ids})
-            self._manifest.retractions[name] = self._write(f"{name}_retracted", table)
+    def _write_ids(self, name: str, row_ids: RowIds) -> list[Part]:
+        ids = pa.table({"row_id": np.sort(row_ids)})
+        return [self._write(f"{name}_retracted", ids[a:b]) for a, b in _even_pieces(len(ids))]
 
     def _read_as_declared(self, schema: pa.Schema, parts: list[Part]) -> str:
         """One scan for each run of files that were written with the same columns."""
@@ -217,9 +272,10 @@ class Store:
         return f"read_parquet([{paths}], hive_partitioning = false)"
 
 
-def _within(sorted_ids: RowIds, part: Part) -> RowIds:
-    low, high = np.searchsorted(sorted_ids, [part.first_row, part.last_row + 1])
-    return sorted_ids[low:high]
+def _even_pieces(rows: int) -> Iterator[tuple[int, int]]:
+    """Where to cut rows into files, so that none is too large and no small one is left over."""
+    count = -(-rows // PART_ROWS_MAX)
+    return ((rows * number // count, rows * (number + 1) // count) for number in range(count))
 
 
 def _merge_groups(parts: list[Part]) -> Iterator[list[Part]]:

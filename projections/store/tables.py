@@ -20,6 +20,10 @@ class TableSpec:
     clock_column: str | None = None
 
 
+INDEXED_TABLE = "kv_open"
+"""The table whose large parts have a `block_index`."""
+
+
 def events_table(topic: str) -> str:
     return f"{topic}_events"
 

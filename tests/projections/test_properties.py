@@ -158,6 +158,9 @@ def test_folding_in_shards_and_reading_in_small_chunks_change_nothing(recorder, 
     monkeypatch.setattr("fabriclog.projections.folds.folds._STEPS_PER_SHARD", 12)
     monkeypatch.setattr("fabriclog.projections.folds.folds._STEPS_WORTH_HANDING_OVER", 1)
     monkeypatch.setattr("fabriclog.projections.intake.log_reader._CHUNK_BYTES", 1)
+    monkeypatch.setattr("fabriclog.projections.folds.kv_shard._SLAB_BLOCKS", 6)
+    monkeypatch.setattr("fabriclog.projections.folds.kv_fold._GROUP_BLOCKS", 2)
+    monkeypatch.setattr("fabriclog.projections.store.parts._INDEXED_ROWS_MIN", 1)
     history = random_history(f"shards {seed}")
     middle = len(history.delivered) // 2
     append_in_increments(recorder, [history.delivered[:middle], history.delivered[middle:]])

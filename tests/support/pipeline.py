@@ -27,6 +27,9 @@ _SMALL_SIZES = {
     "fabriclog.projections.intake.log_reader._CHUNK_BYTES": 1000,
     "fabriclog.projections.folds.folds._STEPS_PER_SHARD": 20,
     "fabriclog.projections.folds.folds._STEPS_WORTH_HANDING_OVER": 5,
+    "fabriclog.projections.folds.kv_shard._SLAB_BLOCKS": 6,
+    "fabriclog.projections.folds.kv_fold._GROUP_BLOCKS": 2,
+    "fabriclog.projections.store.parts._INDEXED_ROWS_MIN": 1,
 }
 
 
