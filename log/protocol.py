@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import LogDamaged
-from fabriclog.schemas.model import KEY_FIELDS
+from fabriclog.schemas.model import KEY_FIELDS, Event
 
 FORMAT_VERSION = 1
 
@@ -138,3 +138,18 @@ def to_batches(codec: Codec, topic: str, table: pa.Table) -> Iterator[Batch]:
         if part.num_rows:
             keys = part[KEY_FIELDS[topic]].combine_chunks()
             yield Batch(topic, codec.encode(topic, part), keys, is_announcement)
+
+
+def events_to_batches(codec: Codec, topic: str, events: list[Event]) -> Iterator[Batch]:
+    """As `to_batches`, for events that are not in a table."""
+    parts = [(events, False)]
+    if topic == "control":
+        parts = [
+            ([each for each in events if (each["type"] == "round.announced") is wanted], wanted)
+            for wanted in (False, True)
+        ]
+    key = KEY_FIELDS[topic]
+    for part, is_announcement in parts:
+        if part:
+            keys = pa.array([event.get(key) for event in part], pa.string())
+            yield Batch(topic, codec.encode_events(topic, part), keys, is_announcement)

@@ -1,7 +1,13 @@
-"""The rules of `validation`, applied to whole Arrow columns with no Python loop over events."""
+"""The rules of `validation`, applied to whole Arrow columns with no Python loop over events.
+
+An Arrow call costs as much as checking thousands of values, and hands the GIL to another thread. So
+a column is first screened in its buffers, and Arrow only finds the rows of one that looks wrong.
+"""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from contextlib import suppress
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -23,14 +29,17 @@ from fabriclog.schemas.model import (
     MapOf,
     RecordOf,
     Rule,
+    topic_fields,
 )
-from fabriclog.schemas.tables import DEFAULTS, arrow_schema, arrow_type, conform, default_column
+from fabriclog.schemas.tables import arrow_type, column_type, topic_table
 from fabriclog.schemas.times import TIME_MAX, TIME_MIN
 from fabriclog.schemas.validation import check_field, unknown_field, unknown_type
 
 Rows = npt.NDArray[np.int64]
 
 _NO_ROWS = np.empty(0, np.int64)
+# Arrow compiles its pattern in each call, which takes as long as matching this many ids in Python.
+_FEW_IDS = 128
 
 
 class Problem(NamedTuple):
@@ -48,12 +57,37 @@ class TopicRows(NamedTuple):
     rows: Rows
 
 
+class CheckedRows(NamedTuple):
+    """A checked batch of any topics: the columns that it uses, and the rows of each topic."""
+
+    table: pa.Table
+    rows: dict[str, Rows]
+
+    def columns_of(self, topic: str) -> dict[str, pa.ChunkedArray]:
+        """The topic's rows, in those columns that the topic has."""
+        fields, rows = topic_fields(topic), self.rows[topic]
+        names = [name for name in self.table.schema.names if name in fields]
+        own = self.table.select(names)
+        return dict(
+            zip(names, (own if len(rows) == len(own) else own.take(rows)).columns, strict=True)
+        )
+
+
 def check_batch(batch: pa.Table) -> dict[str, TopicRows]:
-    """Split a caller's table by topic into checked tables, or raise for its first bad row.
+    """Split a caller's table by topic into checked tables, or raise as `check_rows` does."""
+    checked = check_rows(batch)
+    return {
+        topic: TopicRows(topic_table(topic, checked.columns_of(topic)), rows)
+        for topic, rows in checked.rows.items()
+    }
+
+
+def check_rows(batch: pa.Table) -> CheckedRows:
+    """Check a caller's table and copy it, or raise for its first bad row.
 
     Columns are named as in the JSON form and may have any Arrow type that converts without loss.
     """
-    names = batch.column_names
+    names = batch.schema.names
     for name in names:
         if name not in RULES:
             raise unknown_field(name, "any event", RULES)
@@ -66,23 +100,18 @@ def check_batch(batch: pa.Table) -> dict[str, TopicRows]:
     for code, type_name in enumerate(types.names):
         if type_name not in EVENT_TYPES:
             raise unknown_type(type_name).at(f"row {types.rows_of(code)[0]}")
-    counts = {name: types.count(column) for name, column in columns.items()}
-    for code, type_name in enumerate(types.names):
-        own = (*EVENT_TYPES[type_name].fields, *ENVELOPE_FIELDS)
-        for name in columns.keys() - own:
-            if counts[name][code]:
-                stray = types.rows_of(code, _validity(columns[name]))
-                raise unknown_field(name, type_name, own).at(f"row {stray[0]}")
+    for name, column in columns.items():
+        if _valid_bits(column) & types.bits_without(name):
+            raise _stray_field(columns, types)
     for problem in _problems(columns, types):
         raise InvalidEvent(problem.field, problem.cause, f"row {problem.rows[0]}")
 
-    checked = {}
-    topics = np.array([TOPICS.index(EVENT_TYPES[name].topic) for name in types.names], int)
-    topic_of_row = topics[types.codes]
-    for number in sorted(set(topics.tolist())):
-        rows = np.flatnonzero(topic_of_row == number)
-        checked[TOPICS[number]] = TopicRows(_topic_table(TOPICS[number], columns, rows), rows)
-    return checked
+    topics = [TOPICS.index(EVENT_TYPES[name].topic) for name in types.names]
+    topic_of_row = np.array(topics, np.int8).take(types.codes)
+    rows = {TOPICS[number]: (topic_of_row == number).nonzero()[0] for number in sorted(set(topics))}
+    # Arrow shares memory with numpy, and the caller may refill its arrays.
+    copy = pa.concat_batches([pa.RecordBatch.from_pydict(columns, _schema_of(tuple(columns)))])
+    return CheckedRows(pa.Table.from_batches([copy]), rows)
 
 
 def find_problems(topic: str, table: pa.Table) -> Iterator[Problem]:
@@ -92,22 +121,52 @@ def find_problems(topic: str, table: pa.Table) -> Iterator[Problem]:
 
 
 class _Types:
-    """A column of event types as small numbers. An Arrow call for each type would cost more."""
+    """A column of event types as small numbers, and the rows of each known type as a bit set."""
 
     def __init__(self, column: pa.Array) -> None:
         encoded = column.dictionary_encode(null_encoding="encode")
         self.names: list[str] = encoded.dictionary.to_pylist()
-        self.codes = np.asarray(encoded.indices, np.intp)
-        self.totals: list[int] = np.bincount(self.codes).tolist()
+        self.codes = _numbers(encoded.indices)
+        self.bits = {
+            name: _bits(self.codes == code)
+            for code, name in enumerate(self.names)
+            if name in EVENT_TYPES
+        }
 
-    def count(self, column: pa.Array) -> list[int]:
-        """For each type, how many of its rows have a value in the column."""
-        if not column.null_count:
-            return self.totals
-        return list(np.bincount(self.codes[_validity(column)], None, len(self.names)).tolist())
+    def bits_without(self, field: str) -> int:
+        """The rows whose type does not have this field."""
+        bits = 0
+        for name in _types_without(field).intersection(self.bits):
+            bits |= self.bits[name]
+        return bits
 
     def rows_of(self, code: int, among: npt.NDArray[np.bool_] | bool = True) -> Rows:
         return np.flatnonzero((self.codes == code) & among)
+
+
+@cache
+def _types_without(field: str) -> frozenset[str]:
+    return frozenset(name for name in EVENT_TYPES if field not in _fields_of(name))
+
+
+def _fields_of(type_name: str) -> tuple[str, ...]:
+    return (*EVENT_TYPES[type_name].fields, *ENVELOPE_FIELDS)
+
+
+@lru_cache(maxsize=256)
+def _schema_of(names: tuple[str, ...]) -> pa.Schema:
+    return pa.schema({name: column_type(name) for name in names})
+
+
+def _stray_field(columns: dict[str, pa.Array], types: _Types) -> InvalidEvent:
+    """The error for the first type that has a value in another type's field."""
+    return next(
+        unknown_field(name, type_name, _fields_of(type_name)).at(f"row {stray[0]}")
+        for code, type_name in enumerate(types.names)
+        for name, column in columns.items()
+        if type_name in _types_without(name)
+        and len(stray := types.rows_of(code, _validity(column)))
+    )
 
 
 def _problems(
@@ -125,10 +184,10 @@ def _problems(
             yield Problem(types.rows_of(code), "type", cause)
             continue
         for name in spec.required:
-            if name in columns and not columns[name].null_count:
-                continue
-            lacking = ~_validity(columns[name]) if name in columns else True
-            if len(rows := types.rows_of(code, lacking)):
+            if name not in columns:
+                yield Problem(types.rows_of(code), name, f"is required in {type_name}")
+            elif types.bits[type_name] & ~_valid_bits(columns[name]):
+                rows = types.rows_of(code, ~_validity(columns[name]))
                 yield Problem(rows, name, f"is required in {type_name}")
     if "prev" in columns and "seq" in columns:
         rows = _where(pc.greater_equal(columns["prev"], columns["seq"]))
@@ -138,11 +197,40 @@ def _problems(
 
 def _used_columns(table: pa.Table) -> dict[str, pa.Array]:
     """The type, and each column that has a value, in one piece."""
+    count = len(table)
     return {
         name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        for name, column in zip(table.column_names, table.columns, strict=True)
-        if name == "type" or column.null_count < len(column)
+        for name, column in zip(table.schema.names, table.columns, strict=True)
+        if column.null_count < count or name == "type"
     }
+
+
+def _bits(mask: npt.NDArray[np.bool_]) -> int:
+    """A bit for each row, with row 0 the lowest."""
+    return int.from_bytes(np.packbits(mask, bitorder="little").data, "little")
+
+
+def _valid_bits(column: pa.Array) -> int:
+    every = (1 << len(column)) - 1
+    if not column.null_count:
+        return every
+    first, skipped = divmod(column.offset, 8)
+    bitmap = memoryview(column.buffers()[0])[first : first + len(column) // 8 + 2]
+    return int(int.from_bytes(bitmap, "little") >> skipped & every)
+
+
+def _numbers(values: pa.Array, kind: str = "i") -> npt.NDArray[Any]:
+    """The values as they lie in memory. The place of a null may hold anything."""
+    if not len(values):
+        return _NO_ROWS
+    width = values.type.byte_width
+    return np.frombuffer(values.buffers()[1], f"{kind}{width}", len(values), width * values.offset)
+
+
+def item_counts(values: pa.Array) -> npt.NDArray[np.int32]:
+    """The bytes of each text, or the items of each list or map. A null may have any number."""
+    offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
+    return offsets[1:] - offsets[:-1]
 
 
 def _validity(column: pa.Array) -> npt.NDArray[np.bool_]:
@@ -158,15 +246,19 @@ def _where(mask: pa.Array) -> Rows:
 
 
 def _outside(values: pa.Array, low: int, high: int) -> Rows:
-    if values.null_count == len(values):
+    numbers = _numbers(values)
+    is_low = low > -INT64_LIMIT and numbers.min() < low
+    if not is_low and (high == INT64_LIMIT - 1 or numbers.max() <= high):
         return _NO_ROWS
-    width = values.type.byte_width
-    raw = np.frombuffer(values.buffers()[1], f"i{width}", len(values), width * values.offset)
-    if values.null_count:
-        raw = raw[_validity(values)]
-    if low <= raw.min() <= raw.max() <= high:
+    return np.flatnonzero(((numbers < low) | (numbers > high)) & _validity(values))
+
+
+def _misfit_names(names: pa.Array) -> Rows:
+    # Counting bytes is much faster than characters, and settles all but very long names.
+    sizes = item_counts(names)
+    if sizes.max() <= NAME_LENGTH_MAX and not _bits(sizes == 0) & _valid_bits(names):
         return _NO_ROWS
-    return _where(pc.or_(pc.less(values, low), pc.greater(values, high)))
+    return _outside(pc.utf8_length(names), 1, NAME_LENGTH_MAX)
 
 
 def _broken(rule: Rule, values: pa.Array) -> Iterator[tuple[Rows, str]]:
@@ -174,22 +266,20 @@ def _broken(rule: Rule, values: pa.Array) -> Iterator[tuple[Rows, str]]:
         case _ if values.null_count == len(values) and not isinstance(rule, RecordOf):
             return
         case Integer():
-            yield _outside(values, rule.low, rule.limit - 1), f"must be {rule.describe()}"
+            if len(rows := _outside(values, rule.low, rule.limit - 1)):
+                yield rows, f"must be {rule.describe()}"
         case Kind.NAME:
-            # Counting bytes is much faster, and settles all but very long names.
-            if len(_outside(pc.binary_length(values), 1, NAME_LENGTH_MAX)):
-                rows = _outside(pc.utf8_length(values), 1, NAME_LENGTH_MAX)
-                yield rows, f"must have 1 to {NAME_LENGTH_MAX} characters"
+            yield _misfit_names(values), f"must have 1 to {NAME_LENGTH_MAX} characters"
         case Kind.EVENT_ID:
             yield _malformed_ids(values), "is not an event id, which looks like 'sched/1#7'"
         case Kind.SEVERITY:
-            known = pc.is_in(values, pa.array([*SEVERITIES, None]))
+            known = pc.is_in(values, pa.array([*SEVERITIES, None], pa.string()))
             yield _where(pc.invert(known)), f"must be one of {', '.join(SEVERITIES)}"
         case Kind.NUMBER:
-            yield _where(pc.invert(pc.is_finite(values))), "must be a finite number"
+            if not (is_finite := np.isfinite(_numbers(values, "f"))).all():
+                yield np.flatnonzero(~is_finite & _validity(values)), "must be a finite number"
         case Kind.TIME:
-            rows = _outside(values.cast(pa.int64()), TIME_MIN, TIME_MAX)
-            yield rows, "is outside the years 1 to 9999"
+            yield _outside(values, TIME_MIN, TIME_MAX), "is outside the years 1 to 9999"
         case ListOf():
             yield from _broken_items(rule.item, values)
         case MapOf() if len(values.keys):
@@ -197,17 +287,21 @@ def _broken(rule: Rule, values: pa.Array) -> Iterator[tuple[Rows, str]]:
             yield from _broken_items(RecordOf({"value": rule.value}, required=True), entries)
             yield _repeated_keys(entries), "has a key twice"
         case RecordOf():
+            fields = dict(zip(values.type.names, values.flatten(), strict=True))
             for name, inner in rule.fields.items():
-                field = pc.struct_field(values, name)
-                if rule.required:
+                field = fields[name]
+                if rule.required and field.null_count:
                     yield _where(pc.is_null(field)), f"lacks a {name}"
                 for rows, cause in _broken(inner, field):
                     yield rows, f"{name} {cause}"
 
 
 def _broken_items(rule: Rule, lists: pa.Array) -> Iterator[tuple[Rows, str]]:
-    items = pc.list_flatten(lists)
-    if len(items) == 0:
+    # `values` may have more items than these lists, but is there at no cost.
+    items = lists.values
+    if not len(items) or (rule is Kind.BLOCK and not items.null_count):
+        return
+    if not len(items := lists.flatten()):
         return
     nulls = _where(pc.is_null(items)) if items.null_count else _NO_ROWS
     for rows, cause in [(nulls, "has a null item"), *_broken(rule, items)]:
@@ -236,6 +330,10 @@ def _repeated_keys(entries: pa.Array) -> Rows:
 
 
 def _malformed_ids(ids: pa.Array) -> Rows:
+    if len(ids) <= _FEW_IDS:
+        with suppress(InvalidEvent, UnicodeError):
+            check_field("causes", [each for each in ids.to_pylist() if each is not None])
+            return _NO_ROWS
     parts = pc.extract_regex(ids, ID_PATTERN)
     valid = pc.less_equal(pc.utf8_length(pc.struct_field(parts, "source")), NAME_LENGTH_MAX)
     for name, limit in (("epoch", INT64_LIMIT), ("seq", SEQ_LIMIT)):
@@ -244,17 +342,9 @@ def _malformed_ids(ids: pa.Array) -> Rows:
     return _where(pc.and_(pc.is_valid(ids), pc.invert(valid.fill_null(False))))
 
 
-def _topic_table(topic: str, columns: dict[str, pa.Array], rows: Rows) -> pa.Table:
-    schema = arrow_schema(topic)
-    given = {name: columns[name] for name in schema.names if name in columns}
-    for name in DEFAULTS.keys() & given.keys():
-        if (column := given[name]).null_count:
-            given[name] = pc.coalesce(column, default_column(schema.field(name), len(column)))
-    table = pa.table(given)
-    return conform(table if len(rows) == len(table) else table.take(rows), schema)
-
-
 def _convert_column(name: str, values: pa.Array) -> pa.Array:
+    if values.type == column_type(name):
+        return values
     try:
         return _convert(RULES[name], values)
     except (pa.ArrowException, InvalidInput) as error:

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabriclog.schemas.batches import find_problems
+from fabriclog.schemas.batches import find_problems, item_counts
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
-from fabriclog.schemas.fast_avro import encode_bodies
+from fabriclog.schemas.fast_avro import encode_bodies, encode_body
 from fabriclog.schemas.header import (
     NO_HEADER,
     bodies_of,
@@ -22,9 +22,9 @@ from fabriclog.schemas.header import (
     reframe,
     registry_id,
 )
-from fabriclog.schemas.model import EVENT_BYTES_MAX, TOPICS, schema_text, topic_fields
+from fabriclog.schemas.model import EVENT_BYTES_MAX, TOPICS, Event, schema_text, topic_fields
 from fabriclog.schemas.resolution import DecodedRows, UnusableSchema, body_reader, time_unit
-from fabriclog.schemas.tables import arrow_schema
+from fabriclog.schemas.tables import arrow_schema, to_table
 from fabriclog.schemas.times import MILLISECOND
 
 BLOCK_BYTES_MAX = 64 << 20
@@ -36,6 +36,9 @@ FindSchemas = Callable[[Collection[bytes]], Mapping[bytes, str]]
 
 FindVariants = Callable[[bytes], Collection[str]]
 """Gives every schema that a log keeps under one header."""
+
+# Up to so many events, encoding each by itself costs less than making a table of them.
+_FEW_EVENTS = 48
 
 # The dates from 1973 to 2286 in milliseconds, which as microseconds all lie in early 1970.
 _MILLIS_FROM, _MILLIS_BELOW = 10**11, 10**13
@@ -75,9 +78,23 @@ def _first_version(topic: str) -> tuple[str, list[str]]:
 
 
 def _framed(schema: str, table: pa.Table) -> pa.Array:
-    return pc.binary_join_element_wise(
-        fingerprint_header(schema), encode_bodies(schema, table), b""
-    )
+    header, nothing = _binary(fingerprint_header(schema)), _binary(b"")
+    return pc.binary_join_element_wise(header, encode_bodies(schema, table), nothing)
+
+
+@cache
+def _binary(value: bytes) -> pa.Scalar:
+    return pa.scalar(value, pa.binary())
+
+
+@cache
+def _record_bytes_max(topic: str) -> int:
+    return len(single_object_header(topic)) + EVENT_BYTES_MAX
+
+
+def _too_large(row: int) -> InvalidEvent:
+    cause = f"the event is larger than the limit of {EVENT_BYTES_MAX:,} bytes"
+    return InvalidEvent(None, cause, f"row {row}")
 
 
 class Codec:
@@ -118,16 +135,27 @@ class Codec:
         A row that uses no newer field gets the topic's first schema, which every reader has.
         """
         first, newer = _first_version(topic)
-        records = _framed(first, table.drop_columns(newer))
+        records = _framed(first, table.drop_columns(newer) if newer else table)
         if used := [table[name] for name in newer if table[name].null_count < len(table)]:
             is_newer = np.logical_or.reduce([np.asarray(pc.is_valid(each)) for each in used])
             current = _framed(schema_text(topic), table.filter(is_newer))
             records = pc.replace_with_mask(records, is_newer, current)
-        sizes = np.asarray(pc.binary_length(records)) - len(single_object_header(topic))
-        for row in np.flatnonzero(sizes > EVENT_BYTES_MAX):
-            cause = f"the event is larger than the limit of {EVENT_BYTES_MAX:,} bytes"
-            raise InvalidEvent(None, cause, f"row {row}")
+        if len(records) and (sizes := item_counts(records)).max() > _record_bytes_max(topic):
+            raise _too_large(int(np.argmax(sizes > _record_bytes_max(topic))))
         return records
+
+    def encode_events(self, topic: str, events: list[Event]) -> pa.Array:
+        """The same records as `encode` gives, from checked, stamped events."""
+        if len(events) > _FEW_EVENTS:
+            return self.encode(topic, to_table(topic, events))
+        first, newer = _first_version(topic)
+        records = []
+        for row, event in enumerate(events):
+            schema = first if event.keys().isdisjoint(newer) else schema_text(topic)
+            records.append(fingerprint_header(schema) + encode_body(schema, event))
+            if len(records[-1]) > _record_bytes_max(topic):
+                raise _too_large(row)
+        return pa.array(records, pa.binary())
 
     def decode(self, topic: str, values: pa.Array) -> Decoded:
         """Decode records. A bad one is rejected, and those around it are kept.

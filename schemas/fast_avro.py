@@ -4,8 +4,10 @@ import io
 import json
 import os
 import secrets
+from collections.abc import Mapping
 from datetime import datetime
 from functools import cache
+from typing import Any
 
 import fastavro
 import pyarrow as pa
@@ -28,28 +30,30 @@ def encode_bodies(schema_text: str, table: pa.Table) -> pa.Array:
     if _encoder_pid.setdefault("first", os.getpid()) != os.getpid():
         return _encode_slowly(schema_text, table)
     # It reads list children from their start, so a slice must be copied first.
-    columns = [
-        column.chunk(0) if _is_plain(column) else pa.concat_arrays(column.chunks)
-        for column in table.columns
-    ]
-    batch = pa.RecordBatch.from_arrays(columns, names=table.column_names)
-    return pa.concat_arrays(pyruhvro.serialize_record_batch(batch, schema_text, 1))
-
-
-def _is_plain(column: pa.ChunkedArray) -> bool:
-    return bool(column.num_chunks == 1 and not column.type.num_fields)
+    batch = pa.concat_batches(table.to_batches())
+    [bodies] = pyruhvro.serialize_record_batch(batch, schema_text, 1)
+    return bodies
 
 
 def _encode_slowly(schema_text: str, table: pa.Table) -> pa.Array:
-    schema, bodies = fastavro.parse_schema(json.loads(schema_text)), []
-    for record in table.to_pylist(maps_as_pydicts="strict"):
+    records = table.to_pylist(maps_as_pydicts="strict")
+    for record in records:
         for name, value in record.items():
             # fastavro would read a time with no zone as local.
             if isinstance(value, datetime):
                 record[name] = to_micros(value)
-        fastavro.schemaless_writer(body := io.BytesIO(), schema, record)
-        bodies.append(body.getvalue())
-    return pa.array(bodies, pa.binary())
+    return pa.array([encode_body(schema_text, record) for record in records], pa.binary())
+
+
+def encode_body(schema_text: str, record: Mapping[str, Any]) -> bytes:
+    """One record, at many times the cost of a row in a batch, but with none of a batch's own."""
+    fastavro.schemaless_writer(body := io.BytesIO(), _parsed(schema_text), record)
+    return body.getvalue()
+
+
+@cache
+def _parsed(schema_text: str) -> Any:
+    return fastavro.parse_schema(json.loads(schema_text))
 
 
 def decode_bodies(schema_text: str, bodies: pa.Array) -> pa.Table | None:

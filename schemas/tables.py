@@ -1,10 +1,12 @@
 """Events as Arrow tables, one layout for each topic."""
 
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, lru_cache
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fabriclog.schemas.model import (
     EVENT_TYPES,
@@ -30,6 +32,7 @@ _SCALAR_TYPES = {
     Kind.FLAG: pa.bool_(),
     Kind.TIME: pa.timestamp("us"),
 }
+_DEFAULTS_KEPT = 1 << 16
 _JSON_FIRST = (*STAMP_FIELDS, "prev", "causes", "time", "inferred", "fact", "type")
 
 
@@ -47,15 +50,48 @@ def arrow_type(rule: Rule) -> pa.DataType:
 
 
 @cache
+def column_type(field: str) -> pa.DataType:
+    return arrow_type(RULES[field])
+
+
+@cache
 def arrow_schema(topic: str) -> pa.Schema:
     """The topic's columns in wire order. Blocks are signed here, as in Avro."""
-    return pa.schema({field: arrow_type(RULES[field]) for field in topic_fields(topic)})
+    return pa.schema({field: column_type(field) for field in topic_fields(topic)})
 
 
 def default_column(field: pa.Field, rows: int) -> pa.Array:
     if field.name in DEFAULTS:
         return pa.repeat(pa.scalar(DEFAULTS[field.name], field.type), rows)
     return pa.nulls(rows, field.type)
+
+
+def topic_table(topic: str, given: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:
+    """Checked columns, `type` among them, in the topic's layout. What is left out gets defaults."""
+    rows, columns = len(given["type"]), []
+    for name in topic_fields(topic):
+        column, kind = given.get(name), column_type(name)
+        if name not in DEFAULTS:
+            columns.append(pa.nulls(rows, kind) if column is None else column)
+        elif column is None or column.null_count == rows:
+            columns.append(_defaults(name, rows))
+        else:
+            columns.append(
+                pc.coalesce(column, _defaults(name, rows)) if column.null_count else column
+            )
+    return pa.Table.from_arrays(columns, schema=arrow_schema(topic))
+
+
+def _defaults(name: str, rows: int) -> pa.Array:
+    """A column of a field's default. Slicing one that is kept costs much less than making it."""
+    if rows > _DEFAULTS_KEPT:
+        return default_column(pa.field(name, column_type(name)), rows)
+    return _kept_defaults(name)[:rows]
+
+
+@cache
+def _kept_defaults(name: str) -> pa.Array:
+    return default_column(pa.field(name, column_type(name)), _DEFAULTS_KEPT)
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -70,28 +106,28 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 def to_table(topic: str, events: list[Event]) -> pa.Table:
     """Checked events of one topic, as a table."""
-    schema, given = arrow_schema(topic), set().union(*events)
-    # Arrow takes the dicts apart by itself, but would leave a null where a default belongs.
-    plain = [field for field in schema if field.name in given and field.name not in DEFAULTS]
-    taken = pa.table(pa.array(events, pa.struct(plain))) if plain else {}
-    columns = []
-    for field in schema:
-        if (name := field.name) not in given:
-            columns.append(default_column(field, len(events)))
-        elif name in DEFAULTS:
-            default = DEFAULTS[name]
-            columns.append(pa.array([event.get(name, default) for event in events], field.type))
-        else:
-            columns.append(taken[name])
-    return pa.Table.from_arrays(columns, schema=schema)
+    given = set().union(*events)
+    names = tuple(name for name in topic_fields(topic) if name in given or name == "type")
+    columns = pa.array(events, _struct_of(names)).flatten()
+    return topic_table(topic, dict(zip(names, columns, strict=True)))
+
+
+@lru_cache(maxsize=256)
+def _struct_of(names: tuple[str, ...]) -> pa.DataType:
+    return pa.struct({name: column_type(name) for name in names})
+
+
+def by_topic(events: Iterable[Event]) -> dict[str, list[Event]]:
+    """Checked events in their order, for each topic that has any."""
+    found: dict[str, list[Event]] = defaultdict(list)
+    for event in events:
+        found[EVENT_TYPES[event["type"]].topic].append(event)
+    return dict(found)
 
 
 def to_tables(events: Iterable[Event]) -> dict[str, pa.Table]:
     """Checked events, as a table for each topic that has any."""
-    by_topic: dict[str, list[Event]] = {}
-    for event in events:
-        by_topic.setdefault(EVENT_TYPES[event["type"]].topic, []).append(event)
-    return {topic: to_table(topic, rows) for topic, rows in by_topic.items()}
+    return {topic: to_table(topic, rows) for topic, rows in by_topic(events).items()}
 
 
 def to_json_events(table: pa.Table) -> Iterator[dict[str, Any]]:

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from fabriclog.producers.clock.rounds import last_clock
-from fabriclog.schemas.batches import TopicRows
+from fabriclog.producers.clock.stamped_rows import StampedRows
+from fabriclog.schemas.batches import CheckedRows
 from fabriclog.schemas.errors import InvalidEvent
 from fabriclog.schemas.ids import EventId
 from fabriclog.schemas.model import (
@@ -76,26 +77,17 @@ class Stamper:
         self.last_on_topic[topic] = seq
         return event
 
-    def stamp_batch(self, parts: dict[str, TopicRows], now_micros: int) -> dict[str, pa.Table]:
+    def stamp_batch(self, checked: CheckedRows, now_micros: int) -> StampedRows:
         """Stamp rows 0 to n - 1 of a batch in that order, whichever topics they belong to."""
-        tables, last_on_topic = {}, {}
-        for topic, (table, rows) in parts.items():
-            seqs = self.seq + 1 + rows
-            tables[topic] = with_columns(
-                table,
-                source=pa.repeat(self.source, len(rows)),
-                epoch=np.full(len(rows), self.epoch),
-                seq=seqs,
-                clock=self.clock + 1 + rows,
-                prev=np.concatenate([[self.last_on_topic.get(topic, 0)], seqs[:-1]]),
-                time=table["time"].fill_null(pa.scalar(now_micros, table["time"].type)),
-            )
-            last_on_topic[topic] = int(seqs[-1])
-        count = sum(len(part.rows) for part in parts.values())
+        count, seq, before = len(checked.table), self.seq + 1, dict(self.last_on_topic)
+        stamped = StampedRows(
+            checked, self.source, self.epoch, seq, self.clock + 1, before, now_micros
+        )
+        last_on_topic = {topic: seq + int(rows[-1]) for topic, rows in checked.rows.items()}
         self.seq += count
         self.clock += count
         self.last_on_topic.update(last_on_topic)
-        return tables
+        return stamped
 
     def announce(self, heard_round: int) -> Event:
         """The announcement of the next round, which has that round's first clock."""

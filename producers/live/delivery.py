@@ -41,11 +41,12 @@ from contextlib import contextmanager, suppress
 from time import monotonic, sleep
 
 from fabriclog.producers.clock.rounds import ROUND_MAX
+from fabriclog.producers.live.chunks import Chunk, TopicPart, parts_of
 from fabriclog.producers.live.destination import Destination
 from fabriclog.producers.live.epoch_folder import EpochFolder
 from fabriclog.producers.live.link_state import FlushOutcome, FlushPhase, LinkState, flush_outcome
 from fabriclog.producers.live.log_link import LogLink
-from fabriclog.producers.live.outbox import Chunk, Outbox
+from fabriclog.producers.live.outbox import Outbox
 from fabriclog.producers.live.state_folder import StateFolder
 from fabriclog.producers.table_files import TopicTable
 from fabriclog.schemas.errors import InvalidInput, LogError, LogUnavailable
@@ -326,13 +327,13 @@ class Delivery:
             with suppress(OSError):
                 (self._folder.save_ahead if ahead else self._folder.save)(self.outbox.epoch_state)
 
-    def _move(self, store: Callable[[Iterable[TopicTable], Chunk], None]) -> None:
+    def _move(self, store: Callable[[list[Chunk]], None]) -> None:
         """Hand the oldest events in memory to `store`, and drop them once it has returned."""
         with self._gate:
             chunks = self.outbox.peek()
         if chunks:
             self._save(ahead=True)
-            store((table for chunk in chunks for table in chunk.tables()), chunks[0])
+            store(chunks)
             self.outbox.mark_durable(chunks[-1].last)
             self._update_outbox()
             self._save()
@@ -365,7 +366,7 @@ class Delivery:
         try:
             if self._state_folder is not None:
                 self._send_spooled(self._state_folder)
-            self._move(lambda tables, _: self._append(tables))
+            self._move(lambda chunks: self._append(parts_of(chunks)))
             if not self._has_work():
                 # A meeting may have failed with nothing to append, which would end the failure.
                 self._append_error = None
@@ -397,9 +398,9 @@ class Delivery:
                 self._append(spooled.tables)
                 folder.spool.remove(spooled)
 
-    def _append(self, tables: Iterable[TopicTable]) -> None:
+    def _append(self, parts: Iterable[TopicPart]) -> None:
         self._append_began = monotonic()
-        self.link.append(tables)
+        self.link.append(parts)
         self._append_error = self._append_began = None
         if self.outbox.is_cut_off():
             self._update_outbox()
@@ -417,9 +418,14 @@ class Delivery:
 
     def _spool_buffer(self, folder: StateFolder) -> None:
         epoch, seq = self.outbox.stamper.epoch, self.outbox.stamper.seq
+
+        def add(chunks: list[Chunk]) -> None:
+            tables = (table for chunk in chunks for table in chunk.tables())
+            folder.add(tables, epoch, chunks[0].first_clock)
+
         try:
             while self.outbox.holds(seq):
-                self._move(lambda tables, first: folder.add(tables, epoch, first.first_clock))
+                self._move(add)
                 self._spool_error = None
         except Exception as error:
             if self._spool_error is None:

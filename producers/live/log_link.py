@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 
 from fabriclog.log.open_log import open_log
-from fabriclog.log.protocol import Log, RoundFeed, to_batches
+from fabriclog.log.protocol import Log, RoundFeed
 from fabriclog.producers.clock.rounds import Announcement, poll_announcements
+from fabriclog.producers.live.chunks import TopicPart, encode
 from fabriclog.producers.live.destination import Destination
-from fabriclog.producers.table_files import TopicTable, join_tables
 from fabriclog.schemas.errors import LogError
 
 # A host often forks several workers in a row, and reconnecting in between would slow each.
@@ -58,12 +58,11 @@ class LogLink:
             identity = self._opened().identity()
             return self.destination().reached_as(identity)
 
-    def append(self, tables: Iterable[TopicTable]) -> None:
+    def append(self, parts: Iterable[TopicPart]) -> None:
         self._wait_out_fork()
         with self._appending:
             log = self._opened()
-            parts = join_tables(tables)
-            log.append([batch for part in parts for batch in to_batches(log.codec, *part)])
+            log.append(encode(log.codec, parts))
 
     def poll(self) -> list[Announcement]:
         self._wait_out_fork()

@@ -9,7 +9,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
 
@@ -18,13 +18,13 @@ import pyarrow as pa
 
 from fabriclog.producers.clock.rounds import Announcement, Rounds
 from fabriclog.producers.clock.stamper import Stamper
-from fabriclog.producers.table_files import TopicTable
-from fabriclog.schemas.batches import TopicRows
+from fabriclog.producers.live.chunks import Chunk
+from fabriclog.schemas.batches import CheckedRows
 from fabriclog.schemas.errors import InvalidInput, LogUnavailable
 from fabriclog.schemas.ids import EventId
 from fabriclog.schemas.model import ROUND_BITS, Event
 from fabriclog.schemas.split_claims import OversizeClaims, split
-from fabriclog.schemas.tables import to_table, to_tables
+from fabriclog.schemas.tables import to_table
 
 logger = logging.getLogger("fabriclog.producer")
 
@@ -34,23 +34,6 @@ CHUNK_EVENTS_MAX = 32_768
 # more for each so many blocks, or so many bytes of its message.
 _BLOCKS_PER_WEIGHT = 16
 _BYTES_PER_WEIGHT = 512
-
-
-@dataclass(slots=True)
-class Chunk:
-    """Consecutive events of the epoch, as dicts or as tables. They leave memory together."""
-
-    first_seq: int
-    first_clock: int
-    last: EventId
-    weight: int
-    events: list[Event] = field(default_factory=list)
-    _tables: list[TopicTable] | None = None
-
-    def tables(self) -> list[TopicTable]:
-        if self._tables is None:
-            self._tables = list(to_tables(self.events).items())
-        return self._tables
 
 
 class EpochState(NamedTuple):
@@ -145,7 +128,7 @@ class Outbox:
             self.last_written = EventId(stamper.source, stamper.epoch, event["seq"], event["clock"])
             return self.last_written
 
-    def put_batch(self, pieces: list[dict[str, TopicRows]], cause_clocks: list[int]) -> EventId:
+    def put_batch(self, pieces: list[CheckedRows], cause_clocks: list[int]) -> EventId:
         """Stamp and buffer checked tables, each piece as one chunk. Returns the last id."""
         stamper = self.stamper
         with self.lock:
@@ -154,15 +137,15 @@ class Outbox:
             self._close_chunk()
             now = self._now_micros()
             for piece in pieces:
-                first = (stamper.seq + 1, stamper.clock + 1)
-                tables = list(stamper.stamp_batch(piece, now).items())
-                count = stamper.seq - first[0] + 1
+                batch = stamper.stamp_batch(piece, now)
                 if not is_kept:
-                    self._drop(count)
+                    self._drop(len(piece.table))
                     continue
-                weight = sum(_weight_of(table) for _, table in tables)
-                self.last_written = stamper.last_id()
-                self._chunks.append(Chunk(*first, self.last_written, weight, [], tables))
+                weight = _weight_of(piece.table)
+                last = self.last_written = stamper.last_id()
+                self._chunks.append(
+                    Chunk(batch.first_seq, batch.first_clock, last, weight, [], batch)
+                )
                 self._weight = self._chunks_weight = self._weight + weight
             last = stamper.last_id()
             # A very large batch runs into later rounds, and the others must hear of that.
@@ -392,9 +375,9 @@ class Outbox:
             self._events, self._chunks_weight = [], self._weight
 
 
-def _as_batch(topic: str, events: list[Event]) -> dict[str, TopicRows]:
+def _as_batch(topic: str, events: list[Event]) -> CheckedRows:
     """A batch is kept or dropped as one, and nothing is stamped between its rows."""
-    return {topic: TopicRows(to_table(topic, events), np.arange(len(events)))}
+    return CheckedRows(to_table(topic, events), {topic: np.arange(len(events))})
 
 
 def _weight_of(table: pa.Table) -> int:

@@ -26,6 +26,7 @@ from fabriclog.producers.live.event_methods import Envelope, EventMethods
 from fabriclog.producers.live.log_link import LogLink
 from fabriclog.producers.live.outbox import Outbox
 from fabriclog.producers.live.state_folder import open_state_folder
+from fabriclog.schemas.batches import CheckedRows
 from fabriclog.schemas.errors import FabriclogError, InvalidEvent, InvalidInput, LogUnavailable
 from fabriclog.schemas.ids import EventId, split_id
 from fabriclog.schemas.model import EVENT_TYPES, Event
@@ -187,19 +188,16 @@ class Producer(EventMethods):
         event = check_event(fields)
         return event, clocks + self._look_up(without_clock) if without_clock else clocks
 
-    def _check_batch(
-        self, table: pa.Table, causes: Causes
-    ) -> tuple[list[batching.Parts], list[int]]:
+    def _check_batch(self, table: pa.Table, causes: Causes) -> tuple[list[CheckedRows], list[int]]:
         """The checked rows in pieces of one append each, and the clocks of their causes."""
-        parts = batching.check_unstamped(table)
-        if not parts:
+        if (rows := batching.check_unstamped(table)) is None:
             return [], []
         shared = read_causes(() if causes is None else causes)
         shared_ids = check_field("causes", shared.ids)
-        clocks = shared.clocks + self._look_up(shared.without_clock + batching.cited_ids(parts))
+        clocks = shared.clocks + self._look_up(shared.without_clock + batching.cited_ids(rows))
         if shared_ids:
-            parts = batching.with_first_causes(parts, shared_ids)
-        return batching.split(batching.within_size_limit(parts, self.source)), clocks
+            rows = batching.with_first_causes(rows, shared_ids)
+        return batching.split(batching.within_size_limit(rows, self.source)), clocks
 
     def _look_up(self, ids: list[str]) -> list[int]:
         """The clocks of plain ids. One that is found nowhere stays a cause, and shows as a gap."""
