@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,7 +12,8 @@ import pyarrow.compute as pc
 
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import LogDamaged
-from fabriclog.schemas.model import KEY_FIELDS, Event
+from fabriclog.schemas.event_rows import EventRow
+from fabriclog.schemas.model import KEY_FIELDS
 
 FORMAT_VERSION = 1
 
@@ -140,16 +142,15 @@ def to_batches(codec: Codec, topic: str, table: pa.Table) -> Iterator[Batch]:
             yield Batch(topic, codec.encode(topic, part), keys, is_announcement)
 
 
-def events_to_batches(codec: Codec, topic: str, events: list[Event]) -> Iterator[Batch]:
+def rows_to_batches(codec: Codec, topic: str, rows: list[EventRow]) -> Iterator[Batch]:
     """As `to_batches`, for events that are not in a table."""
-    parts = [(events, False)]
+    parts = [(rows, False)]
     if topic == "control":
         parts = [
-            ([each for each in events if (each["type"] == "round.announced") is wanted], wanted)
-            for wanted in (False, True)
+            ([row for row in rows if (row.type == "round.announced") is announces], announces)
+            for announces in (False, True)
         ]
-    key = KEY_FIELDS[topic]
     for part, is_announcement in parts:
         if part:
-            keys = pa.array([event.get(key) for event in part], pa.string())
-            yield Batch(topic, codec.encode_events(topic, part), keys, is_announcement)
+            keys = pa.array(list(map(attrgetter(KEY_FIELDS[topic]), part)), pa.string())
+            yield Batch(topic, codec.encode_rows(topic, part), keys, is_announcement)

@@ -1,7 +1,7 @@
 """Encodes a topic's Arrow table as framed Avro records, and decodes them again."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from fractions import Fraction
 from functools import cache
 from importlib.resources import files
@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from fabriclog.schemas.batches import find_problems, item_counts
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
-from fabriclog.schemas.fast_avro import encode_bodies, encode_body
+from fabriclog.schemas.event_rows import EventRow, rows_to_table
+from fabriclog.schemas.fast_avro import encode_bodies
 from fabriclog.schemas.header import (
     NO_HEADER,
     bodies_of,
@@ -22,9 +23,10 @@ from fabriclog.schemas.header import (
     reframe,
     registry_id,
 )
-from fabriclog.schemas.model import EVENT_BYTES_MAX, TOPICS, Event, schema_text, topic_fields
+from fabriclog.schemas.model import EVENT_BYTES_MAX, TOPICS, schema_text, topic_fields
 from fabriclog.schemas.resolution import DecodedRows, UnusableSchema, body_reader, time_unit
-from fabriclog.schemas.tables import arrow_schema, to_table
+from fabriclog.schemas.row_avro import row_encoder
+from fabriclog.schemas.tables import arrow_schema
 from fabriclog.schemas.times import MILLISECOND
 
 BLOCK_BYTES_MAX = 64 << 20
@@ -37,8 +39,8 @@ FindSchemas = Callable[[Collection[bytes]], Mapping[bytes, str]]
 FindVariants = Callable[[bytes], Collection[str]]
 """Gives every schema that a log keeps under one header."""
 
-# Up to so many events, encoding each by itself costs less than making a table of them.
-_FEW_EVENTS = 48
+# Up to so many rows, encoding each by itself costs less than making a table of them.
+_FEW_ROWS = 100
 
 # The dates from 1973 to 2286 in milliseconds, which as microseconds all lie in early 1970.
 _MILLIS_FROM, _MILLIS_BELOW = 10**11, 10**13
@@ -144,17 +146,18 @@ class Codec:
             raise _too_large(int(np.argmax(sizes > _record_bytes_max(topic))))
         return records
 
-    def encode_events(self, topic: str, events: list[Event]) -> pa.Array:
-        """The same records as `encode` gives, from checked, stamped events."""
-        if len(events) > _FEW_EVENTS:
-            return self.encode(topic, to_table(topic, events))
+    def encode_rows(self, topic: str, rows: Sequence[EventRow]) -> pa.Array:
+        """The same records as `encode` gives, from checked, stamped rows."""
+        if len(rows) > _FEW_ROWS:
+            return self.encode(topic, rows_to_table(topic, rows))
         first, newer = _first_version(topic)
         records = []
-        for row, event in enumerate(events):
-            schema = first if event.keys().isdisjoint(newer) else schema_text(topic)
-            records.append(fingerprint_header(schema) + encode_body(schema, event))
+        for index, row in enumerate(rows):
+            is_newer = newer and any(getattr(row, name) is not None for name in newer)
+            schema = schema_text(topic) if is_newer else first
+            records.append(fingerprint_header(schema) + row_encoder(schema)(row))
             if len(records[-1]) > _record_bytes_max(topic):
-                raise _too_large(row)
+                raise _too_large(index)
         return pa.array(records, pa.binary())
 
     def decode(self, topic: str, values: pa.Array) -> Decoded:

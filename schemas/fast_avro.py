@@ -4,10 +4,8 @@ import io
 import json
 import os
 import secrets
-from collections.abc import Mapping
 from datetime import datetime
 from functools import cache
-from typing import Any
 
 import fastavro
 import pyarrow as pa
@@ -36,24 +34,15 @@ def encode_bodies(schema_text: str, table: pa.Table) -> pa.Array:
 
 
 def _encode_slowly(schema_text: str, table: pa.Table) -> pa.Array:
-    records = table.to_pylist(maps_as_pydicts="strict")
-    for record in records:
+    schema, bodies = fastavro.parse_schema(json.loads(schema_text)), []
+    for record in table.to_pylist(maps_as_pydicts="strict"):
         for name, value in record.items():
             # fastavro would read a time with no zone as local.
             if isinstance(value, datetime):
                 record[name] = to_micros(value)
-    return pa.array([encode_body(schema_text, record) for record in records], pa.binary())
-
-
-def encode_body(schema_text: str, record: Mapping[str, Any]) -> bytes:
-    """One record, at many times the cost of a row in a batch, but with none of a batch's own."""
-    fastavro.schemaless_writer(body := io.BytesIO(), _parsed(schema_text), record)
-    return body.getvalue()
-
-
-@cache
-def _parsed(schema_text: str) -> Any:
-    return fastavro.parse_schema(json.loads(schema_text))
+        fastavro.schemaless_writer(body := io.BytesIO(), schema, record)
+        bodies.append(body.getvalue())
+    return pa.array(bodies, pa.binary())
 
 
 def decode_bodies(schema_text: str, bodies: pa.Array) -> pa.Table | None:

@@ -1,6 +1,5 @@
 """Events as Arrow tables, one layout for each topic."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, lru_cache
 from typing import Any
@@ -117,17 +116,12 @@ def _struct_of(names: tuple[str, ...]) -> pa.DataType:
     return pa.struct({name: column_type(name) for name in names})
 
 
-def by_topic(events: Iterable[Event]) -> dict[str, list[Event]]:
-    """Checked events in their order, for each topic that has any."""
-    found: dict[str, list[Event]] = defaultdict(list)
-    for event in events:
-        found[EVENT_TYPES[event["type"]].topic].append(event)
-    return dict(found)
-
-
 def to_tables(events: Iterable[Event]) -> dict[str, pa.Table]:
     """Checked events, as a table for each topic that has any."""
-    return {topic: to_table(topic, rows) for topic, rows in by_topic(events).items()}
+    by_topic: dict[str, list[Event]] = {}
+    for event in events:
+        by_topic.setdefault(EVENT_TYPES[event["type"]].topic, []).append(event)
+    return {topic: to_table(topic, rows) for topic, rows in by_topic.items()}
 
 
 def to_json_events(table: pa.Table) -> Iterator[dict[str, Any]]:

@@ -93,4 +93,5 @@ def format_time(moment: datetime) -> str:
 
 
 def _since_origin(moment: datetime) -> int:
-    return (moment - (_NAIVE_ORIGIN if moment.tzinfo is None else _ORIGIN)) // _MICROSECOND
+    since = moment - (_NAIVE_ORIGIN if moment.tzinfo is None else _ORIGIN)
+    return since.days * DAY + since.seconds * SECOND + since.microseconds

@@ -4,11 +4,9 @@ import difflib
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from fabriclog.schemas.compiled_checks import CompiledCheck, Validator, compile_check
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.ids import INT64_LIMIT, split_id
 from fabriclog.schemas.model import (
@@ -30,6 +28,8 @@ from fabriclog.schemas.model import (
 from fabriclog.schemas.split_claims import claim_size, oversize
 from fabriclog.schemas.times import to_micros
 
+Validator = Callable[[Any], Any]
+
 _DECIMAL = re.compile(r"\s*[+-]?[0-9]{1,30}\s*")
 _EXACT_FLOAT_LIMIT = 2**53
 # Above the bytes that the stamp and the unused fields of any topic take, source aside.
@@ -43,44 +43,39 @@ def check_event(given: Mapping[str, Any]) -> Event:
     The stamp (source, epoch, seq, clock) is checked where present, and may be added afterwards.
     An event with no `seq` may have more claims than one record holds: see `split_claims`.
     """
-    try:
-        checked = _compiled_check(given["type"])(given) if type(given) is dict else None
-    except Exception:
-        # The plain check finds the first fault in the order of the fields, and words it.
-        checked = None
-    event, may_be_large = checked or _check_fields(given)
-    if "prev" in event and "seq" in event and event["prev"] >= event["seq"]:
-        raise InvalidEvent("prev", "must be below seq")
-    if may_be_large:
-        _check_size(event)
-    return event
-
-
-@cache
-def _compiled_check(type_name: str) -> CompiledCheck:
-    return compile_check(type_name, _validator, _may_be_large)
-
-
-def _check_fields(given: Mapping[str, Any]) -> tuple[Event, bool]:
-    """The plain check: the event with each field checked, and whether it may be too large."""
     type_name = given.get("type")
     checks = _CHECKS_BY_TYPE.get(type_name) if isinstance(type_name, str) else None
     if checks is None:
         raise unknown_type(type_name)
     event: Event = {}
+    # A character or a number takes at most ten bytes. Weighing only big events keeps this fast.
+    may_be_large = False
     for field, value in given.items():
-        if value is None:
-            continue
-        if (check := checks.get(field)) is None:
+        if (entry := checks.get(field)) is None:
+            if value is None:
+                continue
             raise unknown_field(field, str(type_name), checks)
-        try:
-            event[field] = check(value)
-        except InvalidInput as error:
-            raise _within(field, error) from None
+        # Most values are short ASCII or integers in range. A call for each would double the cost.
+        plain, low, limit, check = entry
+        kind: type = type(value)
+        if kind is plain and (
+            low <= len(value) < limit and value.isascii() if kind is str else low <= value < limit
+        ):
+            event[field] = value
+        elif value is not None:
+            try:
+                event[field] = value = check(value)
+            except InvalidInput as error:
+                raise _within(field, error) from None
+            may_be_large = may_be_large or (type(value) is not int and _may_be_large(field, value))
     for field in EVENT_TYPES[event["type"]].required:
         if field not in event:
             raise InvalidEvent(field, f"is required in {type_name}")
-    return event, any(map(_may_be_large, event, event.values()))
+    if "prev" in event and "seq" in event and event["prev"] >= event["seq"]:
+        raise InvalidEvent("prev", "must be below seq")
+    if may_be_large:
+        _check_size(event)
+    return event
 
 
 def check_field(field: str, value: Any) -> Any:
@@ -89,6 +84,11 @@ def check_field(field: str, value: Any) -> Any:
         return _CHECKS[field](value)
     except InvalidInput as error:
         raise _within(field, error) from None
+
+
+def validator_of(field: str) -> Validator:
+    """What checks and converts a field's value. Its errors do not name the field."""
+    return _CHECKS[field]
 
 
 def unknown_type(type_name: object) -> InvalidEvent:
@@ -124,7 +124,6 @@ def _within(outer: str, error: InvalidInput) -> InvalidEvent:
 
 
 def _may_be_large(field: str, value: object) -> bool:
-    # A character or a number takes at most ten bytes. Weighing only big events keeps checks fast.
     if isinstance(value, str):
         return len(value) > NAME_LENGTH_MAX
     if isinstance(value, list):
@@ -241,7 +240,7 @@ def _integer_check(rule: Integer) -> Validator:
 
 
 def _list_check(rule: ListOf) -> Validator:
-    check_item = _validator(rule.item)
+    check_item = _compile(rule.item)
 
     def check(value: Any) -> list[Any]:
         if type(value) is not list and (
@@ -266,7 +265,7 @@ def _entries(value: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def _map_check(rule: MapOf) -> Validator:
-    check_value = _validator(rule.value)
+    check_value = _compile(rule.value)
 
     def check(value: Any) -> dict[str, Any]:
         checked = {}
@@ -281,7 +280,7 @@ def _map_check(rule: MapOf) -> Validator:
 
 
 def _record_check(rule: RecordOf) -> Validator:
-    checks = {field: _validator(inner) for field, inner in rule.fields.items()}
+    checks = {field: _compile(inner) for field, inner in rule.fields.items()}
 
     def check(value: Any) -> dict[str, Any]:
         checked = {}
@@ -312,7 +311,7 @@ _SCALAR_CHECKS: dict[Kind, Validator] = {
 }
 
 
-def _validator(rule: Rule) -> Validator:
+def _compile(rule: Rule) -> Validator:
     match rule:
         case Integer():
             return _integer_check(rule)
@@ -325,8 +324,22 @@ def _validator(rule: Rule) -> Validator:
     return _SCALAR_CHECKS[rule]
 
 
-_CHECKS = {field: _validator(rule) for field, rule in RULES.items()}
+def _plain_values(rule: Rule) -> tuple[type | None, int, int]:
+    """The type, and the range of length or value, that pass the rule's check unchanged."""
+    if isinstance(rule, Integer):
+        return int, rule.low, rule.limit
+    if rule is Kind.BLOCK:
+        return int, -INT64_LIMIT, INT64_LIMIT
+    if rule is Kind.NAME or rule is Kind.TEXT:
+        return str, 1, NAME_LENGTH_MAX + 1
+    return None, 0, 0
+
+
+_CHECKS = {field: _compile(rule) for field, rule in RULES.items()}
 _CHECKS_BY_TYPE = {
-    name: {field: _CHECKS[field] for field in (*spec.fields, *ENVELOPE_FIELDS)}
+    name: {
+        field: (*_plain_values(RULES[field]), _CHECKS[field])
+        for field in (*spec.fields, *ENVELOPE_FIELDS)
+    }
     for name, spec in EVENT_TYPES.items()
 }

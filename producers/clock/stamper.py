@@ -11,6 +11,7 @@ from fabriclog.producers.clock.rounds import last_clock
 from fabriclog.producers.clock.stamped_rows import StampedRows
 from fabriclog.schemas.batches import CheckedRows
 from fabriclog.schemas.errors import InvalidEvent
+from fabriclog.schemas.event_rows import EventRow
 from fabriclog.schemas.ids import EventId
 from fabriclog.schemas.model import (
     BOOKKEEPING_TYPES,
@@ -76,6 +77,14 @@ class Stamper:
         event["clock"] = self.clock = self.clock + 1
         self.last_on_topic[topic] = seq
         return event
+
+    def stamp_row(self, row: EventRow) -> None:
+        """As `stamp`, and as safe from signals."""
+        topic = row.topic
+        row.prev = self.last_on_topic.get(topic, 0)
+        row.source, row.epoch = self.source, self.epoch
+        row.seq = self.last_on_topic[topic] = self.seq = self.seq + 1
+        row.clock = self.clock = self.clock + 1
 
     def stamp_batch(self, checked: CheckedRows, now_micros: int) -> StampedRows:
         """Stamp rows 0 to n - 1 of a batch in that order, whichever topics they belong to."""

@@ -21,6 +21,7 @@ from fabriclog.producers.clock.stamper import Stamper
 from fabriclog.producers.live.chunks import Chunk
 from fabriclog.schemas.batches import CheckedRows
 from fabriclog.schemas.errors import InvalidInput, LogUnavailable
+from fabriclog.schemas.event_rows import EventRow, to_row
 from fabriclog.schemas.ids import EventId
 from fabriclog.schemas.model import ROUND_BITS, Event
 from fabriclog.schemas.split_claims import OversizeClaims, split
@@ -83,7 +84,7 @@ class Outbox:
         self._heartbeat_seconds = heartbeat_seconds
         self._wall_clock = wall_clock
         self._chunks: deque[Chunk] = deque()
-        self._events: list[Event] = []
+        self._events: list[EventRow] = []
         self._weight = self._chunks_weight = 0
         self._round_ends = 0.0
         self._heartbeat_due = monotonic() + heartbeat_seconds
@@ -100,8 +101,15 @@ class Outbox:
         """Stamp a checked event and buffer it. With no room it waits, raises or drops."""
         if "claims" in event and type(event["claims"]) is OversizeClaims:
             return self.put_batch([_as_batch(topic, split(event))], cause_clocks or [])
-        weight = 1 + len(event.get("blocks", ())) // _BLOCKS_PER_WEIGHT
-        weight += len(event.get("message", ())) // _BYTES_PER_WEIGHT
+        return self.put_row(to_row(event), cause_clocks)
+
+    def put_row(self, row: EventRow, cause_clocks: list[int] | None) -> EventId:
+        """As `put`, for an event that fits one record."""
+        weight = 1
+        if blocks := getattr(row, "blocks", None):
+            weight += len(blocks) // _BLOCKS_PER_WEIGHT
+        elif message := getattr(row, "message", None):
+            weight += len(message) // _BYTES_PER_WEIGHT
         stamper = self.stamper
         with self.lock:
             is_routine = (
@@ -113,19 +121,19 @@ class Outbox:
             if cause_clocks:
                 self._lift_above(cause_clocks)
             # Read after the announcement, so that no event seems older than its round.
-            if "time" not in event:
-                event["time"] = self._now_micros()
-            stamper.stamp(event, topic)
+            if row.time is None:
+                row.time = self._now_micros()
+            stamper.stamp_row(row)
             if not is_kept:
                 return self._drop(1)
             self._weight += weight
-            self._events.append(event)
+            self._events.append(row)
             # Only a signal handler can have finished the epoch during this call.
             if self._finished:
                 raise self._closed_error()
             if len(self._events) == 1:
                 self.has_work.set()
-            self.last_written = EventId(stamper.source, stamper.epoch, event["seq"], event["clock"])
+            self.last_written = EventId(stamper.source, stamper.epoch, row.seq, row.clock)
             return self.last_written
 
     def put_batch(self, pieces: list[CheckedRows], cause_clocks: list[int]) -> EventId:
@@ -353,7 +361,7 @@ class Outbox:
         event["time"] = now_micros
         if event["seq"] == 1:
             event["causes"] = self._follows
-        self._events.append(event)
+        self._events.append(to_row(event))
         self._weight += 1
         self.has_work.set()
 
@@ -363,15 +371,15 @@ class Outbox:
     def _oldest(self) -> tuple[int, int] | None:
         if self._chunks:
             return self._chunks[0].first_seq, self._chunks[0].first_clock
-        return (self._events[0]["seq"], self._events[0]["clock"]) if self._events else None
+        return (self._events[0].seq, self._events[0].clock) if self._events else None
 
     def _close_chunk(self) -> None:
         """Make the single events that have gathered into a chunk."""
         if events := self._events:
             first, last = events[0], events[-1]
-            last_id = EventId(last["source"], last["epoch"], last["seq"], last["clock"])
+            last_id = EventId(last.source, last.epoch, last.seq, last.clock)
             weight = self._weight - self._chunks_weight
-            self._chunks.append(Chunk(first["seq"], first["clock"], last_id, weight, events))
+            self._chunks.append(Chunk(first.seq, first.clock, last_id, weight, events))
             self._events, self._chunks_weight = [], self._weight
 
 

@@ -19,7 +19,14 @@ from fabriclog.producers.clock.stamper import (
     own_field_error,
     own_type_error,
 )
-from fabriclog.producers.clock.tokens import Causes, ClockOf, clock_token, read_causes, to_token
+from fabriclog.producers.clock.tokens import (
+    Causes,
+    ClockOf,
+    ParsedCauses,
+    clock_token,
+    read_causes,
+    to_token,
+)
 from fabriclog.producers.live import arrow_batches as batching
 from fabriclog.producers.live.delivery import Delivery
 from fabriclog.producers.live.event_methods import Envelope, EventMethods
@@ -28,6 +35,7 @@ from fabriclog.producers.live.outbox import Outbox
 from fabriclog.producers.live.state_folder import open_state_folder
 from fabriclog.schemas.batches import CheckedRows
 from fabriclog.schemas.errors import FabriclogError, InvalidEvent, InvalidInput, LogUnavailable
+from fabriclog.schemas.event_rows import check_row
 from fabriclog.schemas.ids import EventId, split_id
 from fabriclog.schemas.model import EVENT_TYPES, Event
 from fabriclog.schemas.validation import check_event, check_field, unknown_field
@@ -102,7 +110,10 @@ class Producer(EventMethods):
 
     def emit(self, event: Mapping[str, Any]) -> EventId:
         """Record an event given in the JSON form, without its stamp."""
-        return self._record(self._without_stamp(event), {})
+        row = check_row(event) if type(event) is dict and "causes" not in event else None
+        if row is None or row.type in OWN_TYPES:
+            return self._record(self._without_stamp(event), {})
+        return (self._delivery or self._running()).outbox.put_row(row, None)
 
     def emit_batch(self, table: pa.Table, *, causes: Causes = None) -> EventId | None:
         """Record a table's rows in order, all or none. Returns the last id, or None for no rows.
@@ -162,9 +173,13 @@ class Producer(EventMethods):
                 known = [*(each for each in fields if each != "type"), *sorted(_ENVELOPE_NAMES)]
                 raise unknown_field(name, fields["type"], known)
             fields.update(envelope)
-        event, clocks = self._check(fields)
-        delivery = self._delivery or self._running()
-        return delivery.outbox.put(event, EVENT_TYPES[event["type"]].topic, clocks)
+        causes = self._read_causes(fields)
+        event = check_row(fields) or check_event(fields)
+        clocks = causes and self._clocks_of(causes)
+        outbox = (self._delivery or self._running()).outbox
+        if isinstance(event, dict):
+            return outbox.put(event, EVENT_TYPES[event["type"]].topic, clocks)
+        return outbox.put_row(event, clocks)
 
     def _without_stamp(self, event: Mapping[str, Any]) -> dict[str, Any]:
         """A copy of a caller's event. The fields and types that are the producer's are refused."""
@@ -182,11 +197,19 @@ class Producer(EventMethods):
 
     def _check(self, fields: dict[str, Any]) -> tuple[Event, list[int] | None]:
         """The checked event, and the clocks of its causes."""
+        causes = self._read_causes(fields)
+        return check_event(fields), causes and self._clocks_of(causes)
+
+    def _read_causes(self, fields: dict[str, Any]) -> ParsedCauses | None:
+        """Turn an event's causes into ids, in place."""
         if fields.get("causes") is None:
-            return check_event(fields), None
-        fields["causes"], clocks, without_clock = read_causes(fields["causes"])
-        event = check_event(fields)
-        return event, clocks + self._look_up(without_clock) if without_clock else clocks
+            return None
+        causes = read_causes(fields["causes"])
+        fields["causes"] = causes.ids
+        return causes
+
+    def _clocks_of(self, causes: ParsedCauses) -> list[int]:
+        return causes.clocks + self._look_up(causes.without_clock)
 
     def _check_batch(self, table: pa.Table, causes: Causes) -> tuple[list[CheckedRows], list[int]]:
         """The checked rows in pieces of one append each, and the clocks of their causes."""
@@ -201,6 +224,8 @@ class Producer(EventMethods):
 
     def _look_up(self, ids: list[str]) -> list[int]:
         """The clocks of plain ids. One that is found nowhere stays a cause, and shows as a gap."""
+        if not ids:
+            return []
         stamper = self._running().outbox.stamper
         foreign = []
         for cause in ids:
