@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.errors import LogDamaged
+from fabriclog.schemas.event_rows import EventRow
 from fabriclog.schemas.model import KEY_FIELDS
 
 FORMAT_VERSION = 1
@@ -138,3 +140,17 @@ def to_batches(codec: Codec, topic: str, table: pa.Table) -> Iterator[Batch]:
         if part.num_rows:
             keys = part[KEY_FIELDS[topic]].combine_chunks()
             yield Batch(topic, codec.encode(topic, part), keys, is_announcement)
+
+
+def rows_to_batches(codec: Codec, topic: str, rows: list[EventRow]) -> Iterator[Batch]:
+    """As `to_batches`, for events that are not in a table."""
+    parts = [(rows, False)]
+    if topic == "control":
+        parts = [
+            ([row for row in rows if (row.type == "round.announced") is announces], announces)
+            for announces in (False, True)
+        ]
+    for part, is_announcement in parts:
+        if part:
+            keys = pa.array(list(map(attrgetter(KEY_FIELDS[topic]), part)), pa.string())
+            yield Batch(topic, codec.encode_rows(topic, part), keys, is_announcement)

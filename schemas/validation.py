@@ -79,11 +79,16 @@ def check_event(given: Mapping[str, Any]) -> Event:
 
 
 def check_field(field: str, value: Any) -> Any:
-    """Validator a single value, such as a producer's source name, by its field's rule."""
+    """Check a single value, such as a producer's source name, by its field's rule."""
     try:
         return _CHECKS[field](value)
     except InvalidInput as error:
         raise _within(field, error) from None
+
+
+def validator_of(field: str) -> Validator:
+    """What checks and converts a field's value. Its errors do not name the field."""
+    return _CHECKS[field]
 
 
 def unknown_type(type_name: object) -> InvalidEvent:

@@ -9,7 +9,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
 
@@ -18,13 +18,14 @@ import pyarrow as pa
 
 from fabriclog.producers.clock.rounds import Announcement, Rounds
 from fabriclog.producers.clock.stamper import Stamper
-from fabriclog.producers.table_files import TopicTable
-from fabriclog.schemas.batches import TopicRows
+from fabriclog.producers.live.chunks import Chunk
+from fabriclog.schemas.batches import CheckedRows
 from fabriclog.schemas.errors import InvalidInput, LogUnavailable
+from fabriclog.schemas.event_rows import EventRow, to_row
 from fabriclog.schemas.ids import EventId
 from fabriclog.schemas.model import ROUND_BITS, Event
 from fabriclog.schemas.split_claims import OversizeClaims, split
-from fabriclog.schemas.tables import to_table, to_tables
+from fabriclog.schemas.tables import to_table
 
 logger = logging.getLogger("fabriclog.producer")
 
@@ -34,23 +35,6 @@ CHUNK_EVENTS_MAX = 32_768
 # more for each so many blocks, or so many bytes of its message.
 _BLOCKS_PER_WEIGHT = 16
 _BYTES_PER_WEIGHT = 512
-
-
-@dataclass(slots=True)
-class Chunk:
-    """Consecutive events of the epoch, as dicts or as tables. They leave memory together."""
-
-    first_seq: int
-    first_clock: int
-    last: EventId
-    weight: int
-    events: list[Event] = field(default_factory=list)
-    _tables: list[TopicTable] | None = None
-
-    def tables(self) -> list[TopicTable]:
-        if self._tables is None:
-            self._tables = list(to_tables(self.events).items())
-        return self._tables
 
 
 class EpochState(NamedTuple):
@@ -100,7 +84,7 @@ class Outbox:
         self._heartbeat_seconds = heartbeat_seconds
         self._wall_clock = wall_clock
         self._chunks: deque[Chunk] = deque()
-        self._events: list[Event] = []
+        self._events: list[EventRow] = []
         self._weight = self._chunks_weight = 0
         self._round_ends = 0.0
         self._heartbeat_due = monotonic() + heartbeat_seconds
@@ -117,8 +101,15 @@ class Outbox:
         """Stamp a checked event and buffer it. With no room it waits, raises or drops."""
         if "claims" in event and type(event["claims"]) is OversizeClaims:
             return self.put_batch([_as_batch(topic, split(event))], cause_clocks or [])
-        weight = 1 + len(event.get("blocks", ())) // _BLOCKS_PER_WEIGHT
-        weight += len(event.get("message", ())) // _BYTES_PER_WEIGHT
+        return self.put_row(to_row(event), cause_clocks)
+
+    def put_row(self, row: EventRow, cause_clocks: list[int] | None) -> EventId:
+        """As `put`, for an event that fits one record."""
+        weight = 1
+        if blocks := getattr(row, "blocks", None):
+            weight += len(blocks) // _BLOCKS_PER_WEIGHT
+        elif message := getattr(row, "message", None):
+            weight += len(message) // _BYTES_PER_WEIGHT
         stamper = self.stamper
         with self.lock:
             is_routine = (
@@ -130,22 +121,22 @@ class Outbox:
             if cause_clocks:
                 self._lift_above(cause_clocks)
             # Read after the announcement, so that no event seems older than its round.
-            if "time" not in event:
-                event["time"] = self._now_micros()
-            stamper.stamp(event, topic)
+            if row.time is None:
+                row.time = self._now_micros()
+            stamper.stamp_row(row)
             if not is_kept:
                 return self._drop(1)
             self._weight += weight
-            self._events.append(event)
+            self._events.append(row)
             # Only a signal handler can have finished the epoch during this call.
             if self._finished:
                 raise self._closed_error()
             if len(self._events) == 1:
                 self.has_work.set()
-            self.last_written = EventId(stamper.source, stamper.epoch, event["seq"], event["clock"])
+            self.last_written = EventId(stamper.source, stamper.epoch, row.seq, row.clock)
             return self.last_written
 
-    def put_batch(self, pieces: list[dict[str, TopicRows]], cause_clocks: list[int]) -> EventId:
+    def put_batch(self, pieces: list[CheckedRows], cause_clocks: list[int]) -> EventId:
         """Stamp and buffer checked tables, each piece as one chunk. Returns the last id."""
         stamper = self.stamper
         with self.lock:
@@ -154,15 +145,15 @@ class Outbox:
             self._close_chunk()
             now = self._now_micros()
             for piece in pieces:
-                first = (stamper.seq + 1, stamper.clock + 1)
-                tables = list(stamper.stamp_batch(piece, now).items())
-                count = stamper.seq - first[0] + 1
+                batch = stamper.stamp_batch(piece, now)
                 if not is_kept:
-                    self._drop(count)
+                    self._drop(len(piece.table))
                     continue
-                weight = sum(_weight_of(table) for _, table in tables)
-                self.last_written = stamper.last_id()
-                self._chunks.append(Chunk(*first, self.last_written, weight, [], tables))
+                weight = _weight_of(piece.table)
+                last = self.last_written = stamper.last_id()
+                self._chunks.append(
+                    Chunk(batch.first_seq, batch.first_clock, last, weight, [], batch)
+                )
                 self._weight = self._chunks_weight = self._weight + weight
             last = stamper.last_id()
             # A very large batch runs into later rounds, and the others must hear of that.
@@ -370,7 +361,7 @@ class Outbox:
         event["time"] = now_micros
         if event["seq"] == 1:
             event["causes"] = self._follows
-        self._events.append(event)
+        self._events.append(to_row(event))
         self._weight += 1
         self.has_work.set()
 
@@ -380,21 +371,21 @@ class Outbox:
     def _oldest(self) -> tuple[int, int] | None:
         if self._chunks:
             return self._chunks[0].first_seq, self._chunks[0].first_clock
-        return (self._events[0]["seq"], self._events[0]["clock"]) if self._events else None
+        return (self._events[0].seq, self._events[0].clock) if self._events else None
 
     def _close_chunk(self) -> None:
         """Make the single events that have gathered into a chunk."""
         if events := self._events:
             first, last = events[0], events[-1]
-            last_id = EventId(last["source"], last["epoch"], last["seq"], last["clock"])
+            last_id = EventId(last.source, last.epoch, last.seq, last.clock)
             weight = self._weight - self._chunks_weight
-            self._chunks.append(Chunk(first["seq"], first["clock"], last_id, weight, events))
+            self._chunks.append(Chunk(first.seq, first.clock, last_id, weight, events))
             self._events, self._chunks_weight = [], self._weight
 
 
-def _as_batch(topic: str, events: list[Event]) -> dict[str, TopicRows]:
+def _as_batch(topic: str, events: list[Event]) -> CheckedRows:
     """A batch is kept or dropped as one, and nothing is stamped between its rows."""
-    return {topic: TopicRows(to_table(topic, events), np.arange(len(events)))}
+    return CheckedRows(to_table(topic, events), {topic: np.arange(len(events))})
 
 
 def _weight_of(table: pa.Table) -> int:
