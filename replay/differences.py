@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from fabriclog.projections.query.digest import STATE_COLUMNS
 from fabriclog.projections.query.snapshot import Snapshot
+from fabriclog.projections.store.canonical import STATE_COLUMNS
 
 VIEW_KEYS = {
     "resources": ("resource",),

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.replay.context import Context
 from fabriclog.schemas.errors import InvalidInput
 
@@ -36,7 +37,7 @@ SELECT
     (SELECT count(DISTINCT allocation) FROM allocations) AS allocations,
     (SELECT count(*) FROM queue) AS queued,
     (SELECT count(*) FROM faults) AS faults,
-    (SELECT count(*) FROM kv_blocks) AS kv_blocks,
+    (SELECT coalesce(sum(blocks), 0) FROM kv_totals) AS kv_blocks,
     (SELECT count(*) FROM store.frontier ANTI JOIN store.voided USING (source, epoch)) AS epochs,
     (
         SELECT count(*) FROM store.frontier
@@ -54,8 +55,7 @@ LEFT JOIN resource_hosts USING (resource)
 ORDER BY list_position(['fatal', 'degraded', 'app', 'info'], severity), from_clock DESC, fault
 """
 _KV_HOLDERS = """
-SELECT holder, tier, count(*) AS blocks, sum(bytes::HUGEINT * copies) AS bytes
-FROM kv_blocks WHERE {0} GROUP BY ALL ORDER BY blocks DESC, holder, tier
+SELECT holder, tier, blocks, bytes FROM kv_totals WHERE {0} ORDER BY blocks DESC, holder, tier
 """
 
 _SECTIONS = {
@@ -156,18 +156,23 @@ def overview(context: Context, limit: int | None, focus: dict[str, str | None]) 
 
     `focus` has resource, job, tenant and holder. Naming any gives its rows, not the summary.
     """
-    at, isolations = context.snapshot, context.cluster.isolation_table
-    [totals] = at.arrow(_TOTALS, isolations=isolations).to_pylist()
+    if limit is not None and limit < 0:
+        raise InvalidInput("the limit cannot be negative")
+    at = context.snapshot
     parameters: dict[str, Any] | None = None
     queries = _SECTIONS
+    summing = at.aside(Snapshot.kv_totals)
     if any(name is not None for name in focus.values()):
         parameters = focus
         queries = {name: _FOCUS + query for name, query in _FOCUSED_SECTIONS.items()}
-    if limit is not None and limit < 0:
-        raise InvalidInput("the limit cannot be negative")
+    else:
+        for name in sorted(queries.keys() - {"kv_holders"}):
+            at.ask_ahead(queries[name])
+    lent = {"isolations": context.cluster.open_isolation_table, "kv_totals": summing.result()}
+    [totals] = at.arrow(_TOTALS, None, **lent).to_pylist()
     sections = {}
     for name, query in queries.items():
-        rows = at.arrow(query, parameters, isolations=isolations)
+        rows = at.arrow(query, parameters, **(lent if parameters or name == "kv_holders" else {}))
         shown = rows if name in ("kinds", "findings") else rows.slice(0, limit)
         sections[name] = Section(shown, rows.num_rows)
     return Overview({key: None if n is None else int(n) for key, n in totals.items()}, sections)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from fabriclog.projections.folds import large_grants
-from fabriclog.projections.query.digest import STATE_COLUMNS
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.query.views import EVENT_VIEWS
+from fabriclog.projections.store.canonical import STATE_COLUMNS
 from fabriclog.replay.cluster.rows import names_table
 from fabriclog.replay.cluster.topology import TopologyHistory
 from fabriclog.schemas.errors import InvalidInput

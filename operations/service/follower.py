@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from fabriclog.operations.recorder import OWN_SOURCE, Recorder
 from fabriclog.operations.service.metrics import Metrics
+from fabriclog.operations.service.pacer import Pacer
 from fabriclog.projections.folds.engine import Engine
 from fabriclog.projections.pipeline.projector import CannotProject, ProjectorBusy, project
 from fabriclog.projections.query.snapshot import Snapshot
@@ -65,7 +66,9 @@ class Follower:
         self._publisher = _publisher(recorder) if publish else None
         self._rebuild, self._skip_lost = rebuild, skip_lost
         self._engine = engine
+        self._pacer = Pacer()
         self._generation: int | None = None
+        self._awaits_stable = False
         self._read = self._rejects = 0
         self._checkpointed = 0
         self._is_stopped = False
@@ -75,7 +78,7 @@ class Follower:
         with suppress(_Stopped):
             while not self._is_stopped:
                 try:
-                    self.step()
+                    self._step_if_due()
                 except (LogUnavailable, CannotProject) as error:
                     if self.metrics.problem is None:
                         logger.warning("%s; still trying", error)
@@ -110,10 +113,19 @@ class Follower:
                     if self._checkpoint_every:
                         self._checkpoint_if_due(state, self._checkpoint_every)
                 self._generation = manifest.generation
+        if not self._rebuild:
+            self._pacer.passed(manifest.offsets, is_eager=self._awaits_stable)
         self.metrics.last_pass.set_to_current_time()
 
-    def _project(self) -> None:
+    def _step_if_due(self) -> None:
         self._read = 0
+        if self._pacer.is_due(self._recorder.log):
+            self.step()
+        else:
+            self.metrics.lag.set(self._pacer.waiting)
+            self.metrics.last_pass.set_to_current_time()
+
+    def _project(self) -> None:
         try:
             self._read = project(
                 self._home,
@@ -159,7 +171,9 @@ class Follower:
         due_at = every + max(
             [self._checkpointed, *map(_count_in_name, checkpoint_names(state.head))]
         )
-        if _cluster_events(state.head) < due_at:
+        # Heartbeats move the stable cut, so none is held back while a checkpoint waits for that.
+        self._awaits_stable = _cluster_events(state.head) >= due_at
+        if not self._awaits_stable:
             return
         with state.at("stable") as stable:
             if (count := _cluster_events(stable.snapshot)) < due_at:
@@ -169,7 +183,7 @@ class Follower:
         with self._recorder.producer(OWN_SOURCE) as producer:
             for mark in marks:
                 producer.emit(mark)
-        self._checkpointed = count
+        self._checkpointed, self._awaits_stable = count, False
         self.metrics.checkpoints.inc()
 
     def _pause(self, seconds: float) -> None:

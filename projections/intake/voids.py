@@ -9,9 +9,16 @@ from fabriclog.projections.store.database import Database
 from fabriclog.projections.store.store import Store
 from fabriclog.schemas.ids import Epoch
 
+_IS_VOID = "type = 'source.voided'"
+
 
 def stored_voids(store: Store) -> frozenset[Epoch]:
     return frozenset(Epoch(row["source"], row["epoch"]) for row in store.read("voided").to_pylist())
+
+
+def has_void(db: Database, subqueries: list[str]) -> bool:
+    """Whether any of these subqueries for control events has a void."""
+    return any(db.rows(f"SELECT 1 FROM {rows} WHERE {_IS_VOID} LIMIT 1") for rows in subqueries)
 
 
 def find_voids(db: Database, store: Store) -> frozenset[Epoch]:
@@ -20,7 +27,7 @@ def find_voids(db: Database, store: Store) -> frozenset[Epoch]:
         (Epoch(*row[:2]), Epoch(*row[2:]))
         for row in db.rows(
             f"SELECT source, epoch, voided_source, voided_epoch FROM {store.scan('control_events')}"
-            " WHERE type = 'source.voided' ORDER BY clock, source, epoch, seq"
+            f" WHERE {_IS_VOID} ORDER BY clock, source, epoch, seq"
         )
     ]
     voided: set[Epoch] = set()

@@ -5,7 +5,7 @@ import pyarrow as pa
 from fabriclog.projections.folds.engine import Engine
 from fabriclog.projections.folds.folds import Refolder
 from fabriclog.projections.intake.intake import Intake
-from fabriclog.projections.intake.voids import find_voids, set_voids
+from fabriclog.projections.intake.voids import find_voids, has_void, set_voids
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database
 from fabriclog.projections.store.store import Store
@@ -29,7 +29,7 @@ def fold_in(db: Database, store: Store, intake: Intake, engine: Engine) -> None:
     if intake.replaced_rows:
         db.register("replaced", pa.table({"row_id": intake.replaced_rows}))
         also_changed("replaced USING (row_id)")
-    if changed["control"] and set_voids(db, store, find_voids(db, store)):
+    if has_void(db, changed["control"]) and set_voids(db, store, find_voids(db, store)):
         also_changed("void_changes USING (source, epoch)")
     refolder = Refolder(db, store, Cut(), changed, new_from=intake.first_row)
     for topic in engine.topics:

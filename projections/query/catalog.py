@@ -21,12 +21,12 @@ from fabriclog.schemas.durable import write_file
 
 def is_published(home: Home, manifest: Manifest) -> bool:
     """Whether `state.duckdb` has this manifest's files and this release's views."""
-    return _link_to_catalog(home, f"{_link_prefix(home, manifest)}-*") is not None
+    return _link_to_catalog(home, f"{_link_prefix(home, manifest)}-") is not None
 
 
 def catalog_damage(home: Home) -> list[str]:
     """Test `state.duckdb` against the checksum in the name of its hard link."""
-    link = _link_to_catalog(home, "*")
+    link = _link_to_catalog(home)
     if link is None or link.stem.endswith(f"-{zlib.crc32(link.read_bytes()):08x}"):
         return []
     return [f"{home.catalog} fails its checksum"]
@@ -103,9 +103,9 @@ def _link_prefix(home: Home, manifest: Manifest) -> str:
     return f"{manifest.generation:012d}-{zlib.crc32(bytes(home.path), _views_version()):08x}"
 
 
-def _link_to_catalog(home: Home, pattern: str) -> Path | None:
-    for link in home.generations.glob(f"{pattern}.duckdb"):
+def _link_to_catalog(home: Home, prefix: str = "") -> Path | None:
+    for link in home.catalog_links():
         with suppress(FileNotFoundError):
-            if link.samefile(home.catalog):
+            if link.name.startswith(prefix) and link.samefile(home.catalog):
                 return link
     return None

@@ -86,6 +86,11 @@ class Snapshot:
             if is_empty:
                 yield pa.RecordBatch.from_pylist([], reader.schema)
 
+    def kv_totals(self) -> pa.Table:
+        """For each holder and tier, its live `blocks`, their `bytes`, and the digest's sums."""
+        with self._explaining_errors():
+            return self._views.kv_totals(self._db)
+
     def ask_ahead(self, query: str, parameters: Parameters = None) -> None:
         """Begin a query on the views. `arrow` gives its result from then on, or raises its error."""
         if (key := (query, repr(parameters))) not in self._ahead:

@@ -5,9 +5,13 @@ from dataclasses import replace
 from itertools import groupby
 from threading import Lock
 
+import pyarrow as pa
+
 from fabriclog.projections.folds.folds import FOLDS, Refolder
 from fabriclog.projections.intake.intake import all_events
 from fabriclog.projections.intake.voids import set_voids
+from fabriclog.projections.query.frontier import summarised_frontier_query
+from fabriclog.projections.query.kv_totals import stored_totals, totals_query
 from fabriclog.projections.query.views import (
     STORE_VIEWS,
     built_on,
@@ -45,6 +49,8 @@ class ViewMaker:
         cut.register(self._db)
         self._lock = Lock()
         self._table_locks = {name: Lock() for name in _KEPT_AS_TABLES}
+        self._kv_totals: pa.Table | None = None
+        self._kv_totals_lock = Lock()
         self._is_described = False
         self._refolder: Refolder | None = None
         self._is_stored = cut.vector is None and cut.voided is None and not refold
@@ -81,6 +87,16 @@ class ViewMaker:
                     session.run(statement)
                 self._is_described = True
 
+    def kv_totals(self, session: Database) -> pa.Table:
+        """The sums of `kv_totals` at this cut, which are worked out once."""
+        with self._kv_totals_lock:
+            if self._kv_totals is None and self._is_stored:
+                self._kv_totals = stored_totals(session, self._store, self.cut.clock)
+            elif self._kv_totals is None:
+                self.make(session, ["kv_blocks"])
+                self._kv_totals = session.arrow(totals_query("kv_blocks"))
+            return self._kv_totals
+
     def interrupt(self) -> None:
         """Stop any refolding that is under way."""
         self._db.connection.interrupt()
@@ -116,6 +132,8 @@ class ViewMaker:
             if name not in self.made:
                 with self._lock:
                     query = self._query(name)
+                if name == "store.frontier" and self._is_stored:
+                    query = summarised_frontier_query(session, self._store, self.cut)
                 session.run(f"CREATE OR REPLACE TABLE {name} AS {query}")
                 self.made.add(name)
 

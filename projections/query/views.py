@@ -10,8 +10,8 @@ from itertools import takewhile
 
 from fabriclog.projections.folds import large_grants
 from fabriclog.projections.folds.folds import FOLDS
-from fabriclog.projections.intake.intake import all_events
 from fabriclog.projections.query.comments import comment_statements
+from fabriclog.projections.query.frontier import frontier_query
 from fabriclog.projections.query.statements import Statement, split_statements
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import sql_file
@@ -156,7 +156,7 @@ def store_query(name: str, store: Store, cut: Cut) -> str:
             for topic in TOPICS
         )
     if table == "frontier":
-        return _frontier_query(store, cut)
+        return frontier_query(store, cut)
     if cut.left_out:
         return "SELECT * FROM cut_left_out"
     return f"SELECT source, epoch, from_seq, to_seq FROM {store.scan('runs')} WHERE false"
@@ -177,18 +177,3 @@ def _fold_query(topic: str, rows: str, store: Store, cut: Cut) -> str:
         return live
     ended = cut.up_to_clock(store.scan(f"{topic}_closed"), "to_clock")
     return f"SELECT * FROM {ended} UNION ALL BY NAME ({live})"
-
-
-def _frontier_query(store: Store, cut: Cut) -> str:
-    """Each epoch's last event in the cut, and `reach`: the last seq whose absence would matter."""
-    if cut.clock is None and cut.vector is None:
-        rows = store.scan("runs")
-        count, seq, clock = "sum(to_seq - from_seq + 1)", "to_seq", "to_clock"
-    else:
-        rows = cut.inside(all_events(store, "source, epoch, seq, clock"))
-        count, seq, clock = "count(*)", "seq", "clock"
-    return (
-        f"SELECT source, epoch, {count}::BIGINT AS events, max({seq}) AS last_seq,"
-        f" arg_max({clock}, {seq}) AS last_clock, max({seq}) + {int(not cut.names_events)} AS reach"
-        f" FROM {rows} GROUP BY source, epoch"
-    )

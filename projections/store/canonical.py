@@ -1,6 +1,7 @@
 """The canonical form of an event or a row, as SQL. docs/digest.md defines it."""
 
 from fabriclog.schemas.model import (
+    QUANTITIES,
     RULES,
     Integer,
     Kind,
@@ -19,6 +20,31 @@ _EVENT_DEFAULTS = {
 }
 # In a declaration, an empty set replaces the earlier one, and so says something.
 _KEPT_WHEN_EMPTY = ("domains", "aliases")
+
+STATE_COLUMNS = {
+    "resources": ("resource", "kind", "parent", "domains", "aliases", *QUANTITIES),
+    "links": ("resource", "from_resource", "to_resource", "medium", "one_way"),
+    "allocations": ("allocation", "job", "tenant", "resource", *QUANTITIES),
+    "faults": ("fault", "resource", "kind", "severity", "code", "message"),
+    "kv_blocks": ("holder", "tier", "kv_group", "block", "copies", "version", "bytes"),
+}
+"""The views that make up a state, and their columns that name no clock, time or event."""
+
+_ROW_DEFAULTS = {
+    "allocations": dict.fromkeys(QUANTITIES, "0"),
+    "faults": {"severity": "'fatal'"},
+    "kv_blocks": {"tier": "''", "kv_group": "''"},
+}
+_ROW_RULES: dict[str, Rule] = RULES | {"block": Kind.BLOCK, "copies": Integer()}
+
+HASH_HALVES = ("(hash >> 64)::UBIGINT", f"(hash & {2**64 - 1}::UHUGEINT)::UBIGINT")
+"""The two halves of a column `hash` of 128 bits, which can be summed with no overflow."""
+
+
+def canonical_row(view: str) -> str:
+    """An SQL expression for the canonical form of a row of one of `STATE_COLUMNS`."""
+    fields = {column: _ROW_RULES.get(column, Kind.TEXT) for column in STATE_COLUMNS[view]}
+    return canonical_object(fields, _ROW_DEFAULTS.get(view, {}))
 
 
 def canonical_event(topic: str) -> str:

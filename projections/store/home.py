@@ -3,6 +3,7 @@
 import fcntl
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -10,19 +11,23 @@ from typing import IO
 
 from fabriclog.projections.store.manifest import (
     Manifest,
-    StoreDamaged,
+    generation_files,
     intact_manifests,
     manifest_paths,
-    missing_newest,
+    newest_path,
     open_newest,
+    read_either_copy,
     read_manifest,
     write_manifest,
 )
+from fabriclog.projections.store.summaries import sweep_summaries
 from fabriclog.schemas.durable import sync
 from fabriclog.schemas.errors import InvalidInput
 
 CATALOG_FILE = "state.duckdb"
 _GRACE_SECONDS = 600
+# Long enough for a reader that has opened a catalog to lock it too.
+_CATALOG_GRACE_SECONDS = 2
 
 
 @dataclass
@@ -64,8 +69,6 @@ class Home:
 
     def newest(self) -> Generation:
         """Open the last committed generation, or an empty one if there is none."""
-        if gone := missing_newest(self.generations):
-            raise StoreDamaged(f"{gone} is missing")
         if (pin := open_newest(self.generations)) is None:
             return Generation(self.data, Manifest())
         try:
@@ -76,22 +79,22 @@ class Home:
 
     def last_generation(self) -> int:
         """The number of the last commit, whatever has become of its manifest. 0 if there is none."""
-        paths = [*manifest_paths(self.generations), missing_newest(self.generations)]
-        return max((int(path.stem) for path in paths if path), default=0)
+        return int(path.stem) if (path := newest_path(self.generations)) else 0
+
+    def catalog_links(self) -> list[Path]:
+        """The hard links to `state.duckdb` and to the catalogs that it replaced."""
+        return [self.generations / name for name in generation_files(self.generations, ".duckdb")]
 
     def commit(self, manifest: Manifest) -> None:
         """Make a manifest the newest generation. The caller holds the projector's lock."""
         manifest.generation = self.last_generation() + 1
+        previous = next(intact_manifests(self.generations), Manifest())
+        # A replaced file's time says when its grace period began.
+        for file in previous.files() - manifest.files():
+            with suppress(OSError):
+                os.utime(self.data / file)
         sync(self.data)
         write_manifest(self.generations, manifest)
-
-    def listed_files(self) -> set[str]:
-        """The files of `data` that some generation names."""
-        return {
-            file
-            for manifest in intact_manifests(self.generations)
-            for file in (*(part.file for part in manifest.all_parts()), *manifest.set_aside)
-        }
 
     def sweep(self) -> None:
         """Delete what no reader can need any more. The caller holds the projector's lock.
@@ -99,28 +102,51 @@ class Home:
         A replaced generation stays for a grace period, and for as long as anyone has it open.
         """
         grace, marker = _grace_seconds(), self.generations / "swept"
+        self._release_catalogs(min(grace, _CATALOG_GRACE_SECONDS))
         if marker.exists() and abs(time.time() - marker.stat().st_mtime) < grace / 10:
             return
         marker.touch()
         deadline = time.time() - grace
-        locked = _locked_inodes()
-        for catalog in self.generations.glob("*.duckdb"):
-            status = catalog.stat()
-            is_current = self.catalog.exists() and catalog.samefile(self.catalog)
-            # Losing its public name changed the link count, and so set the ctime.
-            if not is_current and status.st_ctime <= deadline and status.st_ino not in locked:
-                catalog.unlink()
-        published = {path.name.partition("-")[0] for path in self.generations.glob("*.duckdb")}
-        for path, successor in pairwise(manifest_paths(self.generations)):
-            if path.stem not in published and successor.stat().st_mtime <= deadline:
-                _unlink_unless_open(path)
-        for spare in self.generations.glob("*.spare"):
-            if not spare.with_suffix(".json").exists():
-                spare.unlink()
-        needed = self.listed_files()
+        needed = self._sweep_generations(deadline)
         for path in self.data.iterdir():
             if path.name not in needed and path.stat().st_mtime <= deadline:
                 path.unlink()
+        sweep_summaries(self.data)
+
+    def _release_catalogs(self, grace: float) -> None:
+        """Free the replaced catalogs that nobody has locked, as each takes half a megabyte.
+
+        A reader in a container may hold a lock that is not listed. So an empty file takes the
+        catalog's place, and keeps its generation for the grace period.
+        """
+        locked, deadline = _locked_inodes(), time.time() - grace
+        for link in self.catalog_links():
+            status = link.stat()
+            is_current = self.catalog.exists() and link.samefile(self.catalog)
+            # Losing its public name changed the link count, and so set the ctime.
+            if not is_current and status.st_ctime <= deadline and status.st_ino not in locked:
+                link.unlink()
+                (released := link.with_suffix(".released")).touch()
+                os.utime(released, ns=(status.st_ctime_ns, status.st_ctime_ns))
+
+    def _sweep_generations(self, deadline: float) -> set[str]:
+        """Delete the old generations, and name the files that must stay whatever their age."""
+        for released in self.generations.glob("*.released"):
+            if released.stat().st_mtime <= deadline:
+                released.unlink()
+        catalogs = generation_files(self.generations, ".duckdb", ".released")
+        published = {name.partition("-")[0] for name in catalogs}
+        kept = [next(intact_manifests(self.generations), None)]
+        for path, successor in pairwise(manifest_paths(self.generations)):
+            if path.stem not in published and successor.stat().st_mtime <= deadline:
+                _unlink_unless_open(path)
+            # The files of a later one were replaced later still, and so their own times keep them.
+            if path.exists() and path.stat().st_mtime <= deadline:
+                kept.append(read_either_copy(path))
+        for spare in self.generations.glob("*.spare"):
+            if not spare.with_suffix(".json").exists():
+                spare.unlink()
+        return {file for manifest in kept if manifest for file in manifest.files()}
 
 
 def _grace_seconds() -> float:

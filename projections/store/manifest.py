@@ -6,9 +6,12 @@ A spare copy follows it, as nothing else says how far a log that drops records w
 
 import fcntl
 import json
+import os
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -79,6 +82,10 @@ class Manifest:
         lists = (*self.parts.values(), *self.retractions.values())
         return [file for parts in lists for part in parts for file in (part, part.index) if file]
 
+    def files(self) -> set[str]:
+        """The names of the files that it needs kept."""
+        return {part.file for part in self.all_parts()} | self.set_aside.keys()
+
     def copy(self) -> "Manifest":
         """One that can be changed apart from this one. Parts never change, and are shared."""
         return replace(
@@ -96,74 +103,86 @@ class Manifest:
 
 def manifest_paths(folder: Path) -> list[Path]:
     """The manifests in a folder, oldest first."""
-    return sorted(folder.glob("[0-9]*.json"))
+    return [folder / name for name in generation_files(folder, ".json")]
 
 
 def spare_of(manifest: Path) -> Path:
     return manifest.with_suffix(".spare")
 
 
-def missing_newest(folder: Path) -> Path | None:
-    """The last manifest that was committed, if it is gone and only its spare copy is left."""
-    spares = sorted(folder.glob("[0-9]*.spare"))
-    paths = manifest_paths(folder)
-    if spares and (not paths or paths[-1].stem < spares[-1].stem):
-        return spares[-1].with_suffix(".json")
+def newest_path(folder: Path) -> Path | None:
+    """Where the last manifest was committed. It may be gone, and only its spare copy be left."""
+    names = generation_files(folder, ".json", ".spare")
+    return (folder / names[-1]).with_suffix(".json") if names else None
+
+
+def read_either_copy(path: Path) -> Manifest | None:
+    """A manifest from its file or else its spare copy, or None if neither can be read."""
+    for copy in (path, spare_of(path)):
+        with suppress(FileNotFoundError, StoreDamaged), copy.open("rb") as stream:
+            return read_manifest(stream)
     return None
 
 
 def intact_manifests(folder: Path) -> Iterator[Manifest]:
     """Every generation of which a copy can be read, newest first."""
-    for stem in sorted({path.stem for path in folder.glob("[0-9]*.[js]*")}, reverse=True):
-        for path in (first := folder / f"{stem}.json", spare_of(first)):
-            try:
-                with path.open("rb") as stream:
-                    manifest = read_manifest(stream)
-            except (FileNotFoundError, StoreDamaged):
-                continue
-            yield manifest
-            break
+    stems = dict.fromkeys(
+        name.partition(".")[0] for name in generation_files(folder, ".json", ".spare")
+    )
+    return filter(None, (read_either_copy(folder / f"{stem}.json") for stem in reversed(stems)))
 
 
 def open_newest(folder: Path) -> IO[bytes] | None:
     """The newest manifest, under a shared lock that keeps its files from being swept."""
-    while paths := manifest_paths(folder):
-        try:
-            stream = paths[-1].open("rb")
-        except FileNotFoundError:
-            continue
-        fcntl.flock(stream, fcntl.LOCK_SH)
-        if paths[-1].exists():
-            return stream
-        stream.close()
+    while path := newest_path(folder):
+        with suppress(FileNotFoundError):
+            stream = path.open("rb")
+            fcntl.flock(stream, fcntl.LOCK_SH)
+            if path.exists():
+                return stream
+            stream.close()
+        # It may only have been swept, after a later commit.
+        if path == newest_path(folder):
+            raise StoreDamaged(f"{path} is missing")
     return None
+
+
+def generation_files(folder: Path, *suffixes: str) -> list[str]:
+    """The names with these suffixes, oldest first. There may be thousands, and a `Path` for each is slow."""
+    try:
+        names = os.listdir(folder)  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+    return sorted(name for name in names if name.endswith(suffixes) and name[0].isdigit())
 
 
 def read_manifest(stream: IO[bytes]) -> Manifest:
     try:
-        document = json.load(stream)
-        if document["format"] > FORMAT_VERSION:
-            raise NewerStore(
-                f"{stream.name} has format {document['format']}, and this release reads up to "
-                f"{FORMAT_VERSION}: upgrade fabriclog"
-            )
-        body = document["manifest"]
-        if document["checksum"] != _checksum(body):
-            raise ValueError("it fails its checksum")
-        if body["folds_version"] > FOLDS_VERSION:
-            raise NewerStore(
-                f"{stream.name} has folds version {body['folds_version']}, and this release has "
-                f"{FOLDS_VERSION}: upgrade fabriclog"
-            )
-        body["lost"] = [LostRange(**lost) for lost in body["lost"]]
-        if document["format"] == 1:
-            body["retractions"] = {name: [file] for name, file in body["retractions"].items()}
-        for key in ("parts", "retractions"):
-            body[key] = {name: list(map(_part, parts)) for name, parts in body[key].items()}
-        body["marks"] = {name: Mark(*mark) for name, mark in body.get("marks", {}).items()}
-        return Manifest(**body)
+        return _parse(stream.read()).copy()
+    except NewerStore as error:
+        raise NewerStore(f"{stream.name} has {error}: upgrade fabriclog") from None
     except (ValueError, KeyError, TypeError) as error:
         raise StoreDamaged(f"{stream.name} is damaged ({error})") from error
+
+
+# One pass or question reads the newest manifest several times.
+@lru_cache(maxsize=2)
+def _parse(content: bytes) -> Manifest:
+    document = json.loads(content)
+    if (version := document["format"]) > FORMAT_VERSION:
+        raise NewerStore(f"format {version}, and this release reads up to {FORMAT_VERSION}")
+    body = document["manifest"]
+    if document["checksum"] != _checksum(body):
+        raise ValueError("it fails its checksum")
+    if (folds := body["folds_version"]) > FOLDS_VERSION:
+        raise NewerStore(f"folds version {folds}, and this release has {FOLDS_VERSION}")
+    body["lost"] = [LostRange(**lost) for lost in body["lost"]]
+    if version == 1:
+        body["retractions"] = {name: [file] for name, file in body["retractions"].items()}
+    for key in ("parts", "retractions"):
+        body[key] = {name: list(map(_part, parts)) for name, parts in body[key].items()}
+    body["marks"] = {name: Mark(*mark) for name, mark in body.get("marks", {}).items()}
+    return Manifest(**body)
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

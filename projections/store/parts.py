@@ -154,6 +154,12 @@ def find_damage(folder: Path, part: Part) -> str | None:
     return None
 
 
+def require_undamaged(folder: Path, parts: list[Part]) -> None:
+    """Raise `StoreDamaged` unless these files pass their checksums."""
+    for part in parts:
+        _checked_content(folder, part)
+
+
 def _checked_content(folder: Path, part: Part) -> bytes:
     path = folder / part.file
     try:

@@ -116,10 +116,14 @@ class Store:
         from_row: int = 0,
         before_row: int | None = None,
         retracted: bool = False,
+        only: list[Part] | None = None,
     ) -> str:
-        """A subquery for the table's rows within the bounds, retracted ones on request."""
+        """A subquery for the table's rows within the bounds, retracted ones on request.
+
+        `only` has the parts to read, in their order.
+        """
         table = TABLES[name]
-        parts = self.parts(name, from_clock=from_clock, from_row=from_row)
+        parts = self.parts(name, from_clock=from_clock, from_row=from_row) if only is None else only
         if before_row is not None:
             parts = [part for part in parts if part.first_row < before_row]
         if not parts:

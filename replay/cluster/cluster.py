@@ -30,6 +30,21 @@ _ISOLATIONS = pa.schema(
     dict.fromkeys(("resource", "cause", "event"), pa.string())
     | dict.fromkeys(("from_clock", "to_clock", "from_time", "to_time"), pa.int64())
 )
+# Only a failure that takes a link or one of its ends away can cut anything off. That of a shard
+# may take its whole store.
+_OPEN_FAILURE_ON_A_PATH = """
+WITH wired AS MATERIALIZED (
+    SELECT unnest([resource, from_resource, to_resource]) AS resource
+    FROM store.placements WHERE from_resource IS NOT NULL
+    UNION SELECT resource FROM store.placements
+    WHERE parent IN (SELECT resource FROM store.placements WHERE data_shards IS NOT NULL)
+)
+SELECT 1 FROM resolved_fault_history
+WHERE to_clock IS NULL AND severity = 'fatal' AND resource IN (
+    FROM wired UNION SELECT above FROM fails_with WHERE resource IN (FROM wired)
+)
+LIMIT 1
+"""
 
 
 class Isolation(NamedTuple):
@@ -139,7 +154,22 @@ class Cluster:
     def isolations(self) -> Iterator[Isolation]:
         """What each fatal fault cut off. It is out of service as if it had failed itself."""
         has_links = self._snapshot.rows("FROM store.topology_spans WHERE kind = 'link' LIMIT 1")
-        for fault in self.faults.fatal if has_links else ():
+        return self._isolations_by(self.faults.fatal if has_links else ())
+
+    @cached_property
+    def isolation_table(self) -> pa.Table:
+        """`isolations`, to lend to a query. Its times are microseconds."""
+        return _as_table(self.isolations())
+
+    @cached_property
+    def open_isolation_table(self) -> pa.Table:
+        """The rows of `isolation_table` whose fault is still open, which cost far less."""
+        may_have_any = self._snapshot.rows(_OPEN_FAILURE_ON_A_PATH)
+        fatal = self.faults.fatal if may_have_any else ()
+        return _as_table(self._isolations_by(each for each in fatal if each.to_clock is None))
+
+    def _isolations_by(self, faults: Iterable[Fault]) -> Iterator[Isolation]:
+        for fault in faults:
             damage = self.damage_of(fault)
             # A host that lost two paths is back as soon as either is.
             earlier = (other for name in damage.dead_paths for other in self.faults.on(name))
@@ -153,24 +183,6 @@ class Cluster:
                     yield from (Isolation(name, fault, other) for name in sorted(pending - still))
                     pending &= still
             yield from (Isolation(name, fault, fault) for name in sorted(pending))
-
-    @cached_property
-    def isolation_table(self) -> pa.Table:
-        """`isolations`, to lend to a query. Its times are microseconds."""
-        rows = (
-            (
-                name,
-                fault.resource,
-                fault.event,
-                fault.clock,
-                until.to_clock,
-                fault.time,
-                until.to_time,
-            )
-            for name, fault, until in self.isolations()
-        )
-        named = [dict(zip(_ISOLATIONS.names, row, strict=True)) for row in rows]
-        return pa.Table.from_pylist(named, _ISOLATIONS)
 
     @cached_property
     def wiring_changes(self) -> list[int]:
@@ -191,3 +203,12 @@ class Cluster:
         """The fatal faults that can take a switch, or a link between two, away."""
         fatal = self.faults.fatal if self.history.links else []
         return Intervals((fault for fault in fatal if fault.host is None), open_span)
+
+
+def _as_table(isolations: Iterable[Isolation]) -> pa.Table:
+    rows = (
+        (name, fault.resource, fault.event, fault.clock, until.to_clock, fault.time, until.to_time)
+        for name, fault, until in isolations
+    )
+    named = [dict(zip(_ISOLATIONS.names, row, strict=True)) for row in rows]
+    return pa.Table.from_pylist(named, _ISOLATIONS)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fabriclog.projections.query.digest import STATE_COLUMNS
 from fabriclog.projections.query.views import EVENT_VIEWS
+from fabriclog.projections.store.canonical import STATE_COLUMNS
 from fabriclog.replay.context import Context
 from fabriclog.replay.window import Window
 

@@ -3,8 +3,8 @@
 import json
 
 import fabriclog
-from fabriclog.projections.query.digest import canonical_row, events_hash
-from fabriclog.projections.store.canonical import canonical_event
+from fabriclog.projections.query.digest import events_hash
+from fabriclog.projections.store.canonical import canonical_event, canonical_row
 from fabriclog.schemas.model import EVENT_TYPES
 from support.events import add
 from support.paths import ROOT

@@ -30,6 +30,8 @@ _SMALL_SIZES = {
     "fabriclog.projections.folds.kv_shard._SLAB_BLOCKS": 6,
     "fabriclog.projections.folds.kv_fold._GROUP_BLOCKS": 2,
     "fabriclog.projections.store.parts._INDEXED_ROWS_MIN": 1,
+    "fabriclog.projections.store.summaries._SUMMARISED_ROWS_MIN": 1,
+    "fabriclog.projections.query.kv_totals._ROWS_PER_HOLDER_AND_CELL": 1,
 }
 
 
