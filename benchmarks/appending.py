@@ -11,15 +11,12 @@ from typing import Any
 
 import eventsourcing_peer as peer
 import pyarrow as pa
-from bench import Bench, Row, against, rate, require_same, speed, views_at
+from bench import NO_SLOWER, Bench, Row, against, rate, require_same, speed, views_at
 from measure import in_fresh_process
 from workload import ROUND_EVENTS, Workload
 
 import fabriclog
 from fabriclog.schemas.model import STAMP_FIELDS
-
-NO_SLOWER = 0.9
-"""The least share of the release's speed, for work that has no target of its own."""
 
 _PEER_EVENTS = 20_000
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from unittest import mock
 
-from measure import spread
+from measure import run_command, spread
 from workload import VIEW_COLUMNS, Workload
 
 import fabriclog
@@ -24,6 +24,8 @@ T = TypeVar("T")
 Views = dict[str, Counter[tuple[Any, ...]]]
 
 FABRICLOG = (sys.executable, "-m", "fabriclog")
+NO_SLOWER = 0.9
+"""The least share of the release's speed, for work that has no target of its own."""
 
 
 class Row(NamedTuple):
@@ -96,6 +98,23 @@ class Bench:
         ):
             yield
 
+    def beside_the_release(
+        self, function: Callable[[Path], T], home: Path, twin: Path
+    ) -> tuple[list[T], list[T]]:
+        """Our runs on a home and the release's on its twin, in turns, as the machine's speed drifts."""
+        ours, theirs = [], []
+        for _ in range(self.runs):
+            ours.append(function(home))
+            with self.on_the_release():
+                theirs.append(function(twin))
+        return ours, theirs
+
+    def projected_twin(self, home: Path) -> Path:
+        """A twin with the store that the release makes."""
+        with self.on_the_release():
+            run_command(*FABRICLOG, "project", "--home", twin := self.twin(home))
+        return twin
+
     def twin(self, home: Path) -> Path:
         """A home with the same embedded log, and no store. Append to neither while both are used."""
         (twin := self.folder()).joinpath("log.sqlite").hardlink_to(home / "log.sqlite")
@@ -119,7 +138,7 @@ def speed(workload: Workload, seconds: Sequence[float]) -> float:
 def against(name: str, ours: Sequence[float], theirs: Sequence[float], target: float) -> tuple:
     """The last three cells of a row, from the seconds that both sides took for the same work."""
     ratio = statistics.median(theirs) / statistics.median(ours)
-    return f"{name} {spread(theirs, 1)} s: ours is {ratio:.2f} x", f"{target} x", ratio >= target
+    return f"{name} {spread(theirs, 2)} s: ours is {ratio:.2f} x", f"{target} x", ratio >= target
 
 
 def gigabytes(peaks: Iterable[int]) -> str:

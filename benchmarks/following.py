@@ -1,5 +1,6 @@
 """How long an appended event takes to show in `state.duckdb`, while `project --follow` runs."""
 
+import shutil
 import statistics
 import subprocess
 import time
@@ -20,11 +21,12 @@ from fabriclog.log.open_log import open_log
 from fabriclog.log.protocol import Log
 
 RATE = 50_000
-TARGET_SECONDS = 2
+TARGET_RATIO = 1.3
 _ROUNDS_IN_A_RUN = 100
 
 
 def measure(bench: Bench) -> Iterator[Row]:
+    typical = []
     for events in (1_000_000, 50_000_000):
         before = bench.workload(events)
         rounds = replace(before, events=10**12).rounds()
@@ -39,9 +41,12 @@ def measure(bench: Bench) -> Iterator[Row]:
             f"Following {RATE:,} events/s after {before}, to visible in SQL",
             f"p99 {spread(p99s, 1)} s",
             f"median {statistics.median(medians):.1f} s",
-            f"{TARGET_SECONDS} s",
-            statistics.median(p99s) < TARGET_SECONDS,
         )
+        typical.append(statistics.median(p99s))
+        shutil.rmtree(home)
+    ratio = typical[1] / typical[0]
+    verdict = f"{TARGET_RATIO} x", ratio <= TARGET_RATIO
+    yield Row("Fifty times the history", f"{ratio:.2f} x the p99", "", *verdict)
 
 
 def _follow(home: Path, log: Log, rounds: list[Round]) -> tuple[float, float]:

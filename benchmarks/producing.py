@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from appending import NO_SLOWER, clocks_known, load_table, save_table, save_unstamped
-from bench import Bench, Row, against, rate, speed
+from appending import clocks_known, load_table, save_table, save_unstamped
+from bench import NO_SLOWER, Bench, Row, against, rate, speed
 from confluent_kafka import Producer
 from measure import in_fresh_process, spread
 from workload import ROUND_EVENTS, Workload

@@ -1,24 +1,28 @@
 """Questions and small increments on 10M events."""
 
+import shutil
 import statistics
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from bench import FABRICLOG, Bench, Row
+from bench import FABRICLOG, NO_SLOWER, Bench, Row, against
 from measure import run_command, seconds_of, spread
 from workload import ROUND_EVENTS, Round, Workload, batches_of
 
 import fabriclog
 from fabriclog.producers.clock.stamper import with_columns
 
-STATE_SECONDS = 2
+STATE_RATIO = 2.5
 INCREMENT_SECONDS = 1
+KV_QUERY_RATIO = 0.5
 QUERY_RATIO = 1.5
 
 _NEW_EVENTS, _LATE_EVENTS = 900, 100
@@ -26,51 +30,64 @@ _QUERIES = {
     "allocations": "SELECT tenant, sum(gpu_milli) FROM allocation_history GROUP BY tenant",
     "faults": "SELECT code, count(*) FROM fault_history GROUP BY code",
 }
-_BARE_SCAN = """
-import sys, duckdb
-duckdb.execute(
-    "SELECT sum(hash(COLUMNS(*))) FROM read_parquet(?, union_by_name = true) WHERE clock <= ?",
-    [sys.argv[1] + "/store/data/*_events-*.parquet", int(sys.argv[2])],
-).fetchall()
-"""
+_KV_QUERIES = {
+    "live blocks by holder": "SELECT holder, sum(bytes * copies) FROM kv_blocks GROUP BY holder",
+    "lifetimes of blocks": "SELECT tier, avg(to_time - from_time) FROM kv_history GROUP BY tier",
+}
+# The questions after which a store has all the summaries that they use.
+_WARM_UP_RUNS = 3
 
 
 def measure(bench: Bench) -> Iterator[Row]:
     workload = bench.workload(10_000_000)
     home = bench.home(workload)
     run_command(*FABRICLOG, "project", "--home", home)
-    yield from _states(bench, workload, home)
+    twin = bench.projected_twin(home)
+    yield from _states(bench, workload, home, twin)
+    yield from _kv_queries(bench, workload, home, twin)
+    shutil.rmtree(twin)
     yield from _beside_kv(bench, workload, home)
     yield from _increments(bench, workload, home)
     bench.discard(workload)
 
 
-def _states(bench: Bench, workload: Workload, home: Path) -> Iterator[Row]:
+def _states(bench: Bench, workload: Workload, home: Path, twin: Path) -> Iterator[Row]:
     def clock(share: float) -> int:
         return replace(workload, events=int(workload.events * share)).last_clock
 
     with fabriclog.open(home) as recorder, recorder.at(f"clock:{clock(0.9)}") as state:
         query = "SELECT arg_max(id, clock), max(time) FROM allocation_events"
         [(event, time)] = state.snapshot.rows(query)
-    for name, position, share in (
-        *((f"clock: at {share:.0%}", f"clock:{clock(share)}", share) for share in (0.1, 0.5, 0.9)),
-        ("time: at 90%", f"time:{time.isoformat()}Z", 0.9),
-        ("past: at 90%", f"past:{event}", 0.9),
-        ("stable", "stable", 1),
-        ("head", "head", 1),
+    for name, position, target in (
+        ("head", "head", STATE_RATIO),
+        *((f"clock: at {at:.0%}", f"clock:{clock(at)}", STATE_RATIO) for at in (0.1, 0.5, 0.9)),
+        ("time: at 90%", f"time:{time.isoformat()}Z", NO_SLOWER),
+        ("past: at 90%", f"past:{event}", NO_SLOWER),
+        ("stable", "stable", NO_SLOWER),
     ):
-        state_at = (*FABRICLOG, "state", "--at", position, "--home", home)
-        scan = (sys.executable, "-c", _BARE_SCAN, home, clock(share))
-        ours, bare = (
-            [ran.seconds for ran in bench.repeat(run_command, *each)] for each in (state_at, scan)
-        )
+        ask = partial(run_command, *FABRICLOG, "state", "--at", position, "--home")
+        shutil.rmtree(home / "store" / "summaries", ignore_errors=True)
+        first, *_ = (ask(home) for _ in range(_WARM_UP_RUNS))
+        runs, released = bench.beside_the_release(ask, home, twin)
+        if len({ran.output.splitlines()[1] for ran in (first, *runs, *released)}) > 1:
+            sys.exit(f"the digests at {position} differ")
+        ours, theirs = ([ran.seconds for ran in side] for side in (runs, released))
         yield Row(
             f"`state --at`, {name}, {workload}",
-            f"{spread(ours, 1)} s",
-            f"bare scan {spread(bare, 1)} s",
-            f"{STATE_SECONDS} s",
-            statistics.median(ours) < STATE_SECONDS,
+            f"{spread(ours, 2)} s, and {first.seconds:.2f} s with no summaries yet",
+            *against("the release", ours, theirs, target),
         )
+
+
+def _kv_queries(bench: Bench, workload: Workload, home: Path, twin: Path) -> Iterator[Row]:
+    def ask(query: str, where: Path) -> float:
+        with duckdb.connect(where / "state.duckdb", read_only=True) as analyst:
+            return seconds_of(lambda: analyst.sql(query).fetchall())
+
+    for name, query in _KV_QUERIES.items():
+        ours, theirs = bench.beside_the_release(partial(ask, query), home, twin)
+        compared = against("the release", ours, theirs, KV_QUERY_RATIO)
+        yield Row(f"Plain DuckDB, {name}, {workload}", f"{spread(ours, 2)} s", *compared)
 
 
 def _beside_kv(bench: Bench, workload: Workload, home: Path) -> Iterator[Row]:

@@ -1,16 +1,15 @@
 """The post-mortem commands as whole processes, on a simulated outage of 10M events."""
 
 import json
-import statistics
 from collections.abc import Iterator
+from functools import partial
 
-from bench import FABRICLOG, Bench, Row, gigabytes
+from bench import FABRICLOG, NO_SLOWER, Bench, Row, against, gigabytes
 from measure import run_command, spread
 
 import fabriclog
 
-TARGET_SECONDS = 2
-TARGET_BYTES = 2_000_000_000
+TARGET_RATIO = 3
 
 _NODES = 1000
 
@@ -24,20 +23,22 @@ def measure(bench: Bench) -> Iterator[Row]:
             size = f"{state.events:,} events of {len(state.sql('FROM sources')):,} sources"
             early = state.snapshot.value("SELECT arg_min(id, clock) FROM allocation_events")
             late = state.snapshot.value("SELECT arg_max(id, clock) FROM kv_events")
-    for has_target, *question in (
-        (True, "why", planted.victim),
-        (True, "impact", planted.cause),
-        (True, "order", early, late),
-        (False, "incident"),
-        (False, "findings"),
-        (False, "report"),
+    twin = bench.projected_twin(home)
+    for target, *question in (
+        (NO_SLOWER, "why", planted.victim),
+        (NO_SLOWER, "impact", planted.cause),
+        (NO_SLOWER, "order", early, late),
+        (TARGET_RATIO, "incident"),
+        (TARGET_RATIO, "findings"),
+        (TARGET_RATIO, "report"),
     ):
-        runs = bench.repeat(run_command, *FABRICLOG, *question, "--home", home, "--format", "json")
+        ask = partial(run_command, *FABRICLOG, *question, "--format", "json", "--home")
+        runs, released = bench.beside_the_release(ask, home, twin)
         if question[0] == "why":
             assert json.loads(runs[0].output)["causes"][0]["resource"] == planted.cause
-        seconds, peak = [ran.seconds for ran in runs], max(ran.peak_bytes for ran in runs)
-        is_met = statistics.median(seconds) <= TARGET_SECONDS and peak < TARGET_BYTES
-        verdict = (f"{TARGET_SECONDS} s, 2 GB", is_met) if has_target else ()
+        ours, theirs = ([ran.seconds for ran in side] for side in (runs, released))
         yield Row(
-            f"`{question[0]}`, {size}", f"{spread(seconds, 1)} s", gigabytes([peak]), *verdict
+            f"`{question[0]}`, {size}",
+            f"{spread(ours, 1)} s, {gigabytes(ran.peak_bytes for ran in runs)}",
+            *against("the release", ours, theirs, target),
         )

@@ -1,15 +1,17 @@
-"""A rebuild of all projections from the embedded log, against the `eventsourcing` package."""
+"""A rebuild of all projections from the embedded log, against the release and `eventsourcing`."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import eventsourcing_peer as peer
-from bench import Bench, Row, gigabytes, rate, require_same, speed, views_at
+from bench import Bench, Row, against, gigabytes, rate, require_same, speed, views_at
 from measure import in_fresh_process
 from rebuilding import rebuild
 from workload import Workload
 
 TARGET_RATIO = 30
+TARGETS_BY_BLOCKS = {1: 1.6, 16: 2.5}
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -21,11 +23,14 @@ def measure(bench: Bench) -> Iterator[Row]:
 
 def _compare(bench: Bench, workload: Workload, prefix: Workload) -> Iterator[Row]:
     home, folder = bench.home(workload), bench.folder()
-    runs = bench.repeat(rebuild, home)
+    runs, released = bench.beside_the_release(rebuild, home, twin := bench.twin(home))
+    shutil.rmtree(twin)
     seconds = [run.seconds for run in runs]
     memory = gigabytes(run.peak_bytes for run in runs)
     live = f"{views_at(home)['kv_blocks'].total():,} live blocks"
-    yield Row(f"Rebuild, {workload}", rate(workload, seconds), f"{live}, {memory}")
+    theirs, target = [run.seconds for run in released], TARGETS_BY_BLOCKS[workload.blocks_per_event]
+    work = f"Rebuild, {workload}, {live}, {memory}"
+    yield Row(work, rate(workload, seconds), *against("the release", seconds, theirs, target))
 
     ours = views_at(home, f"clock:{prefix.last_clock}")
     ids = {tuned: _load(folder, prefix, tuned) for tuned in (False, True)}

@@ -20,10 +20,14 @@ class Rebuilt(NamedTuple):
 def rebuild(home: Path, url: str | None = None, **options: Any) -> Rebuilt:
     shutil.rmtree(home / "store", ignore_errors=True)
     times, peak_bytes = in_fresh_process(_rebuild, home, url, options)
+    in_fresh_process(_require_whole, home, url)
+    return Rebuilt(*times, peak_bytes)
+
+
+def _require_whole(home: Path, url: str | None) -> None:
     with fabriclog.open(home, url) as recorder, recorder.at() as state:
         if not state.complete or state.events != sum(recorder.log.end().values()):
             sys.exit(f"the rebuilt state has {state.events:,} events: {state.coverage.notes}")
-    return Rebuilt(*times, peak_bytes)
 
 
 def _rebuild(home: Path, url: str | None, options: dict[str, Any]) -> tuple[float, float]:
