@@ -21,7 +21,6 @@ import shutil
 import sqlite3
 import threading
 import uuid
-import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -30,6 +29,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
 
 from fabriclog.log.protocol import FORMAT_VERSION, Batch, Mark, NewerLog, Offsets, Records, topic_of
 from fabriclog.schemas.codec import Codec
@@ -234,7 +234,7 @@ class EmbeddedLog:
 
     def _head(self, connection: sqlite3.Connection) -> "_Head":
         match connection.execute("SELECT content, checksum FROM head").fetchall():
-            case [(bytes(content), checksum)] if zlib.crc32(content) == checksum:
+            case [(bytes(content), checksum)] if crc32(content) == checksum:
                 return _Head(*json.loads(content))
         raise self._damaged("the record of where it ends fails its checksum")
 
@@ -290,7 +290,7 @@ class _Head(NamedTuple):
 
     def row(self) -> tuple[bytes, int]:
         content = json.dumps(self).encode()
-        return content, zlib.crc32(content)
+        return content, crc32(content)
 
 
 @dataclass
@@ -405,7 +405,7 @@ def _insert(connection: sqlite3.Connection, batch: Batch, offset: int) -> None:
 
 
 def _checksum(topic: str, first_offset: int, lengths: bytes, records: bytes | memoryview) -> int:
-    return zlib.crc32(records, zlib.crc32(lengths, zlib.crc32(f"{topic}@{first_offset}".encode())))
+    return crc32(records, crc32(lengths, crc32(f"{topic}@{first_offset}".encode())))
 
 
 def is_intact(

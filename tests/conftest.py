@@ -15,6 +15,8 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith("FABRICLOG_") and not name.startswith("FABRICLOG_TEST_"):
             del os.environ[name]
+    # Nor do the tests fill the developer's cache.
+    os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / "build" / "cache")
     if hasattr(config, "workerinput"):
         config.stash[_SHARED_BROKER] = config.workerinput["shared_broker"]
     else:

@@ -22,6 +22,7 @@ class Engine:
 
     # The folds that it takes. The caller does the others meanwhile.
     topics: tuple[str, ...] = ("kv",)
+    shares_memory = True
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "fabriclog-fold")
@@ -35,7 +36,7 @@ class Engine:
         return read_chunks(log, start, end)
 
     def fold(self, shards: Sequence[Shard]) -> Iterator[Refolded]:
-        """Start folding these shards at once. They name nothing but files."""
+        """Start folding these shards at once. Unless it shares memory, they name only files."""
         results = (result for shard in shards for result in refold_alone(shard))
         pending = deque(self._thread.submit(next, results, None) for _ in range(_RESULTS_AHEAD))
 

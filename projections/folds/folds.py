@@ -10,6 +10,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
+
 from fabriclog.projections.folds import large_grants
 from fabriclog.projections.folds.engine import Engine, Shard
 from fabriclog.projections.folds.kv_shard import CHANGES_STATE, KvShard
@@ -58,9 +60,12 @@ class Refolder:
         self._update_partial()
         self._update_shadowed()
 
-    def begin(self, topic: str, engine: Engine) -> None:
-        """Hand a large fold to the engine, to run while the caller does the others."""
-        shards, steps = self._shards(topic, engine.width())
+    def begin(self, topic: str, engine: Engine, kv_steps: list[pa.RecordBatch] | None) -> None:
+        """Hand a large fold to the engine, to run while the caller does the others.
+
+        `kv_steps` are those of all new KV events, if they are at hand.
+        """
+        shards, steps = self._shards(topic, engine.width(), kv_steps)
         # Any other change, such as a void, is told by tables that only this database has.
         is_handed_over = not self._changed_old(topic) and steps >= _STEPS_WORTH_HANDING_OVER
         self._begun[topic] = engine.fold(shards) if is_handed_over else self._fold_here(shards)
@@ -168,12 +173,14 @@ class Refolder:
                 " SEMI JOIN fact_changes AS f ON f.event_row = e.row_id)"
             )
 
-    def _shards(self, topic: str, width: int = 1) -> tuple[list[Shard], int]:
+    def _shards(
+        self, topic: str, width: int = 1, kv_steps: list[pa.RecordBatch] | None = None
+    ) -> tuple[list[Shard], int]:
         """The work of a fold, and how many steps it has."""
         if not self._changed[topic]:
             return [], 0
         if topic == "kv":
-            return self._kv_shards(width)
+            return self._kv_shards(width, kv_steps)
         changed = self._changed_events(topic)
         [(steps, since)] = self._db.rows(f"SELECT count(*), min(clock) FROM {changed}")
         if since is None:
@@ -188,10 +195,17 @@ class Refolder:
             for number in range(count)
         ], steps
 
-    def _kv_shards(self, width: int) -> tuple[list[Shard], int]:
+    def _kv_shards(
+        self, width: int, at_hand: list[pa.RecordBatch] | None
+    ) -> tuple[list[Shard], int]:
         store, new_from = self._store, self._new_from
         changed_old, files = self._changed_old("kv"), self._new_kv_files()
         changed = f"{self._changed_events('kv')} WHERE {CHANGES_STATE}"
+        new: list[pa.RecordBatch] | list[Part] | str | None = files
+        if files and at_hand is not None:
+            new = [steps for steps in at_hand if steps.num_rows]
+        elif not files and new_from is not None:
+            new = self._effective("kv", from_row=new_from)
         if files and not changed_old:
             # Counting blocks would read them all. Each takes eight bytes of its file.
             blocks = sum((store.folder / part.file).stat().st_size for part in files) // 8
@@ -211,9 +225,7 @@ class Refolder:
             number=0,
             of=count,
             folder=store.folder,
-            new_events=None
-            if new_from is None
-            else files or self._effective("kv", from_row=new_from),
+            new_events=new,
             changed=_union(changed_old) if changed_old else None,
             old_events=self._effective("kv", from_clock=since, before_row=new_from)
             if has_old

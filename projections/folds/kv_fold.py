@@ -56,15 +56,16 @@ def fold_kv(steps: pa.RecordBatch) -> dict[str, Spans]:
     return {table: _concatenated(pieces) for table, pieces in found.items() if pieces}
 
 
-def stable_order(codes: npt.NDArray[Any], highest: int) -> Ints:
+def _stable_order(codes: npt.NDArray[Any], highest: int) -> Ints:
     """The order that sorts small numbers and keeps ties as they are. Narrow ones sort by radix."""
     return np.argsort(codes.astype(np.min_scalar_type(highest)), kind="stable")
 
 
 def block_counts(steps: pa.RecordBatch) -> Ints:
     """How many blocks each step names. A clear names none."""
-    counts = np.asarray(pc.list_value_length(steps["blocks"]).fill_null(0), np.int64)
-    return counts * (np.asarray(steps["delta"]) != 0)
+    lists = steps["blocks"]
+    has_blocks = (np.asarray(steps["delta"]) != 0) & np.asarray(lists.is_valid())
+    return np.multiply(np.diff(lists.offsets), has_blocks, dtype=np.int64)
 
 
 class _Folder:
@@ -85,7 +86,7 @@ class _Folder:
 
     def groups(self) -> Iterator[Ints]:
         """The steps of a few holders at a time, each holder's together."""
-        order = stable_order(self._holder, len(self._steps["holder"].dictionary))
+        order = _stable_order(self._holder, len(self._steps["holder"].dictionary))
         ends = np.cumsum(np.bincount(self._holder))
         sizes = np.cumsum(np.bincount(self._holder, self._block_count + 1))
         cuts = ends[np.flatnonzero(np.diff(sizes // _GROUP_BLOCKS))]
@@ -182,7 +183,7 @@ def _shares(blocks: Blocks) -> list[slice] | list[Ints]:
     if count < 4:
         return [slice(None)] if len(blocks) else []
     share = (blocks * _SALT >> np.uint64(32)).view(np.int64) * count >> 32
-    pieces = np.split(stable_order(share, count), np.cumsum(np.bincount(share)))
+    pieces = np.split(_stable_order(share, count), np.cumsum(np.bincount(share)))
     return [piece for piece in pieces if len(piece)]
 
 

@@ -8,8 +8,8 @@ The steps are loaded once. Then the holders are taken in slabs, by their hash: a
 are looked up in the indexes, folded with its steps, and handed over before the next is begun.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabriclog.projections.folds.kv_fold import block_counts, fold_kv, stable_order
+from fabriclog.projections.folds.kv_fold import block_counts, fold_kv
 from fabriclog.projections.folds.kv_steps import (
     DELTAS,
     EVENT_COLUMNS,
@@ -44,8 +44,9 @@ from fabriclog.projections.store.retractions import is_retracted
 
 CHANGES_STATE = f"type IN {tuple(DELTAS)}"
 
+Steps = list[pa.RecordBatch]
+
 _SLAB_BLOCKS = 1 << 20
-_EVENTS_PER_PIECE = 1 << 16
 _SELECTED = ", ".join(f'e."{column}"' for column in EVENT_COLUMNS)
 
 
@@ -55,8 +56,8 @@ class KvShard(NamedTuple):
     number: int
     of: int
     folder: Path
-    new_events: list[Part] | str | None
-    """Events to fold that the spans know nothing of: all that these files have, or a subquery."""
+    new_events: Steps | list[Part] | str | None
+    """Events that the spans know nothing of: as steps, as whole files, or as a subquery."""
     changed: str | None
     """Any other events whose effect may have changed."""
     old_events: str | None
@@ -72,27 +73,29 @@ class KvShard(NamedTuple):
 
     def refold(self, db: Database) -> Iterator[Refolded]:
         """What folding the shard changes in the store, a slab at a time."""
-        steps = joined(self._new_steps(db))
+        steps = list(self._new_steps(db))
         if not (self.old_events or self.open_parts or self.ended):
             for _, slab in _slabs(steps, self.hashes):
                 yield Refolded({}, _folded(slab), None)
             return
-        touched = _Touched(joined([steps, *self._steps_of(db, self.changed)]))
+        touched = _Touched([*steps, *self._steps_of(db, self.changed)])
         stale, earlier = self._wind_back(db, touched)
         yield Refolded(stale, {}, None)
-        steps = joined([*earlier, steps])
-        for hashes, slab in _slabs(steps, self.hashes):
+        for hashes, slab in _slabs([*earlier, *steps], self.hashes):
             found = list(self._open_spans(touched, hashes))
             stale = {"open": pa.chunked_array([rows["row_id"] for rows in found], pa.int64())}
-            yield Refolded(stale, _folded(joined([*map(touched.seeds_among, found), slab])), None)
+            yield Refolded(stale, _folded(chain(map(touched.seeds_among, found), slab)), None)
 
     def _new_steps(self, db: Database) -> Iterator[pa.RecordBatch]:
         if not isinstance(self.new_events, list):
-            return self._steps_of(db, self.new_events)
-        files = (
-            read_coded(self.folder, part, "kv_events", EVENT_COLUMNS) for part in self.new_events
-        )
-        return (self._own(steps_of_events(each)) for file in files for each in file.to_batches())
+            yield from self._steps_of(db, self.new_events)
+            return
+        for new in self.new_events:
+            if isinstance(new, Part):
+                events = read_coded(self.folder, new, "kv_events", EVENT_COLUMNS)
+                yield from (self._own(steps_of_events(each)) for each in events.to_batches())
+            else:
+                yield self._own(new)
 
     def _steps_of(self, db: Database, events: str | None) -> Iterator[pa.RecordBatch]:
         if events:
@@ -142,21 +145,22 @@ class KvShard(NamedTuple):
 class _Touched:
     """The holders and blocks that some steps touch, and the clock that each is wound back to."""
 
-    def __init__(self, steps: pa.RecordBatch) -> None:
-        names, codes = steps["holder"].dictionary, np.asarray(steps["holder"].indices)
-        lowest = np.full(len(names), never := np.iinfo(np.int64).max)
-        np.minimum.at(lowest, codes, np.asarray(steps["clock"]))
-        self.holders = pa.table({"holder": names, "wound_to": lowest}).filter(lowest < never)
-        hashes = holder_hashes(names)
-        self._whole = np.unique(hashes[codes[np.asarray(steps["delta"]) == 0]])
-        keys, filled = np.empty(block_counts(steps).sum(), np.int64), 0
-        for start in range(0, steps.num_rows, _EVENTS_PER_PIECE):
-            counts, blocks = _blocks(steps.slice(start, _EVENTS_PER_PIECE))
-            of_blocks = np.repeat(hashes[codes[start : start + _EVENTS_PER_PIECE]], counts)
-            keys[filled : filled + len(blocks)] = block_keys(of_blocks, blocks)
-            filled += len(blocks)
-        keys.sort()
-        self._keys = keys
+    def __init__(self, batches: Steps) -> None:
+        holders, whole, keys = [], [], []
+        for steps in batches or [joined([])]:
+            names, codes = steps["holder"].dictionary, np.asarray(steps["holder"].indices)
+            lowest = np.full(len(names), never := np.iinfo(np.int64).max)
+            np.minimum.at(lowest, codes, np.asarray(steps["clock"]))
+            holders.append(pa.table({"holder": names, "clock": lowest}).filter(lowest < never))
+            hashes, (counts, blocks) = _hashes(steps), _blocks(steps)
+            whole.append(hashes[np.asarray(steps["delta"]) == 0])
+            keys.append(block_keys(np.repeat(hashes, counts), blocks))
+        by_holder = pa.concat_tables(holders).group_by("holder", use_threads=False)
+        self.holders = by_holder.aggregate([("clock", "min")]).rename_columns(
+            {"clock_min": "wound_to"}
+        )
+        self._whole, self._keys = np.unique(np.concatenate(whole)), np.concatenate(keys)
+        self._keys.sort()
 
     def within(self, hashes: range) -> tuple[Ints, Ints]:
         """The distinct keys, and the hashes of the holders that are touched whole, in a range."""
@@ -192,29 +196,32 @@ class _Touched:
         return steps.filter((np.diff(offsets) > 0) | (np.asarray(steps["delta"]) == 0))
 
 
-def _slabs(steps: pa.RecordBatch, hashes: range) -> Iterator[tuple[range, pa.RecordBatch]]:
+def _slabs(batches: Steps, hashes: range) -> Iterator[tuple[range, Iterable[pa.RecordBatch]]]:
     """Ranges that make up `hashes`, each with the steps of its holders, in their order."""
-    counts = block_counts(steps)
-    if counts.sum() <= _SLAB_BLOCKS:
-        yield hashes, steps
+    if sum(len(steps["blocks"].values) for steps in batches) <= _SLAB_BLOCKS:
+        yield hashes, batches
         return
-    codes = np.asarray(steps["holder"].indices)
-    present, ranks = np.unique(holder_hashes(steps["holder"].dictionary), return_inverse=True)
-    sizes = np.bincount(ranks, np.bincount(codes, counts, len(ranks)))
+    of_names = [holder_hashes(steps["holder"].dictionary) for steps in batches]
+    sizes = np.zeros(HOLDER_HASHES)
+    for steps, names in zip(batches, of_names, strict=True):
+        codes = np.asarray(steps["holder"].indices)
+        np.add.at(sizes, names, np.bincount(codes, block_counts(steps), len(names)))
     totals = np.cumsum(sizes)
-    slab_of_rank = (totals - sizes) * np.ceil(totals[-1] / _SLAB_BLOCKS) // (totals[-1] + 1)
-    _, firsts, slab_of_rank = np.unique(slab_of_rank, return_index=True, return_inverse=True)
-    slab = slab_of_rank[ranks].astype(np.min_scalar_type(len(firsts)))[codes]
-    edges = np.clip([hashes.start, *present[firsts[1:]], hashes.stop], hashes.start, hashes.stop)
-    members = np.split(
-        stable_order(slab, len(firsts)), np.cumsum(np.bincount(slab, None, len(firsts)))
-    )
-    del counts, slab
-    for bounds, positions in zip(pairwise(edges.tolist()), members, strict=False):
-        yield range(*bounds), steps.take(positions)
+    shares = np.linspace(0, totals[-1], int(totals[-1] // _SLAB_BLOCKS) + 2)[1:-1]
+    cuts = np.unique(np.clip(np.searchsorted(totals, shares), hashes.start, hashes.stop))
+    slabs = [
+        np.searchsorted(cuts, names, "right").astype(np.min_scalar_type(len(cuts)))[
+            np.asarray(steps["holder"].indices)
+        ]
+        for steps, names in zip(batches, of_names, strict=True)
+    ]
+    for number, bounds in enumerate(pairwise([hashes.start, *cuts.tolist(), hashes.stop])):
+        members = (np.flatnonzero(slab == number) for slab in slabs)
+        yield range(*bounds), map(pa.RecordBatch.take, batches, members)
 
 
-def _folded(steps: pa.RecordBatch) -> dict[str, pa.Table]:
+def _folded(batches: Iterable[pa.RecordBatch]) -> dict[str, pa.Table]:
+    steps = joined(batches)
     return {table: span_rows(steps, spans) for table, spans in fold_kv(steps).items()}
 
 

@@ -16,11 +16,12 @@ order or on how they were split into increments.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from fabriclog.projections.folds.kv_steps import EVENT_COLUMNS, steps_of_events
 from fabriclog.projections.intake.runs import ENVELOPE, extend_runs
 from fabriclog.projections.store.canonical import canonical_event
 from fabriclog.projections.store.database import Database, sql_file
@@ -31,9 +32,16 @@ from fabriclog.projections.store.tables import TABLES, events_table
 from fabriclog.schemas.model import TOPICS, topic_fields
 
 
-def all_events(store: Store, columns: str, *, from_clock: int = 0, from_row: int = 0) -> str:
-    """A subquery for envelope columns of the events of every topic."""
-    scans = (store.scan(events_table(t), from_clock=from_clock, from_row=from_row) for t in TOPICS)
+def all_events(
+    store: Store,
+    columns: str,
+    *,
+    from_clock: int = 0,
+    from_row: int = 0,
+    topics: Collection[str] = TOPICS,
+) -> str:
+    """A subquery for envelope columns of the events of every topic, or of some."""
+    scans = (store.scan(events_table(t), from_clock=from_clock, from_row=from_row) for t in topics)
     return "(" + " UNION ALL ".join(f"SELECT {columns} FROM {scan}" for scan in scans) + ")"
 
 
@@ -50,8 +58,11 @@ class Intake:
         self._store = store
         self._runs = store.read("runs")
         self._content_replaced = False
+        self._citing_topics: set[str] = set()
         self.first_row = store.next_row
         self.replaced_rows: list[int] = []
+        self.kv_steps: list[pa.RecordBatch] | None = []
+        """The new KV events as the fold takes them, unless some came as files."""
 
     def add(self, tables: dict[str, pa.Table]) -> None:
         """Take in decoded events, by topic."""
@@ -63,8 +74,8 @@ class Intake:
         for topic, table in tables.items():
             mask, repeats = repeats[: table.num_rows], repeats[table.num_rows :]
             if mask.any():
-                repeated[topic], table = table.filter(mask), table.filter(~mask)
-            self._store.append(events_table(topic), table)
+                repeated[topic], table = as_stored(topic, table.filter(mask)), table.filter(~mask)
+            self._append(topic, table)
         self._check_repeats(repeated)
 
     def has(self, events: pa.Table) -> np.typing.NDArray[np.bool_]:
@@ -76,6 +87,8 @@ class Intake:
         store, repeated = self._store, defaultdict(list)
         for topic, part in written:
             store.adopt(events_table(topic), part)
+            self._citing_topics.add(topic)
+            self.kv_steps = None
         for batch in _batches_of(written):
             envelopes = (read_part(store.folder, part, ENVELOPE) for _, part in batch)
             repeats = self._extend(pa.concat_tables(envelopes))
@@ -98,7 +111,7 @@ class Intake:
             self.rederive()
         elif self._store.next_row > self.first_row:
             self._store.replace("runs", self._runs)
-            self._check_causes(self.first_row)
+            self._check_causes(self.first_row, self._citing_topics)
 
     def rederive(self) -> None:
         """Derive those three tables from all stored events."""
@@ -110,7 +123,14 @@ class Intake:
                 if table.num_rows:
                     self._extend(table.select(ENVELOPE))
         self._store.replace("runs", self._runs)
-        self._check_causes(0)
+        self._check_causes(0, TOPICS)
+
+    def _append(self, topic: str, events: pa.Table) -> None:
+        self._store.append(events_table(topic), events)
+        if any(len(chunk.values) for chunk in events["causes"].chunks):
+            self._citing_topics.add(topic)
+        if topic == "kv" and self.kv_steps is not None:
+            self.kv_steps += map(steps_of_events, events.select(EVENT_COLUMNS).to_batches())
 
     def _extend(self, envelopes: pa.Table) -> np.typing.NDArray[np.bool_]:
         self._runs, violations, repeats = extend_runs(self._runs, envelopes)
@@ -161,7 +181,7 @@ class Intake:
             self.replaced_rows += losers.to_pylist()
             if topic in conflicts:
                 winners = db.arrow(pick, [topic, False, True])["row_id"]
-                store.append(events_table(topic), conflicts[topic].take(winners))
+                self._append(topic, conflicts[topic].take(winners))
         if db.value("SELECT count(*) FROM ranked WHERE stored AND canonical <> winning_form"):
             self._content_replaced = True
         found = "SELECT source, epoch, seq, clock, canonical FROM"
@@ -170,9 +190,13 @@ class Intake:
             db.arrow(f"{found} ranked WHERE forms > 1 EXCEPT {found} {store.scan('conflicts')}"),
         )
 
-    def _check_causes(self, from_row: int) -> None:
+    def _check_causes(self, from_row: int, topics: Collection[str]) -> None:
+        """Check the dangling causes, and those that events of these topics cite from a row on."""
         db, store = self._db, self._store
-        citing = all_events(store, "source, epoch, seq, clock, causes", from_row=from_row)
+        if not topics and not store.count("dangling"):
+            return
+        columns = "source, epoch, seq, clock, causes"
+        citing = all_events(store, columns, from_row=from_row, topics=topics or TOPICS)
         db.define("citing", f"FROM {citing}")
         db.define("dangling", f"FROM {store.scan('dangling')}")
         db.define("runs", f"FROM {store.scan('runs')}")

@@ -13,6 +13,7 @@ from fabriclog.log.cursor import Cursor
 from fabriclog.log.protocol import Log, Offsets, Records
 from fabriclog.projections.intake.intake import as_stored
 from fabriclog.projections.store.manifest import Part
+from fabriclog.projections.store.parts import coded
 
 _CHUNK_BYTES = 24 << 20
 _CHUNKS_AHEAD = 3
@@ -76,6 +77,7 @@ def read_chunks(log: Log, start: Offsets, end: Offsets) -> Iterator[Chunk]:
                 turn.notify_all()
         while batches:
             chunk.add(log, batches.popleft())
+        chunk.events = {topic: [coded(table)] for topic, table in chunk.tables().items()}
         return chunk
 
     threads = ThreadPoolExecutor(2, "fabriclog-decode")

@@ -40,8 +40,9 @@ def extend_runs(runs: pa.Table, events: pa.Table) -> Extended:
     """Add events, each taken as a run of one, and join the runs that meet."""
     seq, clock = events["seq"], events["clock"]
     singles = [events["source"], events["epoch"], events["inferred"], seq, seq, clock, clock]
+    tables = (runs.select(_RUN_SCHEMA.names), pa.table(singles, _RUN_SCHEMA.names))
     pieces = pa.concat_tables(
-        [runs.select(_RUN_SCHEMA.names), pa.Table.from_arrays(singles, schema=_RUN_SCHEMA)]
+        table.set_column(0, "source", table["source"].dictionary_encode()) for table in tables
     ).combine_chunks()
     epoch, first, last = _epoch_codes(pieces), *_numbers(pieces, "from_seq", "to_seq")
 
@@ -66,7 +67,7 @@ def extend_runs(runs: pa.Table, events: pa.Table) -> Extended:
         name: (tails if name.startswith("to_") else heads)[name] for name in heads.schema.names
     }
     return Extended(
-        pa.table(joined | {"inferred": inferred}),
+        pa.table(joined | {"inferred": inferred}).cast(_RUN_SCHEMA),
         _violations(pieces.take(order[backwards]), pieces.take(order[backwards + 1])),
         repeats,
     )
@@ -81,8 +82,14 @@ def _codes(values: pa.Array) -> Indices:
 
 
 def _epoch_codes(pieces: pa.Table) -> Indices:
-    sources, epochs = _codes(pieces["source"].chunk(0)), _codes(pieces["epoch"].chunk(0))
-    return _codes(pa.array(sources << 32 | epochs))
+    sources = np.asarray(pieces["source"].chunk(0).indices, dtype=np.int64)
+    epochs, an_epoch = np.asarray(pieces["epoch"]), np.empty(sources.max() + 1, np.int64)
+    an_epoch[sources] = epochs
+    # Most sources have one epoch, so only the others' rows need hashing.
+    if len(others := np.flatnonzero(an_epoch[sources] != epochs)):
+        pairs = sources[others] << 32 | _codes(pa.array(epochs[others]))
+        sources[others] = len(an_epoch) + _codes(pa.array(pairs))
+    return sources
 
 
 def _order_by(epoch: Indices, seq: Indices) -> Indices:
@@ -99,9 +106,12 @@ def _is_covered(
     epoch: Indices, first: Indices, last: Indices, is_run: npt.NDArray[np.bool_]
 ) -> npt.NDArray[np.bool_]:
     """Whether each sorted piece lies in the last stored run before it, or repeats a neighbour."""
+    is_alike = epoch[1:] == epoch[:-1]
+    if not (is_alike & (first[1:] <= last[:-1])).any():
+        return np.zeros(len(epoch), bool)
     run = np.maximum.accumulate(np.where(is_run, np.arange(len(epoch)), -1))
     covered: npt.NDArray[np.bool_] = (run >= 0) & (epoch[run] == epoch) & (first <= last[run])
-    covered[1:] |= (epoch[1:] == epoch[:-1]) & (first[1:] == first[:-1])
+    covered[1:] |= is_alike & (first[1:] == first[:-1])
     return covered & ~is_run
 
 

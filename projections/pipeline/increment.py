@@ -33,7 +33,8 @@ def fold_in(db: Database, store: Store, intake: Intake, engine: Engine) -> None:
         also_changed("void_changes USING (source, epoch)")
     refolder = Refolder(db, store, Cut(), changed, new_from=intake.first_row)
     for topic in engine.topics:
-        refolder.begin(topic, engine)
+        refolder.begin(topic, engine, intake.kv_steps if engine.shares_memory else None)
+    intake.kv_steps = None
     intake.finish()
     refolder.refold_all()
     store.compact()

@@ -42,6 +42,7 @@ class RayEngine(Engine):
     """
 
     topics = FOLDS
+    shares_memory = False
 
     def __init__(self, home: Home, log_url: str | None, address: str | None = None) -> None:
         super().__init__()

@@ -5,11 +5,15 @@ only replaced by a rename, and whoever has the old one open keeps a consistent v
 """
 
 import zlib
+from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from fabriclog.projections.query.views import STORE_VIEWS, public_views, store_query, view_comments
+from fabriclog.projections.store.cached_files import read_cached, write_cached
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database, quote
 from fabriclog.projections.store.home import Home
@@ -50,15 +54,17 @@ def publish(db: Database, home: Home, manifest: Manifest) -> None:
 def _template(home: Home) -> bytes:
     """A catalog with all the views, over no files.
 
-    Making the public views is most of the cost, and they never change, so the home keeps them.
+    Making the public views takes a second, and they never change. So the home keeps them, and the
+    user's cache does for the next new home.
     """
-    path = home.generations / f"{_views_version():08x}.template"
-    with suppress(FileNotFoundError):
-        kept = path.read_bytes()
-        if kept[:4] == zlib.crc32(content := kept[4:]).to_bytes(4) and content:
-            return content
-    content = _empty_catalog()
-    path.write_bytes(zlib.crc32(content).to_bytes(4) + content)
+    name = f"{_views_version():08x}.template"
+    in_cache = partial(_kept_at, user_cache_path("fabriclog") / name, _empty_catalog)
+    return _kept_at(home.generations / name, in_cache)
+
+
+def _kept_at(path: Path, make: Callable[[], bytes]) -> bytes:
+    if (content := read_cached(path)) is None:
+        write_cached(path, content := make())
     return content
 
 

@@ -20,7 +20,7 @@ from fabriclog.schemas.durable import write_file
 from fabriclog.schemas.errors import StoreError
 from fabriclog.schemas.tables import conform
 
-_ROW_GROUP_ROWS = 1 << 17
+_ROW_GROUP_ROWS, _ROWS_PER_WRITE = 1 << 17, 1 << 13
 # A smaller part is read whole, and indexed in memory, about as fast as an index is opened.
 _INDEXED_ROWS_MIN = 1 << 12
 _RISING = ("row_id", "seq", "prev", "clock", "time")
@@ -50,6 +50,7 @@ def write_part(folder: Path, name: str, table: pa.Table, *, durable: bool) -> Pa
         sink,
         row_group_size=_ROW_GROUP_ROWS,
         compression="snappy",
+        write_batch_size=_ROWS_PER_WRITE,
         use_dictionary=repeating,
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
         write_statistics=[c for c in columns if c.endswith(("row_id", "clock", "fact"))],
@@ -124,14 +125,24 @@ def read_coded(folder: Path, part: Part, name: str, columns: list[str] | None = 
     declared = TABLES[name].schema
     if columns is not None:
         declared = pa.schema(map(declared.field, columns))
-    texts = [f.name for f in declared if f.type == pa.string() and f.name not in _MOSTLY_UNIQUE]
+    texts = _repeating_texts(declared)
     if written_schema(folder, part) == TABLES[name].schema:
         content = pa.BufferReader(_checked_content(folder, part))
         with pq.ParquetFile(content, read_dictionary=texts) as file:
             return file.read(declared.names, use_threads=False)
-    table = conform(read_part(folder, part), declared)
-    coded = (table[n].dictionary_encode() if n in texts else table[n] for n in declared.names)
-    return pa.table(list(coded), names=declared.names)
+    return coded(conform(read_part(folder, part), declared))
+
+
+def coded(table: pa.Table) -> pa.Table:
+    """A table with the texts that repeat as dictionaries, so that they are hashed only once."""
+    texts, names = _repeating_texts(table.schema), table.column_names
+    return pa.table(
+        [table[n].dictionary_encode() if n in texts else table[n] for n in names], names
+    )
+
+
+def _repeating_texts(schema: pa.Schema) -> list[str]:
+    return [f.name for f in schema if f.type == pa.string() and f.name not in _MOSTLY_UNIQUE]
 
 
 @lru_cache(maxsize=1 << 16)

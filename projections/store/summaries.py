@@ -6,13 +6,12 @@ folder may be deleted at any time.
 """
 
 import os
-import uuid
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
 
+from fabriclog.projections.store.cached_files import read_cached, write_cached
 from fabriclog.projections.store.manifest import Part
 
 # A smaller file is read about as fast as its summary.
@@ -32,25 +31,15 @@ class Summaries:
         return self._is_writable and file.rows >= _SUMMARISED_ROWS_MIN
 
     def load(self, file: Part) -> pa.Table | None:
-        with suppress(OSError):
-            saved = memoryview(self._path(file).read_bytes())
-            # The checksum comes last, so that Arrow's buffers stay aligned.
-            if len(saved) > 4 and saved[-4:] == zlib.crc32(saved[:-4]).to_bytes(4):
-                return pa.ipc.open_stream(saved[:-4]).read_all()
-        return None
+        content = read_cached(self._path(file))
+        return content and pa.ipc.open_stream(content).read_all()
 
     def save(self, file: Part, summary: pa.Table) -> None:
-        """Keep a summary if there is room. Any number of readers may do so at once."""
         sink = pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(compression="lz4")
         with pa.ipc.new_stream(sink, summary.schema, options=options) as writer:
             writer.write_table(summary)
-        content = sink.getvalue().to_pybytes()
-        draft = self._folder / f"{uuid.uuid4().hex}.draft"
-        with suppress(OSError):
-            self._folder.mkdir(exist_ok=True)
-            draft.write_bytes(content + zlib.crc32(content).to_bytes(4))
-            draft.replace(self._path(file))
+        write_cached(self._path(file), sink.getvalue().to_pybytes())
 
     def _path(self, file: Part) -> Path:
         return self._folder / f"{file.file}.{self._kind}"

@@ -17,6 +17,11 @@ DOCS = [HERE.parent / "README.md", HERE.parent / "docs" / "walkthrough.md"]
 PAGES = [*DOCS, *sorted((HERE / "transcripts").glob("*.md"))]
 
 
+def without_drawn_epochs(text):
+    """Each import draws a new epoch."""
+    return re.sub(r"(?m)^(To undo: fabriclog void \S+/)\d+$", r"\1", text)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_page_shows_what_its_commands_print(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -36,4 +41,4 @@ def test_the_page_shows_what_its_commands_print(page, tmp_path, monkeypatch):
     if os.environ.get("FABRICLOG_TEST_REWRITE"):
         page.write_text(expected := actual)
     assert blocks
-    assert actual == expected
+    assert without_drawn_epochs(actual) == without_drawn_epochs(expected)

@@ -42,7 +42,7 @@ def test_two_nodes_with_workers_killed_give_the_single_process_digest(tmp_path, 
         Workload(15_000, blocks_per_event=4).append_to(recorder.log)
     Topics(kafka_url).produce("kv", [b"not an event"])
 
-    tasks, killed = {"read_slice", "refold_alone"}, set()
+    tasks, killed = {"read_slice", "fold_shard"}, set()
     with two_nodes() as cluster:
         command = [*COMMAND, *on_ray.where, "project", "--rebuild", "--engine", "ray"]
         command += ["--ray-address", cluster.address]
@@ -66,6 +66,7 @@ class _FilesFromElsewhere(Engine):
     """The tasks' own code and the driver's, without the cluster between them."""
 
     topics = ("topology", "allocations", "faults", "kv")
+    shares_memory = False
 
     def width(self):
         return 3

@@ -56,9 +56,9 @@ def test_each_view_can_be_the_first_that_a_cut_makes(home):
 
 def test_only_the_views_that_a_query_needs_are_made(home):
     with fabriclog.open(home) as recorder, recorder.at() as state:
-        before = set(state.snapshot._made)
+        before = set(state.snapshot._views.made)
         state.sql("FROM links")
-        made = state.snapshot._made - before
+        made = state.snapshot._views.made - before
     assert made <= {"links", "link_history", "store.topology_spans", "store.event_id"}
 
 

@@ -183,10 +183,10 @@ def test_a_stretch_that_names_no_topic_or_time_casts_doubt_on_all(tmp_path):
 def test_a_log_with_no_stretch_costs_one_query(log):
     home = log(("a", "01:00", recovered()))
     with fabriclog.open(home.home) as recorder, recorder.at() as state:
-        before = set(state.head._made)
+        before = set(state.head._views.made)
 
         assert blind_spot_doubts(state.head, state.snapshot) == []
-        assert state.head._made - before <= {"store.control_at_head"}
+        assert state.head._views.made - before <= {"store.control_at_head"}
 
 
 @pytest.mark.skipif(not OLD_DUCKDB.exists(), reason="needs `make test`'s old DuckDB")

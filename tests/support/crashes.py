@@ -8,17 +8,17 @@ from pathlib import Path
 
 # Python's audit event, and the file that it is about to touch.
 STEPS = {
-    "write a part": r"open .*\.parquet",
+    "write a part": r"open .*\.(parquet|arrow)",
     "write the manifest": r"open .*\.draft",
     "commit": r"os\.rename .*\.draft",
-    "write the template": r"open .*\.template",
+    "write the template": r"open .*\.partial",
     "write the catalog": r"open .*/draft-catalog",
     "link the catalog": r"os\.link .*/draft-catalog",
     "publish": r"os\.rename .*/draft-catalog",
     "note the check": r"open .*/checked",
     "sweep a catalog": r"os\.remove .*\.duckdb",
     "sweep a manifest": r"os\.remove .*\.json",
-    "sweep a part": r"os\.remove .*\.parquet",
+    "sweep a part": r"os\.remove .*\.(parquet|arrow)",
 }
 
 

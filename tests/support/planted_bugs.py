@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 from fabriclog.log.embedded import EmbeddedLog
-from fabriclog.projections.folds import shard as fold_shard
+from fabriclog.projections.folds.folds import Refolder
 from fabriclog.projections.intake import runs
 from fabriclog.projections.pipeline.run import ProjectionRun
 from fabriclog.projections.store.home import Home
@@ -36,8 +36,13 @@ def _forget_stored_ids():
 
 def _never_wind_back():
     """Needs an event that comes after a later one was folded."""
-    old_steps = fold_shard._old_steps
-    return mock.patch.object(fold_shard, "_old_steps", lambda *a: f"({old_steps(*a)} LIMIT 0)")
+    effective = Refolder._effective
+
+    def without_old_events(refolder, topic, **bounds):
+        events = effective(refolder, topic, **bounds)
+        return f"(FROM {events} LIMIT 0)" if bounds.get("before_row") else events
+
+    return mock.patch.object(Refolder, "_effective", without_old_events)
 
 
 def _trust_the_offset():

@@ -79,21 +79,33 @@ def cli(tmp_path):
 
 @pytest.mark.parametrize("is_projecting", [False, True], ids=["in a query", "in a fold"])
 def test_damage_that_the_quick_check_misses_is_rebuilt(cli, monkeypatch, is_projecting):
+    damage_unseen(cli, monkeypatch, "topology_open")
+    if is_projecting:
+        cli.append(gpu("s#3@3", "h"))
+
+    refused = cli.run("sql", "FROM resources")
+
+    assert refused.exit_code == 3
+    cli.follow(refused.stderr)
+    assert cli.value("SELECT count(*) FROM resources") == 1 + is_projecting
+
+
+def test_the_kv_fold_finds_such_damage_by_its_checksum_and_needs_no_advice(cli, monkeypatch):
+    damage_unseen(cli, monkeypatch, "kv_open")
+    cli.append(evict("s#3@3", 2))
+
+    assert "rebuilding the projections" in cli.run("project").stderr
+    assert cli.rows("SELECT block FROM kv_blocks") == [("1",)]
+
+
+def damage_unseen(cli, monkeypatch, table):
     monkeypatch.setattr(integrity, "_ALWAYS_CHECKED_BYTES", 0)
-    [path] = cli.home.glob("store/data/kv_open-*")
-    cli.ok("sql", "FROM kv_blocks")
+    [path] = cli.home.glob(f"store/data/{table}-*")
+    cli.ok("sql", "FROM kv_blocks, resources")
     content = path.read_bytes()
     path.write_bytes(content[:4] + bytes(len(content) // 3) + content[4 + len(content) // 3 :])
     integrity.note_checked(Home(cli.home))
     os.utime(cli.home / "store" / "generations" / "checked", (2**32, 2**32))
-    if is_projecting:
-        cli.append(evict("s#3@3", 2))
-
-    refused = cli.run("sql", "FROM kv_blocks")
-
-    assert refused.exit_code == 3
-    cli.follow(refused.stderr)
-    assert cli.value("SELECT count(*) FROM kv_blocks") == 2 - is_projecting
 
 
 def test_a_refused_checkpoint_is_made_with_its_gaps(cli):
