@@ -5,7 +5,7 @@ PARTS := cli log operations producers projections replay schemas subscription
 # The oldest DuckDB that must open state.duckdb. It has wheels up to Python 3.12.
 OLD_DUCKDB = $(shell $(PYTHON) -c "import sys; print('1.0.0' if sys.version_info < (3, 13) else '1.4.4')")
 
-.PHONY: install compiled demo test soak lint typecheck bench accuracy clean
+.PHONY: install compiled demo test test-fast soak lint typecheck bench accuracy clean
 
 install: $(VENV)/installed
 
@@ -29,6 +29,17 @@ compiled: $(VENV)/installed-dev
 # One worker more than two cores, as some tests wait for brokers.
 test: compiled
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --quiet
+
+FAST_TESTS = \
+	$(addprefix tests/schemas/test_,text.py validation.py wire_format.py hostlists.py) \
+	tests/log/test_embedded_log.py \
+	$(addprefix tests/producers/,test_placement.py test_append_lines.py live/test_producer.py) \
+	$(addprefix tests/producers/importers/test_,events.py kubernetes.py) \
+	$(addprefix tests/projections/test_,digest.py identity.py comments.py statements.py) \
+	$(addprefix tests/replay/test_,order.py positions.py state.py) \
+	tests/project/test_layout.py
+test-fast: compiled
+	$(BIN)/pytest --numprocesses 3 --quiet -k 'not kafka' $(FAST_TESTS)
 
 SECONDS = 600
 soak: compiled

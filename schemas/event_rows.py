@@ -7,6 +7,7 @@ which alone converts odd values and words errors. So this check leaves what it i
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
+from types import GenericAlias
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import msgspec
@@ -152,10 +153,12 @@ def _type_of(rule: Rule) -> tuple[Any, bool]:
         case ListOf():
             item, is_settled = _type_of(rule.item)
             most = BLOCKS_MAX if rule.item is Kind.BLOCK else ITEMS_MAX
-            return Annotated[list[item], Meta(max_length=most)], is_settled and not rule.is_set
+            items: Any = GenericAlias(list, item)
+            return Annotated[items, Meta(max_length=most)], is_settled and not rule.is_set
         case MapOf():
             value, is_settled = _type_of(rule.value)
-            return Annotated[dict[_TEXT, value], Meta(max_length=ITEMS_MAX)], is_settled
+            pairs: Any = GenericAlias(dict, (_TEXT, value))
+            return Annotated[pairs, Meta(max_length=ITEMS_MAX)], is_settled
         case Kind():
             return _SCALAR_TYPES[rule], True
     return dict, False

@@ -65,7 +65,7 @@ def block_counts(steps: pa.RecordBatch) -> Ints:
     """How many blocks each step names. A clear names none."""
     lists = steps["blocks"]
     has_blocks = (np.asarray(steps["delta"]) != 0) & np.asarray(lists.is_valid())
-    return np.multiply(np.diff(lists.offsets), has_blocks, dtype=np.int64)
+    return np.asarray(np.diff(lists.offsets) * has_blocks, np.int64)
 
 
 class _Folder:

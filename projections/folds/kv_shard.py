@@ -112,7 +112,8 @@ class KvShard(NamedTuple):
         self, db: Database, touched: "_Touched"
     ) -> tuple[dict[str, pa.ChunkedArray], list[pa.RecordBatch]]:
         """The ended rows that no longer hold, and the seeds and old steps to fold again."""
-        stale, steps = {}, []
+        stale = {}
+        steps: Steps = []
         if self.ended or self.old_events:
             db.register("touched_holders", touched.holders)
         for table, spans in self.ended.items():
@@ -227,7 +228,7 @@ def _folded(batches: Iterable[pa.RecordBatch]) -> dict[str, pa.Table]:
 
 def _hashes(rows: pa.RecordBatch) -> Ints:
     holders = rows["holder"].dictionary_encode()
-    return holder_hashes(holders.dictionary)[np.asarray(holders.indices)]
+    return holder_hashes(holders.dictionary).take(np.asarray(holders.indices))
 
 
 def _blocks(steps: pa.RecordBatch) -> tuple[Ints, npt.NDArray[np.uint64]]:

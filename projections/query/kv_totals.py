@@ -109,8 +109,8 @@ def _summed(changes: str) -> str:
 def _changes(db: Database, store: Store, edges: dict[_File, int], clock: int) -> str:
     """A query for the spans that begin or end between their file's edge and the clock."""
     alike: dict[tuple[str, int | None], list[_File]] = {}
-    for file, edge in edges.items():
-        alike.setdefault((file.table, None if file.retracts else edge), []).append(file)
+    for file in edges:
+        alike.setdefault((file.table, None if file.retracts else edges[file]), []).append(file)
     selects = []
     for (table, edge), files in alike.items():
         if edge is None:

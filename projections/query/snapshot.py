@@ -59,7 +59,8 @@ class Snapshot:
             return begun.result()
         table = self._answer(query, lambda: self._db.arrow(query, parameters), **tables)
         if begun:
-            self._ahead[query, repr(parameters)] = done = Future()
+            done: Future[pa.Table] = Future()
+            self._ahead[query, repr(parameters)] = done
             done.set_result(table)
         return table
 

@@ -109,7 +109,7 @@ class BlockIndex:
         hits = np.flatnonzero(entries[starts] - lows < width)
         starts = starts[hits]
         lengths = np.searchsorted(entries, lows[hits] + (width - 1), "right") - starts
-        return entries[expand_ranges(starts, lengths)] % BLOCK_WIDTH
+        return np.asarray(entries[expand_ranges(starts, lengths)] % BLOCK_WIDTH)
 
 
 def _pack(name: str, column: pa.Array) -> tuple[pa.Field, pa.Array]:

@@ -1,6 +1,7 @@
 """The findings that the folds keep, and that the `findings` view shows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from fabriclog.replay.stored_findings import OF_THE_RECORD, OVERCOMMITS, UNMATCH
 def _read(part: str, kind: str, context: Context, settings: Settings) -> Iterator[Finding]:
     for row in context.once(part, partial(_rows, context, part)):
         if row["kind"] == kind:
-            yield Finding(**row | {"events": tuple(row["events"])})
+            yield replace(Finding(**row), events=tuple(row["events"]))
 
 
 def _rows(context: Context, part: str) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ import pytest
 
 import fabriclog
 from fabriclog.log.open_log import open_log
+from fabriclog.producers.append.json_lines import LINE_LENGTH_MAX
 from fabriclog.schemas.codec import single_object_header
 from fabriclog.schemas.fast_avro import varint
 from fabriclog.schemas.model import schema_text
@@ -81,7 +82,7 @@ CASES = {
         lambda: line(type="kv.cleared", holder="h" * 1025),
         "1 to 1024 characters",
     ),
-    "a long line": ("append", lambda: "x" * (40 << 20), "longer than"),
+    "a long line": ("append", lambda: "x" * (LINE_LENGTH_MAX + 1), "longer than"),
     "a long number": (
         "append",
         lambda: '{"type": "note", "seq": ' + "9" * 10**6 + "}",

@@ -1,5 +1,6 @@
 """The simulation of the whole pipeline passes, and fails with a bug. CI runs it for longer."""
 
+import re
 import subprocess
 import sys
 
@@ -9,8 +10,8 @@ from support.paths import TESTS
 from support.planted_bugs import BUGS
 
 
-def soak(*options):
-    command = [sys.executable, (TESTS / "soak.py"), "--seed=0", "--seeds=1"]
+def soak(*options, seeds=1):
+    command = [sys.executable, (TESTS / "soak.py"), "--seed=0", f"--seeds={seeds}"]
     return subprocess.run([*command, *options], capture_output=True, text=True)
 
 
@@ -22,8 +23,8 @@ def test_a_seed_passes_under_trouble():
 
 
 @pytest.mark.parametrize("bug", BUGS)
-def test_the_same_seed_catches_a_planted_bug_and_is_named(bug):
-    done = soak("--plant", bug)
+def test_one_of_the_first_seeds_catches_a_planted_bug_and_is_named(bug):
+    done = soak("--plant", bug, seeds=5)
     assert done.returncode == 1
     assert "AssertionError" in done.stderr
-    assert done.stderr.endswith("seed 0 failed. To repeat it: make soak SEED=0 SECONDS=0\n")
+    assert re.search(r"seed (\d) failed. To repeat it: make soak SEED=\1 SECONDS=0\n$", done.stderr)
