@@ -59,7 +59,7 @@ def collect(
     source: str | None = None,
     once: bool = False,
     duration: float | None = None,
-    should_stop: Callable[[], bool] = lambda: False,
+    should_stop: Callable[[], bool] | None = None,
 ) -> CollectReport:
     """Run a collector until `should_stop()`, or for `duration` seconds.
 
@@ -77,7 +77,7 @@ def collect(
         Path(state_dir or collectors_dir(where)) / collector.kind,
         once=once,
         duration=None if duration is None else positive_seconds("--duration", duration),
-        should_stop=should_stop,
+        should_stop=should_stop or (lambda: False),
         read_past=partial(_read_past, where),
     )
     try:

@@ -25,6 +25,7 @@ from fabriclog.projections.folds.kv_steps import (
     joined,
     span_rows,
     steps_of_events,
+    steps_of_table,
     steps_of_spans,
 )
 from fabriclog.projections.folds.shard import SPANS, Refolded
@@ -93,7 +94,7 @@ class KvShard(NamedTuple):
         for new in self.new_events:
             if isinstance(new, Part):
                 events = read_coded(self.folder, new, "kv_events", EVENT_COLUMNS)
-                yield from (self._own(steps_of_events(each)) for each in events.to_batches())
+                yield from map(self._own, steps_of_table(events))
             else:
                 yield self._own(new)
 

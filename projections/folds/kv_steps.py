@@ -26,6 +26,10 @@ EVENT_COLUMNS = ["type", *STEPS.names[:-2]]
 _EMPTY_BY_DEFAULT = ("tier", "group", "hash_space")
 
 
+def steps_of_table(events: pa.Table) -> Iterable[pa.RecordBatch]:
+    return map(steps_of_events, events.select(EVENT_COLUMNS).to_batches())
+
+
 def steps_of_events(events: pa.RecordBatch) -> pa.RecordBatch:
     """The steps of those events that change state. Texts may be plain or dictionaries."""
     types = events["type"].dictionary_encode()

@@ -16,12 +16,11 @@ order or on how they were split into increments.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from fabriclog.projections.folds.kv_steps import EVENT_COLUMNS, steps_of_events
 from fabriclog.projections.intake.runs import ENVELOPE, extend_runs
 from fabriclog.projections.store.canonical import canonical_event
 from fabriclog.projections.store.database import Database, sql_file
@@ -51,9 +50,18 @@ def as_stored(topic: str, table: pa.Table) -> pa.Table:
 
 
 class Intake:
-    """Adds the events of one increment to a store. Rows from `first_row` on are its own."""
+    """Adds the events of one increment to a store. Rows from `first_row` on are its own.
 
-    def __init__(self, db: Database, store: Store) -> None:
+    With `kv_steps_of` it also keeps the new KV events as the fold takes them, to save reading them back.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        store: Store,
+        kv_steps_of: Callable[[pa.Table], Iterable[pa.RecordBatch]] | None = None,
+    ) -> None:
+        self._kv_steps_of = kv_steps_of
         self._db = db
         self._store = store
         self._runs = store.read("runs")
@@ -61,8 +69,8 @@ class Intake:
         self._citing_topics: set[str] = set()
         self.first_row = store.next_row
         self.replaced_rows: list[int] = []
-        self.kv_steps: list[pa.RecordBatch] | None = []
-        """The new KV events as the fold takes them, unless some came as files."""
+        self.kv_steps: list[pa.RecordBatch] | None = [] if kv_steps_of else None
+        """The steps of all new KV events. None if they are not kept, or some came as files."""
 
     def add(self, tables: dict[str, pa.Table]) -> None:
         """Take in decoded events, by topic."""
@@ -129,8 +137,8 @@ class Intake:
         self._store.append(events_table(topic), events)
         if any(len(chunk.values) for chunk in events["causes"].chunks):
             self._citing_topics.add(topic)
-        if topic == "kv" and self.kv_steps is not None:
-            self.kv_steps += map(steps_of_events, events.select(EVENT_COLUMNS).to_batches())
+        if topic == "kv" and self._kv_steps_of and self.kv_steps is not None:
+            self.kv_steps += self._kv_steps_of(events)
 
     def _extend(self, envelopes: pa.Table) -> np.typing.NDArray[np.bool_]:
         self._runs, violations, repeats = extend_runs(self._runs, envelopes)

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from fabriclog.log.protocol import Log, Offsets, topic_of
 from fabriclog.projections.folds.engine import Engine
+from fabriclog.projections.folds.kv_steps import steps_of_table
 from fabriclog.projections.intake.intake import Intake
 from fabriclog.projections.intake.log_reader import Chunk
 from fabriclog.projections.pipeline.increment import fold_in
@@ -136,7 +137,7 @@ class ProjectionRun:
         total = sum((offsets | end).values()) - first
         intake, size = None, 0
         for chunk in self._engine.read(self._log, dict(offsets), end, self._store):
-            intake = intake or Intake(self._db, self._store)
+            intake = intake or Intake(self._db, self._store, steps_of_table)
             self._take(intake, chunk)
             self.read = sum(offsets.values()) - first
             if self._progress:

@@ -65,5 +65,6 @@ def test_whatever_it_accepts_the_plain_check_reads_the_same(seed):
 def test_a_row_does_not_share_what_its_caller_may_change():
     blocks, attrs = [1, 2], {"a": "b"}
     row = check_row({"type": "kv.written", "holder": "h", "blocks": blocks, "attrs": attrs})
-    blocks.clear(), attrs.clear()
+    blocks.clear()
+    attrs.clear()
     assert (row.blocks, row.attrs) == ([1, 2], {"a": "b"})
