@@ -25,8 +25,8 @@ from fabriclog.projections.folds.kv_steps import (
     joined,
     span_rows,
     steps_of_events,
-    steps_of_table,
     steps_of_spans,
+    steps_of_table,
 )
 from fabriclog.projections.folds.shard import SPANS, Refolded
 from fabriclog.projections.store.block_index import (
