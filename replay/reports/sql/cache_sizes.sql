@@ -53,13 +53,15 @@ GROUP BY place;
 
 -- A cache's block size is the one that best fits its reads' tokens, if it fits half of them.
 CREATE TEMP TABLE block_sizes AS
-WITH samples AS (
+WITH latest AS (
     SELECT
         cache, tokens, length,
         CASE WHEN hit_tokens > 0 AND hit_tokens < tokens THEN hit_tokens END AS part_hit
     FROM lookups_in_order
     WHERE tokens > 0
     QUALIFY row_number() OVER (PARTITION BY cache ORDER BY lookup DESC) <= 1000
+), samples AS (
+    SELECT *, count(*) AS reads FROM latest GROUP BY cache, tokens, length, part_hit
 ), candidates AS (
     SELECT cache, 1 << shift AS size FROM (SELECT DISTINCT cache FROM samples), range(17) AS r(shift)
     UNION SELECT cache, max(tokens // length) FROM samples GROUP BY cache
@@ -67,10 +69,11 @@ WITH samples AS (
 ), scored AS (
     SELECT
         cache, size,
-        count(*) FILTER (abs(length::HUGEINT * size - tokens) < size) * 2 >= count(*) AS fits,
-        2 * count(*) FILTER ((tokens - 1) // size + 1 = length)
-            + count(*) FILTER (tokens // size = length) + 4 * count(*) FILTER (part_hit % size = 0)
-            AS score
+        sum(if(abs(length::HUGEINT * size - tokens) < size, reads, 0)) * 2 >= sum(reads) AS fits,
+        sum(reads * (
+            if((tokens - 1) // size + 1 = length, 2, 0) + if(tokens // size = length, 1, 0)
+                + if(part_hit % size = 0, 4, 0)
+        )) AS score
     FROM candidates JOIN samples USING (cache)
     WHERE size > 0
     GROUP BY cache, size

@@ -127,23 +127,26 @@ WITH pools AS (
         holder IN (SELECT holder FROM pools) OR coalesce(tier, '') IN ('pool', 'storage') AS is_pool
     FROM kv_events
     WHERE type = 'kv.written' AND effective AND clock <= $to_clock
-), pooled AS MATERIALIZED (
+), pooled AS (
     SELECT
-        block, hash_space, kv_group, version,
-        min({clock: clock, moment: moment, writer: writer, is_dated: is_dated}) AS earliest
-    FROM (SELECT *, unnest(blocks) AS block FROM writes WHERE is_pool)
-    GROUP BY block, hash_space, kv_group, version
-), cached AS (
-    SELECT * EXCLUDE (blocks), unnest(blocks) AS block
+        unnest(blocks) AS block, hash_space, kv_group,
+        {version: version, clock: clock, moment: moment, writer: writer, is_dated: is_dated} AS earliest
     FROM writes
-    WHERE NOT is_pool AND clock > $from_clock AND EXISTS (SELECT 1 FROM pooled)
+    WHERE is_pool
+), cached AS (
+    -- `lowest` sorts before every write of its version, so one sort finds the version and its first write.
+    SELECT
+        * EXCLUDE (blocks), unnest(blocks) AS block,
+        {version: version, clock: -1::BIGINT, moment: 0::BIGINT, writer: 0::UBIGINT, is_dated: false} AS lowest
+    FROM writes
+    WHERE NOT is_pool AND clock > $from_clock AND EXISTS (FROM writes WHERE is_pool AND len(blocks) > 0)
 )
 SELECT
-    p.earliest.clock IS NULL AS is_pending, p.earliest.moment - c.moment AS micros,
+    p.block IS NULL AS is_pending, p.earliest.moment - c.moment AS micros,
     p.earliest.writer <> c.writer AS is_shared, p.earliest.is_dated AND c.is_dated AS is_dated
 FROM cached AS c
 ASOF LEFT JOIN pooled AS p ON p.block = c.block AND p.hash_space = c.hash_space
-    AND p.kv_group = c.kv_group AND c.version <= p.version
+    AND p.kv_group = c.kv_group AND c.lowest <= p.earliest
 WHERE coalesce(p.earliest.clock >= c.clock, true);
 
 CREATE TEMP TABLE kv_write_back AS
