@@ -25,7 +25,7 @@ Appender = Callable[[Path, Path, int], float]
 
 def measure(bench: Bench) -> Iterator[Row]:
     compare = partial(_compare, bench)
-    yield from compare("A call for each event", _by_call, 1000, 100_000, 1, 2.2, peer_target=8)
+    yield from compare("A call for each event", _by_call, 1000, 300_000, 1, 2.2, peer_target=8)
     yield from compare("A call for each event", _by_call, 1, 1000, 1)
     yield from compare("Batch call", _by_batch, ROUND_EVENTS, 500_000, 1)
     yield from compare("Batch call", _by_batch, ROUND_EVENTS, 300_000, 16)

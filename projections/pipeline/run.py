@@ -24,8 +24,8 @@ Progress = Callable[[int, int], None]
 
 logger = logging.getLogger("fabriclog")
 
-# Larger increments fold faster, and lose more to a crash.
-_INCREMENT_BYTES = 768 << 20
+# Larger increments fold a little faster, but their KV steps are held in memory.
+_INCREMENT_BYTES = 320 << 20
 
 
 class ProjectionRun:
