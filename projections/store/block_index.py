@@ -57,6 +57,7 @@ class BlockIndex:
     def __init__(self, batch: pa.RecordBatch) -> None:
         self._entries = np.asarray(batch["entry"])
         self._batch = batch
+        self._rows = batch.remove_column(batch.num_columns - 1)
 
     @classmethod
     def of(cls, rows: pa.Table) -> Self:
@@ -88,16 +89,13 @@ class BlockIndex:
         They come in the order of the parts, with texts as dictionaries and times as microseconds.
         """
         found = [rows for index in indexes if (rows := index._find(keys, holders)) is not None]
-        return pa.Table.from_batches(found).combine_chunks().to_batches()[0] if found else None
+        return _unpacked(found) if found else None
 
     def _find(self, keys: Ints, holders: Ints) -> pa.RecordBatch | None:
         found = np.sort(self._between(keys, BLOCK_WIDTH))
         if len(held := self._between(holders * HOLDER_WIDTH, HOLDER_WIDTH)):
             found = np.union1d(found, held)
-        if not len(found):
-            return None
-        rows = self._batch.drop_columns("entry").take(found)
-        return pa.record_batch({each.name: _unpack(each, rows[each.name]) for each in rows.schema})
+        return self._rows.take(found) if len(found) else None
 
     def _between(self, lows: Ints, width: int) -> Ints:
         """The positions of the rows whose entries lie in these ranges."""
@@ -127,12 +125,20 @@ def _pack(name: str, column: pa.Array) -> tuple[pa.Field, pa.Array]:
     return pa.field(name, column.type, metadata=metadata), column
 
 
-def _unpack(field: pa.Field, column: pa.Array) -> pa.Array:
-    if field.metadata:
-        return pc.add(column.cast(pa.int64(), safe=False), int(field.metadata[b"lowest"]))
-    if pa.types.is_dictionary(field.type):
-        return column.cast(pa.dictionary(pa.int32(), pa.string()))
-    return column
+def _unpacked(found: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Packed rows of several parts as one batch. A call for each column of each would cost more."""
+    tables = [pa.Table.from_batches([rows]) for rows in found]
+    packed, counts = pa.concat_tables(tables, promote_options="permissive"), list(map(len, found))
+    columns = {}
+    for number, field in enumerate(found[0].schema):
+        column = packed[number]
+        if field.metadata:
+            lowest = [int(rows.field(number).metadata[b"lowest"]) for rows in found]
+            column = pc.add(column.cast(pa.int64(), safe=False), np.repeat(lowest, counts))
+        elif pa.types.is_dictionary(field.type):
+            column = column.cast(pa.dictionary(pa.int32(), pa.string()))
+        columns[field.name] = column.combine_chunks()
+    return pa.record_batch(columns)
 
 
 def _narrowest(highest: int) -> pa.DataType:

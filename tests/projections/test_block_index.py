@@ -34,6 +34,24 @@ def test_a_saved_index_gives_the_rows_of_some_blocks_and_of_a_whole_holder(tmp_p
     assert found.to_pylist() == rows.append_column("bytes", sizes).take(wanted).to_pylist()
 
 
+def test_parts_that_are_packed_in_different_widths_give_their_own_values():
+    def part(count, sizes, models):
+        columns = {"holder": ["a"] * count, "block": np.arange(count, dtype=np.uint64)}
+        columns["bytes"], columns["model"] = pa.array(sizes, "int64"), pa.array(models, "string")
+        return pa.table(columns)
+
+    tables = [
+        part(2, [10**12, 10**12 + 1], ["m", None]),
+        part(300, [0, 2**63 - 1, None] * 100, map(str, range(300))),
+        part(1, [None], [None]),
+    ]
+    holder = holder_hashes(pa.array(["a"]))
+
+    found = BlockIndex.search(map(BlockIndex.of, tables), np.empty(0, np.int64), holder)
+
+    assert found.to_pylist() == pa.concat_tables(tables).to_pylist()
+
+
 @pytest.mark.parametrize("seed", seeds(1))
 def test_the_fold_is_right_when_every_hash_collides(tmp_path, monkeypatch, seed):
     def alike(names):
