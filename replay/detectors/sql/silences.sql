@@ -69,6 +69,8 @@ elapsed AS (
         ASOF JOIN witnesses AS until
             ON until.source = t.source AND until.epoch = t.epoch AND t.to_clock >= until.clock
         WHERE until.clock > since.clock
+        -- One that has only just started, or come back, saw too little of the silence to measure it.
+        QUALIFY until.clock - since.clock >= max(until.clock - since.clock) OVER (PARTITION BY t.last) / 2
     )
     GROUP BY last
 ),
