@@ -125,6 +125,9 @@ def hosts(
             case_sensitive=False, help="Whose commands to print. Default: as the log suggests."
         ),
     ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 if a host needs draining.")
+    ] = False,
     limit: Rows = None,
     config: Config = None,
     at: At = "head",
@@ -143,8 +146,10 @@ def hosts(
     if form is Format.TABLE:
         print_hosts(answer, _most_rows(limit, form))
     else:
-        answer = replace(answer, hosts=answer.hosts[: _most_rows(limit, form)])
-        print_answer(answer, fabriclog.HostAction, answer.hosts, form)
+        shown = replace(answer, hosts=answer.hosts[: _most_rows(limit, form)])
+        print_answer(shown, fabriclog.HostAction, shown.hosts, form)
+    if check and any(host.action == "drain" for host in answer.hosts):
+        raise typer.Exit(1)
 
 
 def _most_rows(limit: int | None, form: Format) -> int | None:

@@ -138,11 +138,9 @@ def _print_refilled(refilled: "Refilled") -> None:
 
 
 def _serve(recorder: "Recorder", follower: "Follower", metrics_address: str | None) -> None:
-    from fabriclog.operations.service.metrics import serve
-
     with stopping_on_signals(follower.stop), ExitStack() as stack:
         if metrics_address is not None:
-            url = stack.enter_context(serve(follower.metrics, metrics_address))
+            url = stack.enter_context(follower.serving_metrics(metrics_address))
             warn(f"metrics are at {url}/metrics", label="note")
         warn(f"keeping {recorder.home / 'state.duckdb'} up to date; Ctrl-C stops", label="note")
         follower.run()

@@ -2,11 +2,12 @@
 
 import logging
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from fabriclog.operations.recorder import OWN_SOURCE, Recorder
-from fabriclog.operations.service.metrics import Metrics
+from fabriclog.operations.service.metrics import Metrics, serve
 from fabriclog.operations.service.pacer import Pacer
 from fabriclog.projections.folds.engine import Engine
 from fabriclog.projections.pipeline.projector import CannotProject, ProjectorBusy, project
@@ -89,6 +90,15 @@ class Follower:
                     self.metrics.problem = None
                 pause = _BUSY_PAUSE_SECONDS if self._read >= _BUSY_RECORDS else _PAUSE_SECONDS
                 self._pause(pause if self.metrics.problem is None else _RETRY_SECONDS)
+
+    @contextmanager
+    def serving_metrics(self, address: str) -> Iterator[str]:
+        """Serve its own metrics and the cluster's during a block. Gives the server's URL."""
+        from fabriclog.operations.service.cluster_series import ClusterSeries
+
+        self.metrics.registry.register(series := ClusterSeries(self._home))
+        with serve(self.metrics, address) as url, series.measuring():
+            yield url
 
     def stop(self) -> None:
         """Make `run` return. Another thread or a signal handler may call it."""

@@ -125,6 +125,12 @@ def blind_spot_doubts(head: Snapshot, at: Snapshot, time: datetime | None = None
     return doubts + [Doubt(note) for note in _notes(warned)]
 
 
+def blind_streams(head: Snapshot, at: Snapshot) -> list[tuple[str, str]]:
+    """The source and the stream of each stretch that leaves the cut `at` incomplete."""
+    inside = _at_clock(spots, head, at) if (spots := _spots(head)) else []
+    return sorted({(one.source, one.stream) for one in inside if not one.caught_up})
+
+
 def blind_spot_notes(
     head: Snapshot, starts: int | None, ends: int | None, topics: Collection[str] = TOPICS
 ) -> list[str]:

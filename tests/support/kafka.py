@@ -1,7 +1,6 @@
 """Real Kafka brokers for tests, run by scripts/kafka."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,15 +12,13 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
 
+from support.programs import require_programs
+
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "kafka"
 
 
 def require_java():
-    if missing := [program for program in ("java", "mvn") if shutil.which(program) is None]:
-        reason = f"needs Java 17 and Maven, and {' and '.join(missing)} is not on PATH"
-        if os.environ.get("CI", "").lower() == "true":
-            pytest.fail(f"{reason}; with CI=true this test may not be skipped", pytrace=False)
-        pytest.skip(reason)
+    require_programs("java", "mvn")
 
 
 class Cluster:
