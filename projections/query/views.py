@@ -22,7 +22,7 @@ from fabriclog.schemas.model import TOPICS
 EVENT_VIEWS = {topic: events_view(topic) for topic in TOPICS}
 _VIEW_FILES = (
     *("terms", "wrong_times", "state", "identity", "topology", "faults", "jobs"),
-    *("record", "blind_spots", "overcommit", "findings"),
+    *("record", "checkpoints", "blind_spots", "overcommit", "findings"),
 )
 _ENVELOPE = "source, epoch, seq, clock, type, causes, time, inferred, fact, prev, attrs"
 _STAMP = "source, epoch, seq, clock, type, time, inferred, fact"

@@ -1,6 +1,7 @@
 """Checkpoints: named sets of events, with the digest of the state that they give."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -9,11 +10,12 @@ from fabriclog.projections.query.digest import DIGEST_VERSION, events_hash, stat
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.cut import Cut, SeqRange
 from fabriclog.projections.store.manifest import FOLDS_VERSION
+from fabriclog.replay.cuts.checkpoint_vectors import LayeredVector, malformed, read_layers
 from fabriclog.replay.cuts.coverage import Coverage, severed_causes
 from fabriclog.replay.cuts.doubt import Doubt
 from fabriclog.replay.cuts.gaps import IS_AWAITED, merge_ranges, notes_beside_gaps
 from fabriclog.schemas.errors import InvalidInput
-from fabriclog.schemas.ids import Epoch, split_id
+from fabriclog.schemas.ids import Epoch
 
 _PART_BYTES = 400_000
 _NAMES_SHOWN = 10
@@ -51,19 +53,30 @@ class CheckpointVerdict:
     message: str
 
 
+def each_checkpoint(head: Snapshot, name: str | None = None) -> Iterator[Checkpoint]:
+    """The checkpoints of a log, oldest first, or the one with a name."""
+    rows = head.arrow(
+        "FROM store.named_checkpoints JOIN store.checkpoint_exceptions USING (id)"
+        " WHERE coalesce(name = ?::VARCHAR, true) ORDER BY clock, id",
+        [name],
+    ).to_pylist()
+    layers = read_layers(head, [row["id"] for row in rows]) if rows else {}
+    return (_checkpoint(row, LayeredVector(row["name"], layers[row["id"]])) for row in rows)
+
+
 def list_checkpoints(head: Snapshot) -> list[Checkpoint]:
-    """The checkpoints of a log, oldest first."""
-    rows = head.arrow("FROM checkpoints ORDER BY clock, id").to_pylist()
-    return [_checkpoint(row) for row in rows]
+    return list(each_checkpoint(head))
 
 
 def checkpoint_names(head: Snapshot) -> list[str]:
-    return [name for (name,) in head.rows("SELECT name FROM checkpoints ORDER BY clock DESC, id")]
+    """The latest first."""
+    query = "SELECT name FROM store.named_checkpoints ORDER BY clock DESC, id"
+    return [name for (name,) in head.rows(query)]
 
 
 def find_checkpoint(head: Snapshot, name: str) -> Checkpoint:
-    if rows := head.arrow("FROM checkpoints WHERE name = ?", [name]).to_pylist():
-        return _checkpoint(rows[0])
+    if checkpoint := next(each_checkpoint(head, name), None):
+        return checkpoint
     names = checkpoint_names(head)[:_NAMES_SHOWN]
     known = f"the latest are {', '.join(names)}" if names else "this log has none"
     raise InvalidInput(f"there is no checkpoint {name!r}; {known}")
@@ -81,8 +94,9 @@ def marking_events(at: Snapshot, name: str) -> list[dict[str, Any]]:
     """The events that record a checkpoint of this cut, in the JSON form."""
     frontier = at.rows("SELECT source, epoch, last_seq, events FROM store.frontier ORDER BY ALL")
     voided = at.rows("SELECT source, epoch FROM store.voided ORDER BY ALL")
+    base, listed = _on_a_base(at, {Epoch(source, epoch): seq for source, epoch, seq, _ in frontier})
     entries = [
-        *(("vector", f"{source}/{epoch}#{seq}") for source, epoch, seq, _ in frontier),
+        *(("vector", f"{epoch}#{seq}") for epoch, seq in listed.items()),
         *(("left_out", str(seqs)) for seqs in _left_out(at)),
         *(("voided_epochs", str(Epoch(*row))) for row in voided),
     ]
@@ -93,16 +107,20 @@ def marking_events(at: Snapshot, name: str) -> list[dict[str, Any]]:
             parts.append({})
             size = len(text.encode())
         parts[-1].setdefault(key, []).append(text)
+    # The base counts as part 1. So a reader that knows no bases waits for that part, and does not
+    # take the changes for the whole.
+    first = 2 if base else 1
     common = {
         "type": "checkpoint.marked",
         "name": name,
-        "parts": len(parts),
+        "parts": first - 1 + len(parts),
         "events": sum(row[3] for row in frontier),
         "events_hash": events_hash(at),
         "folds_version": FOLDS_VERSION,
         "digest": state_digest(at),
+        **({"attrs": {"base": base}} if base else {}),
     }
-    return [common | {"part": number, **part} for number, part in enumerate(parts, 1)]
+    return [common | {"part": number, **part} for number, part in enumerate(parts, first)]
 
 
 def verify_checkpoint(head: Snapshot, checkpoint: Checkpoint) -> CheckpointVerdict:
@@ -134,16 +152,28 @@ def verify_checkpoint(head: Snapshot, checkpoint: Checkpoint) -> CheckpointVerdi
     return verdict(None, f"{count:,} events give {digest}")
 
 
-def _checkpoint(row: dict[str, Any]) -> Checkpoint:
+def _on_a_base(at: Snapshot, vector: dict[Epoch, int]) -> tuple[str | None, dict[Epoch, int]]:
+    """The latest checkpoint's id and what differs from it, or else no id and the whole vector."""
+    # One that is malformed must not stop all later ones.
+    with suppress(InvalidInput):
+        for name in checkpoint_names(at)[:1]:
+            base = find_checkpoint(at, name)
+            assert isinstance(base.cut.vector, LayeredVector)
+            if (changes := base.cut.vector.changes_to(vector)) is not None:
+                return base.id, changes
+    return None, vector
+
+
+def _checkpoint(row: dict[str, Any], vector: LayeredVector) -> Checkpoint:
     try:
         cut = Cut(
-            vector={Epoch(*parts[:2]): parts[2] for parts in map(split_id, row["vector"])},
+            vector=vector,
             left_out=tuple(map(SeqRange.parse, row["left_out"])),
             voided=frozenset(map(Epoch.parse, row["voided_epochs"])),
             names_events=True,
         )
     except ValueError as error:
-        raise InvalidInput(f"checkpoint {row['name']!r} is malformed: {error}") from None
+        raise malformed(row["name"], error) from None
     keys = ("name", "id", "time", "events", "digest", "events_hash", "folds_version")
     return Checkpoint(**{key: row[key] for key in keys}, cut=cut)
 

@@ -14,7 +14,7 @@ from fabriclog.projections.query.views import EVENT_VIEWS
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.home import Generation, Home
 from fabriclog.projections.store.manifest import StoreDamaged
-from fabriclog.replay.cuts.checkpoints import list_checkpoints, verify_checkpoint
+from fabriclog.replay.cuts.checkpoints import each_checkpoint, verify_checkpoint
 from fabriclog.replay.cuts.coverage import truncation_note
 
 # The other views are parts of these.
@@ -70,7 +70,7 @@ def verify(generation: Generation, log: Log, progress: Progress | None = None) -
             checks.append(
                 _check("projections", differing, f"equal a rebuild of {records:,} records")
             )
-            for checkpoint in list_checkpoints(rebuilt):
+            for checkpoint in each_checkpoint(rebuilt):
                 verdict = verify_checkpoint(rebuilt, checkpoint)
                 checks.append(Check(f"checkpoint {verdict.name}", verdict.ok, verdict.message))
     return checks

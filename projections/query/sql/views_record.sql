@@ -167,17 +167,3 @@ GROUP BY source, epoch, item.from_seq;
 
 CREATE VIEW rejects AS
 SELECT "partition", "offset", reason, record FROM store.rejects;
-
--- A checkpoint counts once all its parts are there. Of two with one name, the first stands.
-CREATE VIEW checkpoints AS
-SELECT
-    name, store.event_id(source, epoch, min(seq)) AS id, min(clock) AS clock, min(time) AS time,
-    events, digest, events_hash, folds_version,
-    flatten(list(coalesce(vector, []) ORDER BY part)) AS vector,
-    flatten(list(coalesce(left_out, []) ORDER BY part)) AS left_out,
-    flatten(list(coalesce(voided_epochs, []) ORDER BY part)) AS voided_epochs
-FROM store.control_at_head
-WHERE type = 'checkpoint.marked'
-GROUP BY name, source, epoch, parts, events, digest, events_hash, folds_version
-HAVING count(DISTINCT part) = parts
-QUALIFY row_number() OVER (PARTITION BY name ORDER BY min(clock), source, epoch, min(seq)) = 1;
