@@ -99,8 +99,8 @@ def families_of(now: Health) -> Iterator[GaugeMetricFamily]:
     yield _by_verdict("open_incidents", "Incidents that are not mended.", now.open_incidents)
     if now.gpus is not None:
         yield _gauge("gpus", "GPUs that are declared.", now.gpus)
+        yield _gauge("gpus_faulted", "Those that have failed or are cut off.", now.gpus_faulted)
     yield _gauge("gpus_held", "GPUs that allocations hold.", now.gpus_held)
-    yield _gauge("gpus_faulted", "GPUs that have failed or are cut off.", now.gpus_faulted)
     sizes = (((each.pool,), each.bytes) for each in now.pools)
     yield _labelled("pool_bytes", "A pool's size.", ("pool",), sizes)
     held = (((each.pool,), each.bytes_held) for each in now.pools)

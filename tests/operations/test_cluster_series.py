@@ -104,6 +104,8 @@ def test_the_series_of_a_noisy_night_are_the_commands_answers(tmp_path):
         hosts, incidents = state.hosts().hosts, state.incidents().incidents
         assert sum(series["open_faults"].values()) == state.overview().totals["faults"] > 0
     assert series["hosts_needing_action"] == {(each.action, each.host): 1 for each in hosts} != {}
+    # No file of the night declares the GPUs, so a count of the failed ones would be a false 0.
+    assert series.keys().isdisjoint({"gpus", "gpus_faulted"})
     assert +Counter(series["incidents"]) == Counter((each.verdict,) for each in incidents) != {}
 
 
