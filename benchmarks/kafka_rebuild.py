@@ -46,7 +46,8 @@ def measure(bench: Bench) -> Iterator[Row]:
 def _run_peer(bench: Bench, name: str, command: list, workload: Workload, ours: Views) -> float:
     """A peer prints its seconds from the first record to the last, and leaves its state's rows."""
     topics, folder = Topics(bench.url(workload)), bench.folder()
-    schemas = _HERE.parent / "schemas" / "avro"
+    # The workload uses no newer field, so it is written with the first schemas.
+    schemas = _HERE.parent / "schemas" / "avro" / "released"
     ran = run_command(*command, topics.brokers, topics.prefix, schemas, folder, workload.events)
     views = defaultdict(list)
     with (folder / "rows.jsonl").open() as lines:

@@ -51,7 +51,7 @@ public class ClusterState {
     Path folder = Path.of(args[3]);
     events = Long.parseLong(args[4]);
     for (String topic : TOPICS) {
-      Schema schema = new Schema.Parser().parse(Path.of(args[2], topic + ".avsc").toFile());
+      Schema schema = new Schema.Parser().parse(Path.of(args[2], topic + ".v1.avsc").toFile());
       schemas.put(prefix + "." + topic, schema);
     }
     var store =

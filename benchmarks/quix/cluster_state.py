@@ -108,7 +108,7 @@ def consume(brokers: str, prefix: str, schemas: Path, folder: Path) -> tuple[int
         loglevel="ERROR",
     )
     for fold in (topology, allocations, faults, kv, jobs, metrics):
-        avro = SingleObject(schemas / f"{fold.__name__}.avsc")
+        avro = SingleObject(schemas / f"{fold.__name__}.v1.avsc")
         topic = app.topic(f"{prefix}.{fold.__name__}", value_deserializer=avro)
         app.dataframe(topic).update(fold, stateful=True)
     app.run(timeout=IDLE_SECONDS, collect=False)
