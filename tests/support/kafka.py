@@ -18,7 +18,7 @@ SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "kafka"
 
 
 def require_java():
-    require_programs("java", "mvn")
+    require_programs("java", "mvn", install="Java 17 and Maven")
 
 
 class Cluster:
