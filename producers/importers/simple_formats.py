@@ -59,13 +59,15 @@ def line_format(
         return any(matches(line.strip()) for _, line in first_lines(head))
 
     def rows(file: Input) -> Iterator[Row]:
+        has_matched = False
         for number, line in enumerate(map(str.strip, file.lines), 1):
             if match := matches(line):
+                has_matched = True
                 file.read += 1
                 yield object_row(file, number, match.groupdict())
             elif line and not line.startswith("#"):
                 file.pass_over(number, f"this is no line of {name}, and was left out")
-        if not file.read:
+        if not has_matched:
             raise InvalidInput(f"{file.name}: no line matches the format's pattern")
 
     return _of_rows(name, recognises, rows, events, options, "time")

@@ -54,6 +54,11 @@ class Row:
         """An error to raise, which names the file, the line and this field."""
         return InvalidEvent(field, cause, self.where)
 
+    def pass_over(self, why: str) -> None:
+        """Leave this row out with a warning. It counts as not understood, and not as read."""
+        self.file.read -= 1
+        self.file.pass_over(self.line, why)
+
     def read(self, field: str, reader: Callable[..., Value], *args: Any) -> Value:
         """What `reader` makes of `args`. A `ValueError` of its own then names this field."""
         try:

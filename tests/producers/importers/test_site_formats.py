@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import fabriclog
-from fabriclog.extending import HOST, Draft, Format, ImportOption, draft, line_format
+from fabriclog.extending import HOST, Draft, Format, ImportOption, draft, line_format, table_format
 from fabriclog.producers.importers.registry import installed_formats
 from support.importing import Home, pods
 from support.paths import TESTS
@@ -63,6 +63,30 @@ def test_the_example_takes_its_option_as_a_flag_and_as_a_keyword(home, install):
         assert fabriclog.import_files(recorder, path, rack="r13", tz="+01:00").added == 2
         with pytest.raises(TypeError, match="no format has the option 'rak'"):
             fabriclog.import_files(recorder, path, rak="r12")
+
+
+@pytest.mark.parametrize(
+    ("readings", "counts"),
+    [(("ERR", "41", "4.0.1", "40"), (2, 2, 2)), (("ERR",), (0, 0, 1))],
+)
+@pytest.mark.parametrize("is_table", [False, True])
+def test_a_row_that_is_passed_over_counts_once(home, install, readings, counts, is_table):
+    def events(row):
+        if row.text("flow").isdigit():
+            yield {"type": "note", "message": row.text("flow")}
+        else:
+            row.pass_over("the sensor gave no reading")
+
+    text = "".join(f"2026-03-12T03:00Z,{reading}\n" for reading in readings)
+    if is_table:
+        install(table_format("mine", ("time", "flow"), events))
+    else:
+        install(line_format("mine", r"(?P<time>\S+Z),(?P<flow>\S+)", events))
+
+    report = home.json("import", home.file("time,flow\n" * is_table + text))
+
+    assert (report["read"], report["added"], report["not_understood"]) == counts
+    assert "the sensor gave no reading" in report["warnings"][0]
 
 
 def test_help_shows_the_format_and_its_option(home, install):
