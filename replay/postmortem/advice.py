@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from fabriclog.replay.cluster.harm import STATES, Harm
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
-from fabriclog.replay.postmortem.causes.suspects import named
+from fabriclog.replay.postmortem.causes.suspects import Suspect, named
 from fabriclog.replay.postmortem.losses import Loss
 from fabriclog.schemas.hostlists import hostlist
 
+UNCONNECTED = "no host is known to depend on"
+"""How the note on a place with no declared users begins."""
+
 _RANGES_SHOWN = 4
+_PLACES_SHOWN = 3
 _WITHOUT_A_CAUSE = {
     "hardware": "One of your job's hosts failed, which is no fault of your code: run it again.",
     "software": "Your job ran out of memory: ask for more, or use less.",
@@ -70,4 +74,39 @@ def missing_inputs(index: SuspectIndex, diagnosis: Diagnosis) -> Iterator[str]:
         yield f"no kernel line of {where} is on record: import their journal or dmesg to rule out a fault"
     if not any(fault.harm in STATES for fault in faults):
         yield "no host's state is on record: import `sacctmgr show event`, or Kubernetes' nodes"
+    places = sorted(_unconnected_near_the_end(index, diagnosis))
+    yield from map(unconnected_note, places[:_PLACES_SHOWN])
     yield "the job's own output would tell of an error in its code"
+
+
+def is_unconnected(index: SuspectIndex, suspect: Suspect) -> bool:
+    """Whether it is a finding at a place that is part of nothing and has no parts."""
+    name, detector = suspect.resource, suspect.detector
+    if name is None or detector is None or detector.is_about_job or suspect.host:
+        return False
+    topology = index.cluster.topology(suspect.clock)
+    return topology.kind(name) is None and topology.below([name]) == {name}
+
+
+def unconnected_note(place: str) -> str:
+    """Why no job was tied to a place, and what to declare."""
+    return (
+        f"{UNCONNECTED} {place}, so no job was tied to its trouble: declare "
+        "it as their `parent`, or among their `domains`"
+    )
+
+
+def _unconnected_near_the_end(index: SuspectIndex, diagnosis: Diagnosis) -> set[str]:
+    """The places whose findings might explain a failure, if anything tied them to its hosts."""
+    end, windows = diagnosis.problem.time, index.windows
+    return {
+        each.resource
+        for each in index.findings
+        if each.resource
+        and each.harm in (Harm.FATAL, Harm.BREAKS)
+        and end is not None
+        and each.time is not None
+        and -windows.skew <= end - each.time <= windows.timeout
+        and is_unconnected(index, each)
+        and not diagnosis.dependencies.on(each.resource, each)
+    }

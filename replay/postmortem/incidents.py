@@ -10,11 +10,12 @@ from fabriclog.replay.cuts.blind_spots import blind_spot_notes
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.period import period_of
 from fabriclog.replay.phrases import count, distinct, duration
+from fabriclog.replay.postmortem.advice import UNCONNECTED
 from fabriclog.replay.postmortem.answers import Incident, Incidents, LostWork
 from fabriclog.replay.postmortem.causes.suspects import to_entry
 from fabriclog.replay.postmortem.outages import Failure, Outage, Outages, outages_of
 from fabriclog.replay.postmortem.timeline import Selection, timeline
-from fabriclog.replay.postmortem.write_up import UNCONNECTED, blank_incident, write_up
+from fabriclog.replay.postmortem.write_up import blank_incident, write_up
 from fabriclog.replay.window import Window, clock_at, window_of
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.times import HOUR, SECOND, to_micros, to_naive_utc

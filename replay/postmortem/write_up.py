@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.phrases import distinct, some
+from fabriclog.replay.postmortem.advice import is_unconnected, unconnected_note
 from fabriclog.replay.postmortem.answers import Cause, Entry, Impact, Incident
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.causes.lines import cause_lines
@@ -25,9 +26,6 @@ from fabriclog.replay.subjects import Subject
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
 _SILENT_SHOWN = 5
-
-UNCONNECTED = "no host is known to depend on"
-"""How the note on a place with no declared users begins."""
 
 
 def blank_incident(outages: Outages) -> Incident:
@@ -171,15 +169,11 @@ class _WriteUp:
         )
 
     def _unconnected(self, impact: Impact | None) -> list[str]:
-        """Say so if its place is part of nothing and has no parts, as no job can then be tied to it."""
-        root = self._root
-        is_alone = impact is not None and impact.kinds == {"undeclared": 1} and not impact.jobs
-        if not is_alone or not root.finding or root.host or self._outage.diagnoses:
+        """Say so if no job could be tied to its place."""
+        has_jobs = impact is None or impact.jobs or self._outage.diagnoses
+        if has_jobs or not is_unconnected(self._outages.index, self._root):
             return []
-        return [
-            f"{UNCONNECTED} {root.resource}, so no job was tied to its trouble: declare "
-            "it as their `parent`, or among their `domains`"
-        ]
+        return [unconnected_note(self._root.resource or "")]
 
     @property
     def _only_slows(self) -> bool:

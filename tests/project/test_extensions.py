@@ -117,6 +117,28 @@ def test_a_finding_at_a_place_that_nothing_depends_on_says_so(fabriclog, tmp_pat
 
 
 @pytest.mark.parametrize(
+    ("place", "began", "is_mentioned"),
+    [("r12", "03:00", True), ("r12", "01:30", False), ("r13", "03:00", False)],
+)
+def test_why_mentions_an_undeclared_place_that_failed_near_the_end(
+    fabriclog, tmp_path, place, began, is_mentioned
+):
+    story = {
+        "00:00": {"type": "resource.declared", "resource": "n2", "kind": "node", "parent": "r13"},
+        "01:00": GRANT,
+        began: {"type": "metric.sampled", "resource": place, "name": "rpm", "value": 1},
+        "03:05": RELEASE,
+    }
+    timed = (event | {"time": f"2026-03-12T{time}Z"} for time, event in story.items())
+    fabriclog("import", events_file(tmp_path, *timed))
+
+    why = fabriclog("why", "j", "--format", "json")
+
+    assert (why["verdict"], why["causes"]) == ("unknown", [])
+    assert (f"no host is known to depend on {place}," in " ".join(why["notes"])) is is_mentioned
+
+
+@pytest.mark.parametrize(
     ("end", "reason", "verdict"),
     [("03:05", "FAILED", "hardware"), ("04:00", "FAILED", "unknown"), ("03:05", "COMPLETED", None)],
 )
