@@ -73,18 +73,21 @@ def table_rows(
     width = max(index for index, name in enumerate(header.names, 1) if name)
     rows = (row for row in _split(file, header) if not _is_filler(row[1], header))
     end: tuple[int, list[str], bool] = (0, [], True)
+    # `file.read` falls again when a format passes a row over.
+    has_rows = file.read > 0
     for (number, cells, is_terminated), following in pairwise(chain(rows, [end])):
         first = next(cell.strip() for cell in cells if cell.strip())
-        if len(cells) < width and not is_terminated and file.read:
+        if len(cells) < width and not is_terminated and has_rows:
             file.pass_over(number, CUT_OFF)
         elif len(cells) < width and first.startswith("#"):
             continue
-        elif following is end and file.read and _TOTAL.fullmatch(first):
+        elif following is end and has_rows and _TOTAL.fullmatch(first):
             file.pass_over(number, "a row of totals was left out")
         elif len(cells) < width or any(map(str.strip, cells[len(header.names) :])):
             cause = f"the row has {len(cells)} cells, and the header has {width}"
             raise InvalidEvent(None, cause, file.where(number))
         else:
+            has_rows = True
             file.read += 1
             values = dict(zip(header.names, cells, strict=False))
             yield Row(file, number, values, decimal_comma=header.delimiter != ",")

@@ -89,6 +89,25 @@ def test_a_row_that_is_passed_over_counts_once(home, install, readings, counts, 
     assert "the sensor gave no reading" in report["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    ("last", "warning"), [("2026-03-1", "cut off"), ("Total,41\n", "a row of totals")]
+)
+def test_a_tables_end_is_judged_alike_after_rows_that_were_passed_over(
+    home, install, last, warning
+):
+    def events(row):
+        row.time("time")
+        row.pass_over("the sensor gave no reading")
+        return []
+
+    install(table_format("mine", ("time", "flow"), events))
+
+    report = home.json("import", home.file(f"time,flow\n2026-03-12T03:00Z,ERR\n{last}"))
+
+    assert (report["read"], report["not_understood"]) == (0, 2)
+    assert warning in report["warnings"][1]
+
+
 def test_help_shows_the_format_and_its_option(home, install):
     install(RACK_LOG)
     text = home.ok("import", "--help")
