@@ -12,14 +12,18 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from fabriclog.projections.query.views import STORE_VIEWS, public_views, store_query, view_comments
+from fabriclog.projections.query.views import (
+    STORE_VIEWS,
+    public_statements,
+    store_query,
+    views_version,
+)
 from fabriclog.projections.store.cached_files import read_cached, write_cached
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database, quote
 from fabriclog.projections.store.home import Home
 from fabriclog.projections.store.manifest import Manifest
 from fabriclog.projections.store.store import Store
-from fabriclog.projections.store.tables import TABLES
 from fabriclog.schemas.durable import write_file
 
 
@@ -57,7 +61,7 @@ def _template(home: Home) -> bytes:
     Making the public views takes a second, and they never change. So the home keeps them, and the
     user's cache does for the next new home.
     """
-    name = f"{_views_version():08x}.template"
+    name = f"{views_version():08x}.template"
     in_cache = partial(_kept_at, user_cache_path("fabriclog") / name, _empty_catalog)
     return _kept_at(home.generations / name, in_cache)
 
@@ -73,7 +77,7 @@ def _empty_catalog() -> bytes:
     with closing(Database()) as db:
         path = db.scratch_folder() / "state.duckdb"
         over_nothing = _store_statements(path.parent, Manifest())
-        _run_in(db, path, ["CREATE SCHEMA store", *over_nothing, *_public_statements()])
+        _run_in(db, path, ["CREATE SCHEMA store", *over_nothing, *public_statements()])
         return path.read_bytes()
 
 
@@ -94,19 +98,9 @@ def _run_in(db: Database, path: Path, statements: list[str]) -> None:
         db.run("DETACH state")
 
 
-def _public_statements() -> list[str]:
-    return [*(each.sql for each in public_views().values()), *view_comments()]
-
-
-@cache
-def _views_version() -> int:
-    """A checksum of the views, and of the tables, whose columns a stored view remembers."""
-    return zlib.crc32("".join([*_public_statements(), str(TABLES)]).encode())
-
-
 def _link_prefix(home: Home, manifest: Manifest) -> str:
     # Views hold absolute paths, so a catalog is also stale once the home has moved.
-    return f"{manifest.generation:012d}-{zlib.crc32(bytes(home.path), _views_version()):08x}"
+    return f"{manifest.generation:012d}-{zlib.crc32(bytes(home.path), views_version()):08x}"
 
 
 def _link_to_catalog(home: Home, prefix: str = "") -> Path | None:

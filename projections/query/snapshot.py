@@ -100,6 +100,10 @@ class Snapshot:
                 lambda own: own._answer(query, lambda: own._db.arrow(query, parameters))
             )
 
+    def remembered(self, name: str, query: str) -> pa.Table:
+        """The small result of a slow query on the views, kept on disk for later questions."""
+        return self._views.remembered(name, query, lambda: self.arrow(query))
+
     def aside(self, work: Callable[[Self], Result]) -> Future[Result]:
         """Begin some work on another thread, and pass it a session of its own."""
 

@@ -1,6 +1,6 @@
 """Makes the views of one cut as queries come to need them, for any number of threads."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import groupby
 from threading import Lock
@@ -16,14 +16,18 @@ from fabriclog.projections.query.views import (
     STORE_VIEWS,
     built_on,
     fold_behind,
+    names_in,
     public_views,
     store_query,
+    tables_behind,
     view_comments,
+    views_version,
 )
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database
 from fabriclog.projections.store.home import Generation
 from fabriclog.projections.store.store import Store
+from fabriclog.projections.store.summaries import DerivedTables
 from fabriclog.projections.store.tables import events_table
 from fabriclog.schemas.model import TOPICS
 
@@ -57,6 +61,9 @@ class ViewMaker:
         self._from_scratch = refold
         scratch = None if self._is_stored else self._db.scratch_folder()
         self._store = Store(generation.folder, generation.manifest, scratch)
+        self._derived = DerivedTables(generation.folder, generation.manifest, cut, views_version())
+        self._loaded: dict[str, pa.Table | None] = {}
+        self._results: dict[str, pa.Table] = {}
         self._voids_differ = cut.voided is not None and set_voids(self._db, self._store, cut.voided)
 
     def session(self) -> Database:
@@ -97,6 +104,16 @@ class ViewMaker:
                 self._kv_totals = session.arrow(totals_query("kv_blocks"))
             return self._kv_totals
 
+    def remembered(self, name: str, query: str, run: Callable[[], pa.Table]) -> pa.Table:
+        """The result of a query on the views, which is run only if no earlier question kept it."""
+        if query not in self._results:
+            tables = frozenset().union(*map(tables_behind, names_in(query)))
+            saved = self._derived.load(name, tables, query) if self._is_stored else None
+            self._results[query] = run() if saved is None else saved
+            if saved is None and self._is_stored:
+                self._derived.save(name, tables, self._results[query], query)
+        return self._results[query]
+
     def interrupt(self) -> None:
         """Stop any refolding that is under way."""
         self._db.connection.interrupt()
@@ -111,7 +128,7 @@ class ViewMaker:
 
         def visit(name: str) -> None:
             if name not in found and name not in self.made:
-                for other in built_on(name):
+                for other in built_on(name) if self._saved(name) is None else ():
                     visit(other)
                 found[name] = None
 
@@ -129,13 +146,28 @@ class ViewMaker:
 
     def _make_table(self, session: Database, name: str) -> None:
         with self._table_locks[name]:
-            if name not in self.made:
+            if name in self.made:
+                return
+            if (saved := self._saved(name)) is not None:
+                session.register("saved_rows", saved)
+                query = "FROM saved_rows"
+            elif name == "store.frontier" and self._is_stored:
+                query = summarised_frontier_query(session, self._store, self.cut)
+            else:
                 with self._lock:
                     query = self._query(name)
-                if name == "store.frontier" and self._is_stored:
-                    query = summarised_frontier_query(session, self._store, self.cut)
-                session.run(f"CREATE OR REPLACE TABLE {name} AS {query}")
-                self.made.add(name)
+            session.run(f"CREATE OR REPLACE TABLE {name} AS {query}")
+            self.made.add(name)
+            if saved is None and self._is_stored:
+                self._derived.save(name, tables_behind(name), session.arrow(f"FROM {name}"))
+
+    def _saved(self, name: str) -> pa.Table | None:
+        """The rows of a table that an earlier question made at this cut."""
+        if name not in _KEPT_AS_TABLES or not self._is_stored:
+            return None
+        if name not in self._loaded:
+            self._loaded.setdefault(name, self._derived.load(name, tables_behind(name)))
+        return self._loaded[name]
 
     def _definition(self, name: str, options: str) -> str:
         if name in STORE_VIEWS or not public_views()[name].is_macro:

@@ -5,11 +5,13 @@ Those in the `store` schema are made here, as they name files and apply the cut.
 """
 
 import re
+import zlib
 from functools import cache
 from itertools import takewhile
 
 from fabriclog.projections.folds import large_grants
 from fabriclog.projections.folds.folds import FOLDS
+from fabriclog.projections.folds.shard import SPANS
 from fabriclog.projections.query.comments import comment_statements
 from fabriclog.projections.query.frontier import frontier_query
 from fabriclog.projections.query.statements import Statement, split_statements
@@ -77,6 +79,17 @@ def view_comments() -> list[str]:
     return [each for name in public_views() for each in comment_statements(name)]
 
 
+def public_statements() -> list[str]:
+    """All that makes and describes the public views, in order."""
+    return [*(each.sql for each in public_views().values()), *view_comments()]
+
+
+@cache
+def views_version() -> int:
+    """A checksum of the views, and of the tables, whose columns a stored view remembers."""
+    return zlib.crc32("".join([*public_statements(), str(TABLES)]).encode())
+
+
 def names_in(query: str) -> set[str]:
     """The views that a query may refer to. Naming too many costs only time."""
     words = set(_NAME.findall(query.lower().replace('"', "")))
@@ -96,6 +109,17 @@ def built_on(view: str) -> list[str]:
         return []
     earlier = {*STORE_VIEWS, *takewhile(lambda name: name != view, public_views())}
     return sorted(names_read_by(public_views()[view].body) & earlier)
+
+
+@cache
+def tables_behind(view: str) -> frozenset[str]:
+    """The store's tables that a view reads, directly or not. Naming too many costs only time."""
+    if view not in STORE_VIEWS:
+        return frozenset().union(*map(tables_behind, built_on(view)))
+    if view in _FOLD_VIEWS:
+        return frozenset(f"{_FOLD_VIEWS[view][0]}_{rows}" for rows in SPANS)
+    table = _AT_HEAD.get(view, view.removeprefix("store."))
+    return frozenset([table] if view in _AT_HEAD or table in _IN_CUT else TABLES)
 
 
 def _over_believed_times(views: dict[str, Statement]) -> str:

@@ -27,18 +27,12 @@ def stretches_query(events: str, keys: str, condition: str = "true", around: int
     return _STRETCHES.format(events=events, keys=keys, condition=condition, after=after)
 
 
-def sum_up_kv_ahead(snapshot: Snapshot) -> None:
-    """Begin the pass that `kv_stretches` needs for most answers."""
-    snapshot.ask_ahead(_kv_query())
-
-
 def kv_stretches(
     snapshot: Snapshot, believed: str = "true", *, clock: int = CLOCK_LIMIT, around: int = TIME_MAX
 ) -> pa.Table:
     """The stretches of the KV events up to a clock that meet a condition, void ones included."""
     if believed == "true" and around == TIME_MAX:
-        sum_up_kv_ahead(snapshot)
-        whole = snapshot.arrow(_kv_query())
+        whole = snapshot.remembered("kv_stretches", _kv_query())
         if (pc.max(whole["last_clock"]).as_py() or 0) <= clock:
             return whole
     return snapshot.arrow(_kv_query(f"clock <= {clock} AND {believed}", around))

@@ -46,7 +46,8 @@ def churn(seed):
 
 
 def saved(recorder):
-    return list((recorder.home / "store" / "summaries").iterdir())
+    files = (recorder.home / "store" / "summaries").iterdir()
+    return [path for path in files if path.suffix != ".derived"]
 
 
 def assert_right(recorder, model, position):
