@@ -8,12 +8,14 @@ from fabriclog.projections.intake.intake import Intake
 from fabriclog.projections.intake.voids import find_voids, has_void, set_voids
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database
-from fabriclog.projections.store.store import Store
+from fabriclog.projections.store.store import Store, Wear
 from fabriclog.projections.store.tables import events_table
 from fabriclog.schemas.model import TOPICS
 
 
-def fold_in(db: Database, store: Store, intake: Intake, engine: Engine) -> None:
+def fold_in(
+    db: Database, store: Store, intake: Intake, engine: Engine, wear: Wear = Wear.USUAL
+) -> None:
     """Fold the events whose effect changed: the new, the replaced and the (un)voided."""
     changed: dict[str, list[str]] = {topic: [] for topic in TOPICS}
     for topic in TOPICS:
@@ -37,4 +39,4 @@ def fold_in(db: Database, store: Store, intake: Intake, engine: Engine) -> None:
     intake.kv_steps = None
     intake.finish()
     refolder.refold_all()
-    store.compact()
+    store.compact(wear)

@@ -14,7 +14,7 @@ from fabriclog.projections.pipeline.increment import fold_in
 from fabriclog.projections.pipeline.rescue import OldStore, among, topic_of_file
 from fabriclog.projections.store.database import Database
 from fabriclog.projections.store.manifest import LostRange, Manifest
-from fabriclog.projections.store.store import Store
+from fabriclog.projections.store.store import Store, Wear
 from fabriclog.projections.store.tables import TABLES
 from fabriclog.schemas.errors import LogDamaged
 from fabriclog.schemas.model import TOPICS
@@ -135,7 +135,7 @@ class ProjectionRun:
         offsets = self._store.cursor.offsets
         first = sum(offsets.values())
         total = sum((offsets | end).values()) - first
-        intake, size = None, 0
+        intake, size, wear = None, 0, Wear.USUAL
         for chunk in self._engine.read(self._log, dict(offsets), end, self._store):
             intake = intake or Intake(self._db, self._store, steps_of_table)
             self._take(intake, chunk)
@@ -143,11 +143,12 @@ class ProjectionRun:
             if self._progress:
                 self._progress(self.read, total)
             if (size := size + chunk.size) >= _INCREMENT_BYTES:
-                fold_in(self._db, self._store, intake, self._engine)
-                intake, size = None, 0
+                fold_in(self._db, self._store, intake, self._engine, Wear.MID_LOAD)
+                intake, size, wear = None, 0, Wear.AFTER_LOAD
                 yield self._store.manifest
-        if intake:
-            fold_in(self._db, self._store, intake, self._engine)
+        if intake or wear is Wear.AFTER_LOAD:
+            last = intake or Intake(self._db, self._store)
+            fold_in(self._db, self._store, last, self._engine, wear)
             yield self._store.manifest
 
     def _take(self, intake: Intake, chunk: Chunk) -> None:

@@ -19,6 +19,7 @@ import glob
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from enum import Enum
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -51,9 +52,19 @@ from fabriclog.schemas.tables import conform
 PART_ROWS_MAX = 1 << 19
 _SMALL_PART_ROWS = 1 << 17
 _PARTS_PER_MERGE = 6
-_RETRACTED_SHARE_MAX = 0.3
 _REWRITES_PER_CHANGE = 2
 _ROWS_IN_FLIGHT_MAX = 2 * PART_ROWS_MAX
+
+
+class Wear(float, Enum):
+    """The share of a part that may be retracted before it is rewritten."""
+
+    USUAL = 0.3
+    MID_LOAD = 0.6
+    """Between the increments of a bulk load, whose next one would wear the new part again."""
+
+    AFTER_LOAD = 0.0
+    """After a bulk load, so that scans need leave nothing out."""
 
 
 class _Write(NamedTuple):
@@ -185,7 +196,7 @@ class Store:
         self.clear(name)
         self.append(name, rows)
 
-    def compact(self) -> None:
+    def compact(self, wear: Wear = Wear.USUAL) -> None:
         """In the tables that changed, merge small files and rewrite the largely retracted.
 
         Row ids stay.
@@ -193,13 +204,14 @@ class Store:
         self._await_writes()
         for name, changed in self._changed.items():
             if name in self._manifest.parts:
-                self._compact(name, changed)
-        self._changed.clear()
+                self._compact(name, changed, wear)
+        if wear is not Wear.MID_LOAD:
+            self._changed.clear()
 
     def close(self) -> None:
         self._writers.shutdown(cancel_futures=True)
 
-    def _compact(self, name: str, changed: int) -> None:
+    def _compact(self, name: str, changed: int, wear: Wear) -> None:
         parts = self._manifest.parts[name]
         counts = count_retracted(self.folder, self.retractions(name), parts)
         gone = dict(zip(parts, counts.tolist(), strict=True))
@@ -210,7 +222,7 @@ class Store:
         for group in _merge_groups(parts):
             rows = sum(part.rows for part in group)
             left = rows - sum(gone[part] for part in group)
-            is_worn = left < (1 - _RETRACTED_SHARE_MAX) * rows and left <= allowance
+            is_worn = left < (1 - wear.value) * rows and left <= allowance
             if len(group) > 1 or is_worn or not left:
                 allowance -= left
                 emptied += [part for part in group if gone[part]]
