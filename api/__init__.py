@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fabriclog.operations.copy import copy_log
     from fabriclog.operations.import_files import ImportReport, import_files
     from fabriclog.operations.open_producer import producer
+    from fabriclog.operations.prune import Pruned
     from fabriclog.operations.recorder import Recorder, open
     from fabriclog.operations.salvage import salvage_log
     from fabriclog.operations.send_spools import SentSpools, send_spools
@@ -76,6 +77,7 @@ _LOADED_ON_USE = {
     "LostWork": "fabriclog.replay.postmortem.answers",
     "JobLoss": "fabriclog.replay.postmortem.answers",
     "Producer": "fabriclog.producers.live.producer",
+    "Pruned": "fabriclog.operations.prune",
     "Recorder": "fabriclog.operations.recorder",
     "Report": "fabriclog.replay.reports.report",
     "SentSpools": "fabriclog.operations.send_spools",
@@ -122,6 +124,7 @@ __all__ = [
     "LogUnavailable",
     "LostWork",
     "Producer",
+    "Pruned",
     "Recorder",
     "Report",
     "SentSpools",

@@ -19,6 +19,7 @@ from fabriclog.cli.commands import import_files as import_command
 from fabriclog.cli.commands import incidents as incident_commands
 from fabriclog.cli.commands import postmortem as postmortem_commands
 from fabriclog.cli.commands import project as project_command
+from fabriclog.cli.commands import prune as prune_command
 from fabriclog.cli.commands import query as query_commands
 from fabriclog.cli.commands import replay as replay_commands
 from fabriclog.cli.commands import report as report_command
@@ -161,6 +162,7 @@ _PANELS: dict[str, dict[str, Any]] = {
     },
     "Keep": {
         "project": project_command.project,
+        "prune": prune_command.prune,
         "copy": copy_command.copy_command,
         "verify": checkpoint_commands.verify,
     },

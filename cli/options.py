@@ -165,6 +165,12 @@ def report_time(position: "Position") -> None:
     warn(f"{position.text} is clock:{position.clock}, at {when}", label="note")
 
 
+def report_pruned(state: "State", start: str = "start") -> None:
+    """Say on standard error what was pruned of the window that an answer looks at."""
+    for note in state.pruned_since(start):
+        warn(note, label="note")
+
+
 def report_caveats(state: "State", already: tuple[str, ...] = ()) -> None:
     """Say on standard error what an answer about this cut does not know."""
     for note in state.coverage.notes:

@@ -1,7 +1,11 @@
 """The default log: one SQLite file in WAL mode, with a row for each batch of Avro records.
 
 Each topic has one partition. An append is one transaction, which inserts its rows and moves the
-topics' end offsets in `head`. So it is all or nothing, and a topic's offsets have no holes.
+topics' end offsets in `head`. So it is all or nothing, and a topic's rows cover all its offsets.
+
+`embedded_pruning` removes records, and makes the file one of format 2. A row then stays in its
+place, with a negative length for each stretch of offsets that is gone, and `head` says where the
+topic now starts.
 
 SQLite checks neither rows nor indexes, so the log checks itself:
 
@@ -25,9 +29,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
@@ -39,6 +43,7 @@ from fabriclog.schemas.model import TOPICS
 
 LOG_FILE = "log.sqlite"
 PAGE_BYTES = 16384
+PRUNED_FORMAT_VERSION = 2
 
 _ROW_BYTES_MAX = 4 << 20
 _READ_BYTES = 2 << 20
@@ -51,6 +56,7 @@ _FULL_BELOW_BYTES = 1 << 20
 
 _TABLES = f"""
 PRAGMA page_size = {PAGE_BYTES};
+PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA user_version = {FORMAT_VERSION};
 -- One row. SQLite checks neither rows nor indexes, so the log's end is kept under a checksum.
 CREATE TABLE head (
@@ -89,15 +95,25 @@ class EmbeddedLog:
                 _create(self.path)
             with closing(self.connect()) as connection:
                 (version,) = connection.execute("PRAGMA user_version").fetchone()
-                if version > FORMAT_VERSION:
-                    raise NewerLog(self.location, version)
-                self._head(connection)
+                if version > PRUNED_FORMAT_VERSION:
+                    raise NewerLog(self.location, version, PRUNED_FORMAT_VERSION)
+                self.head(connection)
 
     def identity(self) -> dict[str, str]:
         with self.translate_errors(), closing(self.connect()) as connection:
-            return dict.fromkeys(TOPICS, self._head(connection).identity)
+            return dict.fromkeys(TOPICS, self.head(connection).identity)
 
     def append(self, batches: Iterable[Batch]) -> None:
+        with self.writing() as (connection, head):
+            for batch in batches:
+                schemas = self.codec.writer_schemas(batch.values).items()
+                connection.executemany("INSERT OR IGNORE INTO schemas VALUES (?, ?)", schemas)
+                _insert(connection, batch, head.ends[batch.topic])
+                head.ends[batch.topic] += len(batch.values)
+
+    @contextmanager
+    def writing(self) -> Iterator[tuple[sqlite3.Connection, "Head"]]:
+        """One durable transaction, at whose end the head is saved."""
         with self._write_lock, self.translate_errors():
             # A backup may have been moved into the file's place, and nobody would read the old one.
             if self._writer is None or self._written_file != self.path.stat().st_ino:
@@ -107,20 +123,18 @@ class EmbeddedLog:
                 self._writer.execute(f"PRAGMA journal_size_limit = {64 << 20}")
             with self._writer as connection:
                 connection.execute("BEGIN IMMEDIATE")
-                head = self._head(connection)
-                for batch in batches:
-                    schemas = self.codec.writer_schemas(batch.values).items()
-                    connection.executemany("INSERT OR IGNORE INTO schemas VALUES (?, ?)", schemas)
-                    _insert(connection, batch, head.ends[batch.topic])
-                    head.ends[batch.topic] += len(batch.values)
+                head = self.head(connection)
+                yield connection, head
                 connection.execute("UPDATE head SET content = ?, checksum = ?", head.row())
 
     def start(self) -> Offsets:
-        return {_partition(topic): 0 for topic in TOPICS}
+        with self.translate_errors(), closing(self.connect()) as connection:
+            starts = self.head(connection).starts
+        return {_partition(topic): starts.get(topic, 0) for topic in TOPICS}
 
     def end(self) -> Offsets:
         with self.translate_errors(), closing(self.connect()) as connection:
-            return {_partition(topic): end for topic, end in self._head(connection).ends.items()}
+            return {_partition(topic): end for topic, end in self.head(connection).ends.items()}
 
     def withheld(self) -> dict[str, int]:
         return {}
@@ -136,6 +150,14 @@ class EmbeddedLog:
         if not readers:
             return
         with self.translate_errors(), closing(self.connect()) as connection:
+            # One transaction, so that no row is pruned between the head and the last of them.
+            connection.execute("BEGIN")
+            for topic, at in self.head(connection).starts.items():
+                if topic in readers and (wanted := readers[topic].next_offset) < at:
+                    raise LogDamaged(
+                        f"the log {self.location} does not have {_partition(topic)} offsets "
+                        f"{wanted}..{at - 1}, which were pruned"
+                    )
             first = min(reader.first_row(connection) for reader in readers.values())
             rows = connection.execute(
                 "SELECT id, topic, first_offset, checksum, lengths, records FROM batches"
@@ -147,9 +169,9 @@ class EmbeddedLog:
                 if (reader := unfinished.get(topic)) is None:
                     continue
                 if not is_intact(topic, first_offset, checksum, lengths, records):
-                    raise self._damaged_records(topic, reader.next_offset, "fail their checksum")
+                    raise self.damaged_records(topic, reader.next_offset, "fail their checksum")
                 if first_offset > reader.next_offset:
-                    raise self._damaged_records(topic, reader.next_offset, "are missing")
+                    raise self.damaged_records(topic, reader.next_offset, "are missing")
                 reader.add(first_offset, lengths, records, (row_id, checksum))
                 if reader.next_offset >= reader.end:
                     del unfinished[topic]
@@ -158,13 +180,18 @@ class EmbeddedLog:
                 if not unfinished:
                     return
             for topic, reader in unfinished.items():
-                raise self._damaged_records(topic, reader.next_offset, "are missing")
+                raise self.damaged_records(topic, reader.next_offset, "are missing")
 
     def marks(self, offsets: Mapping[str, int]) -> dict[str, Mark | None]:
         found: dict[str, Mark | None] = {}
         with self.translate_errors(), closing(self.connect()) as connection:
+            connection.execute("BEGIN")
+            starts = self.head(connection).starts
             for name, offset in offsets.items():
-                row = _row_at(connection, topic_of(name), offset)
+                row = _row_at(connection, topic := topic_of(name), offset)
+                # Pruning changes the checksum of each row that it takes records from.
+                if topic in starts and (offset < starts[topic] or _is_pruned(connection, row)):
+                    continue
                 found[name] = None if row is None else Mark(offset, *row)
         return found
 
@@ -232,10 +259,10 @@ class EmbeddedLog:
                 cause = f"{error}, as its folder is read-only"
             raise LogUnavailable(f"cannot use the log {self.location}: {cause}") from error
 
-    def _head(self, connection: sqlite3.Connection) -> "_Head":
+    def head(self, connection: sqlite3.Connection) -> "Head":
         match connection.execute("SELECT content, checksum FROM head").fetchall():
             case [(bytes(content), checksum)] if crc32(content) == checksum:
-                return _Head(*json.loads(content))
+                return Head(*json.loads(content))
         raise self._damaged("the record of where it ends fails its checksum")
 
     def _find_schemas(self, headers: Collection[bytes]) -> dict[bytes, str]:
@@ -252,7 +279,7 @@ class EmbeddedLog:
             "`fabriclog copy --salvage HOME NEW_HOME` saves what is intact"
         )
 
-    def _damaged_records(self, topic: str, offset: int, what: str) -> LogDamaged:
+    def damaged_records(self, topic: str, offset: int, what: str) -> LogDamaged:
         return self._damaged(f"{topic} records from offset {offset} {what}")
 
 
@@ -284,12 +311,17 @@ class EmbeddedRounds:
             self._connection = None
 
 
-class _Head(NamedTuple):
+@dataclass(frozen=True)
+class Head:
+    """Which log it is, each topic's next offset, and the first of each topic that was pruned."""
+
     identity: str
     ends: dict[str, int]
+    starts: dict[str, int] = field(default_factory=dict)
 
     def row(self) -> tuple[bytes, int]:
-        content = json.dumps(self).encode()
+        # Format 1 has no starts.
+        content = json.dumps([self.identity, self.ends, *filter(None, [self.starts])]).encode()
         return content, crc32(content)
 
 
@@ -313,7 +345,9 @@ class _TopicReader:
         return row[0] if row and isinstance(row[0], int) else 0
 
     def add(self, first_offset: int, lengths: bytes, records: bytes, row: tuple[int, int]) -> None:
-        next_offset = first_offset + len(lengths) // 4
+        next_offset = first_offset + (
+            int(_widths(lengths).sum()) if _has_holes(lengths) else len(lengths) // 4
+        )
         if next_offset <= self.next_offset:
             return
         if not self._lengths:
@@ -326,12 +360,14 @@ class _TopicReader:
 
     def take(self) -> Records:
         values = to_array(self._lengths, self._records)
+        offsets = offsets_of(self._first_offset, b"".join(self._lengths))
+        wanted = slice(*np.searchsorted(offsets, [self._wanted_from, self.next_offset]).tolist())
         self._lengths, self._records, self.size = [], [], 0
         return Records(
             self.topic,
             _partition(self.topic),
-            values[self._wanted_from - self._first_offset : self.next_offset - self._first_offset],
-            np.arange(self._wanted_from, self.next_offset),
+            values[wanted],
+            offsets[wanted],
             self.next_offset,
             Mark(self.next_offset - 1, *self._last_row),
         )
@@ -345,6 +381,28 @@ def _row_at(connection: sqlite3.Connection, topic: str, offset: int) -> tuple[in
         (topic, offset),
     ).fetchone()
     return row
+
+
+def _is_pruned(connection: sqlite3.Connection, row: tuple[int, int] | None) -> bool:
+    found = connection.execute("SELECT lengths FROM batches WHERE id = ?", [row and row[0]])
+    return any(isinstance(lengths, bytes) and _has_holes(lengths) for (lengths,) in found)
+
+
+def _has_holes(lengths: bytes) -> bool:
+    # The top byte of a negative number is no ASCII.
+    return not lengths[3::4].isascii()
+
+
+def _widths(lengths: bytes) -> npt.NDArray[np.int64]:
+    return np.maximum(-np.frombuffer(lengths, "<i4").astype(np.int64), 1)
+
+
+def offsets_of(first_offset: int, lengths: bytes) -> npt.NDArray[np.int64]:
+    """The offsets of the records that a row, or several in a row, still have."""
+    if not _has_holes(lengths):
+        return np.arange(first_offset, first_offset + len(lengths) // 4)
+    offsets: npt.NDArray[np.int64] = first_offset - 1 + np.cumsum(_widths(lengths))
+    return offsets[np.frombuffer(lengths, "<i4") >= 0]
 
 
 def _code(error: Exception) -> int:
@@ -364,7 +422,7 @@ def _create(path: Path) -> None:
     try:
         with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
             connection.executescript(_TABLES)
-            head = _Head(identity, dict.fromkeys(TOPICS, 0))
+            head = Head(identity, dict.fromkeys(TOPICS, 0))
             connection.execute("INSERT INTO head VALUES (?, ?)", head.row())
             connection.execute("PRAGMA journal_mode = WAL")
         path.hardlink_to(draft)
@@ -386,7 +444,7 @@ def _insert(connection: sqlite3.Connection, batch: Batch, offset: int) -> None:
         last = max(fitting, first + 1)
         lengths = np.diff(bounds[first : last + 1]).astype("<i4").tobytes()
         records = data[bounds[first] : bounds[last]]
-        checksum = _checksum(batch.topic, offset + first, lengths, records)
+        checksum = row_checksum(batch.topic, offset + first, lengths, records)
         connection.execute(
             "INSERT INTO batches"
             " VALUES (coalesce((SELECT max(id) FROM batches), 0) + ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -404,7 +462,7 @@ def _insert(connection: sqlite3.Connection, batch: Batch, offset: int) -> None:
         first = last
 
 
-def _checksum(topic: str, first_offset: int, lengths: bytes, records: bytes | memoryview) -> int:
+def row_checksum(topic: str, first_offset: int, lengths: bytes, records: bytes | memoryview) -> int:
     return crc32(records, crc32(lengths, crc32(f"{topic}@{first_offset}".encode())))
 
 
@@ -415,12 +473,13 @@ def is_intact(
     # Damage can also change a value's type, as SQLite keeps that in the row.
     if not isinstance(lengths, bytes) or not isinstance(records, bytes):
         return False
-    return checksum == _checksum(topic, first_offset, lengths, records)
+    return checksum == row_checksum(topic, first_offset, lengths, records)
 
 
 def to_array(lengths: list[bytes], records: list[bytes]) -> pa.Array:
     """The records of some rows, as one Arrow array of binary values."""
     sizes = np.frombuffer(b"".join(lengths), "<i4")
+    sizes = sizes[sizes >= 0]
     bounds = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(b"".join(records))]
     return pa.Array.from_buffers(pa.binary(), len(sizes), buffers)

@@ -63,13 +63,13 @@ class Records:
 class NewerLog(LogDamaged):
     """A later release has changed the log's format. This one must neither read nor write it."""
 
-    def __init__(self, location: str, version: int) -> None:
-        super().__init__(location, version)
+    def __init__(self, location: str, version: int, known: int = FORMAT_VERSION) -> None:
+        super().__init__(location, version, known)
 
     def __str__(self) -> str:
         return (
             f"{self.args[0]} has format {self.args[1]}, and this release reads up to "
-            f"{FORMAT_VERSION}: upgrade fabriclog"
+            f"{self.args[2]}: upgrade fabriclog"
         )
 
 

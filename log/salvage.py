@@ -12,9 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
-from fabriclog.log.embedded import PAGE_BYTES, is_intact, to_array
+from fabriclog.log.embedded import PAGE_BYTES, is_intact, offsets_of, to_array
 from fabriclog.log.protocol import Records
 from fabriclog.schemas.model import TOPICS
 
@@ -34,8 +32,8 @@ def intact_records(path: Path) -> Iterator[Records]:
                 ):
                     seen.add((topic, first))
                     values = to_array([lengths], [records])
-                    offsets = np.arange(first, first + len(values))
-                    yield Records(topic, f"{topic}/0", values, offsets, first + len(values))
+                    if len(offsets := offsets_of(first, lengths)):
+                        yield Records(topic, f"{topic}/0", values, offsets, int(offsets[-1]) + 1)
 
 
 def kept_schemas(path: Path) -> Iterator[tuple[bytes, str]]:

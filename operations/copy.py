@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from fabriclog.log.embedded import LOG_FILE
 from fabriclog.log.open_log import open_log
 from fabriclog.log.protocol import Batch, Log, Records
+from fabriclog.operations.bases import copy_base
 from fabriclog.operations.location import PathLike
 from fabriclog.operations.refill import store_has_more
 from fabriclog.projections.store.home import Home
@@ -43,17 +44,21 @@ def copy_log(
     """Append the events that `source` has now to `target`. Each is a home or a kafka:// URL.
 
     Events keep their bytes, and so their ids and any fields that this release does not know.
-    An interrupted copy may simply be repeated, as an id counts once.
+    An interrupted copy may simply be repeated, as an id counts once. A pruned home's base goes along.
     `progress` is told how many records are done, of how many.
     """
     with closing(open_place(source, create=False)) as old:
         start, end = old.start(), old.end()
-        if any(start.values()) and not skip_lost:
-            ranges = (f"{name} offsets 0..{first - 1}" for name, first in start.items() if first)
-            raise LogDamaged(
-                f"{old.location} has dropped {'; '.join(ranges)}. "
-                "To copy what is left, use --skip-lost"
+        pruned = pruned_home(source)
+        dropped = {} if pruned and not is_url(target) else {n: at for n, at in start.items() if at}
+        if (dropped or (pruned and is_url(target))) and not skip_lost:
+            ranges = "; ".join(f"{name} offsets 0..{first - 1}" for name, first in dropped.items())
+            what = (
+                "was pruned, and only a home can take its base"
+                if pruned
+                else f"has dropped {ranges}"
             )
+            raise LogDamaged(f"{old.location} {what}. To copy what is left, use --skip-lost")
         if not is_url(source) and store_has_more(Home(find_home(source)), old):
             _logger.warning(
                 "%s has lost events that its home's store still has, and the copy will lack them. "
@@ -73,7 +78,10 @@ def copy_log(
                 events += sum(len(batch.values) for batch in batches)
                 if progress:
                     progress(read, sum(end.values()) - sum(start.values()))
-    copied = Copied(events, read - events, sum(start.values()), withheld)
+            # Last, as a base that is newer than the records is sound, and an older one is not.
+            if (pruned := pruned_home(source)) and not is_url(target):
+                copy_base(pruned, Home(find_home(target)), new)
+    copied = Copied(events, read - events, sum(dropped.values()), withheld)
     for records_left, why in (
         (copied.rejects, "malformed; see its `rejects` view"),
         (copied.lost, "dropped by retention"),
@@ -82,6 +90,12 @@ def copy_log(
         if records_left:
             _logger.warning("records of %s not copied: %d (%s)", old.location, records_left, why)
     return copied
+
+
+def pruned_home(place: PathLike) -> Home | None:
+    """The home of an embedded log, if it has a base."""
+    home = None if is_url(place) else Home(find_home(place))
+    return home if home and home.base.has_projections() else None
 
 
 def is_url(place: PathLike) -> bool:

@@ -96,6 +96,11 @@ def import_files(
             f"{stamped.too_late:,} events are ordered after live events that happened later: "
             "the log has too few free clock values at their time. Their own times are kept"
         )
+    if stamped.before_horizon:
+        context.warnings.append(
+            f"{stamped.before_horizon:,} KV events are left out, as they belong to the stretch that "
+            "was pruned from this home: to look at them, import them into another home"
+        )
     if not dry_run:
         notify(0, len(stamped.events))
         append_stamped(recorder.log, stamped)

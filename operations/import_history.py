@@ -1,17 +1,23 @@
 """Answers in SQL what importers ask about the events that a log already has."""
 
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from fabriclog.producers.clock.placement import Placement
-from fabriclog.producers.importers.format import LoggedFact, PastEvents
+from fabriclog.producers.importers.format import KvHorizon, LoggedFact, PastEvents
+from fabriclog.projections.intake.pruned_ids import PrunedIds
 from fabriclog.projections.query.views import EVENT_VIEWS
+from fabriclog.projections.store.database import Database
+from fabriclog.projections.store.store import Store
+from fabriclog.replay.cuts.pruned import horizons
 from fabriclog.replay.cuts.read_time_map import read_time_map
 from fabriclog.replay.state import State
 from fabriclog.schemas.ids import Epoch
-from fabriclog.schemas.model import CLOSING_TYPE_OF, EVENT_TYPES, FIRST_ROUND, Event
+from fabriclog.schemas.model import CLOSING_TYPE_OF, EVENT_TYPES, FIRST_ROUND, STAMP_FIELDS, Event
 from fabriclog.schemas.time_map import ROUND_CREDIBLE_MAX
 
 
@@ -71,6 +77,31 @@ class PastEventsInLog(PastEvents):
             f' WHERE "round" BETWEEN {FIRST_ROUND} AND {ROUND_CREDIBLE_MAX}'
         )
         return Placement(read_time_map(self._state.head), highest["top"])
+
+    def was_pruned(self, stamps: Sequence[Event]) -> list[bool]:
+        if not stamps or not horizons(self._state.head):
+            return super().was_pruned(stamps)
+        table = pa.table({name: [each[name] for each in stamps] for name in STAMP_FIELDS})
+        topics = np.array([EVENT_TYPES[each["type"]].topic for each in stamps])
+        generation, found = self._state.head.generation, np.zeros(len(stamps), bool)
+        with (
+            closing(Database()) as db,
+            closing(Store(generation.folder, generation.manifest)) as store,
+        ):
+            for topic in store.horizons:
+                found[topics == topic] = PrunedIds(db, store).has(
+                    topic, table.filter(topics == topic)
+                )
+        return list(found.tolist())
+
+    def kv_horizon(self) -> KvHorizon:
+        if not (clock := horizons(self._state.head).get("kv")):
+            return super().kv_horizon()
+        times = self._state.head.rows(
+            "SELECT source, epoch_us(max(last_time)) FROM store.pruned"
+            " WHERE topic = 'kv' AND inferred AND last_time IS NOT NULL GROUP BY source"
+        )
+        return KvHorizon(clock, dict(times))
 
     def _rows(
         self, query: str, parameters: list[str] | None = None, **tables: pa.Table

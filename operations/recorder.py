@@ -31,12 +31,15 @@ from fabriclog.replay.cuts import checkpoints, gaps
 from fabriclog.replay.cuts.checkpoints import Checkpoint, CheckpointVerdict
 from fabriclog.replay.cuts.coverage import LogStatus
 from fabriclog.replay.cuts.lookup import clocks_of, find_epoch
+from fabriclog.replay.cuts.pruned import topics_gone
 from fabriclog.replay.state import State
 from fabriclog.schemas.errors import HomeNotFound, IncompleteCut, InvalidInput, LogUnavailable
 from fabriclog.schemas.validation import check_field
 
 # What only writing or checking needs is loaded on use, so that a question does not wait for it.
 if TYPE_CHECKING:
+    from fabriclog.operations.bases import SharedBase
+    from fabriclog.operations.prune import Pruned
     from fabriclog.operations.refill import Refilled
     from fabriclog.producers.append.append_lines import Appended
     from fabriclog.producers.live.producer import Producer
@@ -49,6 +52,7 @@ OWN_SOURCE = "fabriclog"
 
 # How long a question waits for another process's projector, before it answers from what there is.
 _PROJECTOR_WAIT_SECONDS = 20
+_PRUNED_KV = "SELECT sum(folded) FROM store.pruned WHERE source = ? AND epoch = ?"
 
 
 @dataclass(frozen=True)
@@ -169,6 +173,41 @@ class Recorder:
         with closing(open_log(self.home, self.log_url, create=True)) as log:
             return refill(self._projections, log, skip_lost=skip_lost)
 
+    def prune(
+        self,
+        *topics: str,
+        before: str | None = None,
+        keep: str | None = None,
+        archive: PathLike | None = None,
+        dry_run: bool = False,
+        before_deleting: Callable[[Pruned], None] | None = None,
+    ) -> Pruned:
+        """Delete the `kv` or `metrics` events up to a position, or all but the last `keep`, as in 7d.
+
+        The state at that point becomes the home's base, so later cuts keep their digests. With
+        `archive`, the events are first written to that folder as Avro.
+        """
+        from fabriclog.operations.prune import PruneRequest, prune
+
+        request = PruneRequest(topics, before, keep, archive)
+        self.project()
+        return prune(
+            self._projections, self.log, request, dry_run=dry_run, before_deleting=before_deleting
+        )
+
+    def share_base(self, folder: PathLike) -> SharedBase:
+        """Write or update a base in a folder, from which other homes of this log can start."""
+        from fabriclog.operations.bases import share_base
+
+        self.project()
+        return share_base(self._projections, folder)
+
+    def start_from_base(self, folder: PathLike) -> bool:
+        """Start a new home from a shared base. It does nothing, and is False, if this one has begun."""
+        from fabriclog.operations.bases import start_from_base
+
+        return start_from_base(self._projections, self.log, folder)
+
     def at(self, position: str = "head") -> State:
         """The cluster at a position. With the log out of reach, from what was projected before."""
         status = self._catch_up()
@@ -194,6 +233,11 @@ class Recorder:
         with self.at(at) as state:
             if name in checkpoints.checkpoint_names(state.head):
                 raise InvalidInput(f"checkpoint {name!r} exists, and a name is never reused")
+            if gone := topics_gone(state.snapshot):
+                raise IncompleteCut(
+                    f"the cut at {state.position} lies before the horizon of {gone[0]}, whose "
+                    "events were pruned, so a checkpoint of it could never be verified"
+                )
             if not allow_gaps and (obstacles := _obstacles_to_checkpoint(state)):
                 with state.at("stable") as stable:
                     or_stable = "" if _obstacles_to_checkpoint(stable) else "--at stable, or "
@@ -224,6 +268,13 @@ class Recorder:
             [(events, is_void)] = state.head.rows(
                 "SELECT events, voided FROM sources WHERE source = ? AND epoch = ?", list(target)
             )
+            if not is_void and (pruned := state.head.value(_PRUNED_KV, list(target))):
+                logger.warning(
+                    "%s KV events of %s were pruned, and keep their effect: answers about KV will "
+                    "say that they are incomplete",
+                    f"{pruned:,}",
+                    target,
+                )
         voided = Voided(str(target), events, None)
         if is_void:
             return voided

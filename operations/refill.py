@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -9,10 +10,11 @@ import pyarrow.compute as pc
 
 from fabriclog.log.protocol import Log, to_batches, topic_of
 from fabriclog.projections.intake.runs import ENVELOPE, extend_runs
+from fabriclog.projections.pipeline.base import write_base
 from fabriclog.projections.pipeline.projector import amending, project
 from fabriclog.projections.pipeline.run import rewritten_partitions
+from fabriclog.projections.store.database import Database
 from fabriclog.projections.store.home import Home
-from fabriclog.projections.store.manifest import Manifest, intact_manifests
 from fabriclog.projections.store.store import Store
 from fabriclog.projections.store.tables import TABLES, events_table
 from fabriclog.schemas.ids import Epoch
@@ -85,13 +87,17 @@ def refill(home: Home, log: Log, *, skip_lost: bool = False) -> Refilled:
             loss = "a restored or truncated log lost whatever had not been read of it"
             marker = mark_unknown_loss(log, loss, store.next_row)
         store.manifest.truncated = []
+        if store.horizons:
+            # The base too must now name this log.
+            with closing(Database()) as db:
+                write_base(db, store, home)
     project(home, log)
     return Refilled(appended, marker)
 
 
 def store_has_more(home: Home, log: Log) -> bool:
     """Whether the log is known to have lost records that the home's store has read."""
-    manifest = next(intact_manifests(home.generations), Manifest())
+    manifest = home.last_intact()
     return bool(
         manifest.truncated or rewritten_partitions(manifest, log, log.end(), adopt_log=True)
     )

@@ -10,7 +10,15 @@ from pathlib import Path
 from fabriclog.log.embedded import LOG_FILE, EmbeddedLog
 from fabriclog.log.protocol import Batch, Log, NewerLog, Offsets
 from fabriclog.log.salvage import intact_records, kept_schemas
-from fabriclog.operations.copy import Copied, find_home, is_url, open_place, sound_batches
+from fabriclog.operations.bases import copy_base
+from fabriclog.operations.copy import (
+    Copied,
+    find_home,
+    is_url,
+    open_place,
+    pruned_home,
+    sound_batches,
+)
 from fabriclog.operations.location import PathLike
 from fabriclog.operations.refill import KnownIds, mark_unknown_loss, store_has_more
 from fabriclog.projections.pipeline.rescue import OldStore, topic_of_file
@@ -53,6 +61,8 @@ def salvage_log(
                 progress(read, sum(end.values()))
         holes = list(salvage.holes(end or {}))
         stored = salvage.take_store(Home(home))
+        if (pruned := pruned_home(home)) and not is_url(target):
+            copy_base(pruned, Home(find_home(target)), new)
         holes = [(name, max(low, stored.get(name, 0)), high) for name, low, high in holes]
         holes = [(name, low, high) for name, low, high in holes if low < high]
         losses = [f"{name} offsets {low}..{high - 1}" for name, low, high in holes]

@@ -14,6 +14,8 @@ from fabriclog.replay.context import Context
 from fabriclog.replay.cuts.causality import Order, Vector
 from fabriclog.replay.cuts.coverage import Coverage, LogStatus
 from fabriclog.replay.cuts.lookup import Found
+from fabriclog.replay.cuts.pruned import horizons, window_notes
+from fabriclog.replay.window import clock_at
 from fabriclog.schemas.errors import InvalidInput
 
 # A question's code is loaded when it is asked, as most commands ask only one.
@@ -58,6 +60,12 @@ class State:
     def events(self) -> int:
         """How many events the cut has."""
         return self._context.events
+
+    def pruned_since(self, start: str = "start") -> list[str]:
+        """In sentences, what was pruned of the window from `start` to this cut."""
+        if not horizons(self.head):
+            return []
+        return window_notes(self.head, clock_at(self._context, start))
 
     def sql(self, query: str, parameters: Parameters = None, **tables: pa.Table) -> pa.Table:
         """Query the views. Arrow tables passed by name can be joined with them."""

@@ -26,6 +26,8 @@ _MENTIONS = (
     "SELECT resource AS name FROM store.metrics_events"
     " UNION ALL SELECT resource FROM store.control_events",
     "SELECT holder AS name FROM store.kv_events UNION ALL SELECT reader FROM store.kv_events",
+    # Its writes may have been pruned.
+    "SELECT holder AS name FROM store.kv_live",
 )
 _FOR_WHY: tuple[Kind, ...] = ("job", "job name", "allocation")
 _SUGGESTIONS, _CANDIDATES = 3, 200

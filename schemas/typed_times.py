@@ -37,7 +37,7 @@ def read_typed_time(text: str, end_of_log: Callable[[], datetime]) -> int:
     if is_seconds(typed):
         return to_micros(typed)
     if typed.startswith("-"):
-        duration = _read_duration(typed[1:])
+        duration = read_duration(typed[1:])
         if (micros := to_micros(end_of_log()) - duration) < TIME_MIN:
             raise InvalidInput(f"{typed!r} reaches back before the year 1")
         return micros
@@ -67,7 +67,7 @@ def position_since(since: str) -> str:
         return f"time:{typed}"
     duration = typed.removeprefix("-")
     # Checked here, because with no unit it would pass for seconds before 1970.
-    _read_duration(duration)
+    read_duration(duration)
     return f"time:-{duration}"
 
 
@@ -88,7 +88,7 @@ def _lacks_zone(typed: str) -> bool:
     return given.tzinfo is None
 
 
-def _read_duration(text: str) -> int:
+def read_duration(text: str) -> int:
     if not text or not (match := _DURATION.fullmatch(text)):
         raise InvalidInput(
             f"{text!r} is not a duration: write it as 7d, 12h, 90m or 1h30m "

@@ -18,6 +18,9 @@ from support.crashes import Crasher
 from support.disasters import Disasters
 from support.pipeline import Pipeline
 from support.planted_bugs import BUGS
+from support.retention import Retention
+
+LIVES = {"pipeline": Pipeline, "disasters": Disasters, "retention": Retention}
 
 
 class _Fail(logging.Handler):
@@ -33,6 +36,7 @@ def main():
     parser.add_argument("--seed", type=int, help="the first one (default: random)")
     parser.add_argument("--seeds", type=int, help="run this many, however long they take")
     parser.add_argument("--plant", choices=BUGS, help="a bug, to see it caught")
+    parser.add_argument("--life", choices=LIVES, help="simulate only this one")
     options = parser.parse_args()
 
     os.environ.pop("FABRICLOG_LOG", None)
@@ -42,7 +46,7 @@ def main():
     crasher, happened, deadline = Crasher(), Counter(), time.monotonic() + options.seconds
     for seed in count(first):
         try:
-            for life in (Pipeline, Disasters):
+            for life in [LIVES[options.life]] if options.life else LIVES.values():
                 happened += _simulate(life, seed, crasher, options.plant)
         except Exception:
             traceback.print_exc()

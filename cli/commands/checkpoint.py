@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fabriclog.replay.cuts.checkpoints import Checkpoint
 
 _CHECK_FAILED = 1
+_PRUNED = "pruned"
 _COLUMNS = ("name", "events", "complete", "digest", "time", "id")
 
 app = typer.Typer(
@@ -87,6 +88,8 @@ def verify_checkpoints(
     if not names:
         warn("this log has no checkpoints")
     _report(("name", "ok", "changed", "message"), verdicts, form)
+    # Among all of a log's checkpoints, those that retention has passed are no failure.
+    _exit_unless(all(v["ok"] or (v["changed"] == _PRUNED and name is None) for v in verdicts))
 
 
 def verify(form: OutputFormat = Format.TABLE, home: Home = None, log: LogUrl = None) -> None:
@@ -97,6 +100,7 @@ def verify(form: OutputFormat = Format.TABLE, home: Home = None, log: LogUrl = N
     with open_recorder(home, log) as recorder:
         checks = [asdict(check) for check in recorder.verify()]
     _report(("check", "ok", "message"), checks, form)
+    _exit_unless(all(check["ok"] for check in checks))
 
 
 def _row(checkpoint: "Checkpoint") -> dict[str, Any]:
@@ -108,8 +112,13 @@ def _report(columns: tuple[str, ...], verdicts: list[dict[str, Any]], form: Form
         for verdict in verdicts:
             outcome = "ok    " if verdict["ok"] else "FAILED"
             changed = f"the {verdict['changed']} changed: " if verdict.get("changed") else ""
+            if verdict.get("changed") == _PRUNED:
+                outcome, changed = _PRUNED, ""
             say(f"{outcome}  {verdict[columns[0]]}: {changed}{verdict['message']}")
     else:
         print_rows(columns, verdicts, form)
-    if not all(verdict["ok"] for verdict in verdicts):
+
+
+def _exit_unless(has_passed: bool) -> None:
+    if not has_passed:
         raise typer.Exit(_CHECK_FAILED)

@@ -17,6 +17,7 @@ from fabriclog.cli.options import (
     Zone,
     open_recorder,
     report_caveats,
+    report_pruned,
     report_time,
 )
 from fabriclog.cli.output import heading, print_rows, say, warn
@@ -72,6 +73,7 @@ def findings(
                 kinds=chosen, subjects=subjects, config=config, progress=progress
             )
         report_caveats(state)
+        report_pruned(state)
         if save:
             recorder.save_findings(found, str(state.position))
             warn(f"the view saved_findings now has {count(len(found), 'row')}", label="note")

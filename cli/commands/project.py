@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,7 +10,7 @@ import typer
 from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_recorder
 from fabriclog.cli.output import print_record, say, warn
 from fabriclog.cli.signals import stopping_on_signals
-from fabriclog.replay.phrases import count
+from fabriclog.replay.phrases import count, size
 from fabriclog.schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -46,6 +47,38 @@ Publish = Annotated[
         rich_help_panel=_SERVICE,
     ),
 ]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--keep",
+        metavar="[TOPIC=]DURATION",
+        help="Prune older events, as in kv=7d or metrics=30d. A duration alone is for both.",
+        rich_help_panel=_SERVICE,
+    ),
+]
+Archive = Annotated[
+    Path | None,
+    typer.Option(
+        "--archive",
+        metavar="FOLDER",
+        help="Write what --keep prunes there first, as Avro.",
+        rich_help_panel=_SERVICE,
+    ),
+]
+ShareBase = Annotated[
+    Path | None,
+    typer.Option(
+        "--share-base",
+        metavar="FOLDER",
+        help="Write a base there, for new homes of this log. With --follow, every ten minutes.",
+    ),
+]
+FromBase = Annotated[
+    Path | None,
+    typer.Option(
+        "--from-base", metavar="FOLDER", help="If this home is new, start from the base there."
+    ),
+]
 
 
 def project(
@@ -75,6 +108,10 @@ def project(
             help="The Ray cluster. Default: RAY_ADDRESS, or the one that this machine is in.",
         ),
     ] = None,
+    from_base: FromBase = None,
+    share_base: ShareBase = None,
+    keep: Keep = None,
+    archive: Archive = None,
     checkpoint_every: CheckpointEvery = None,
     metrics_address: MetricsAddress = None,
     publish: Publish = False,
@@ -90,10 +127,14 @@ def project(
         ("--checkpoint-every", checkpoint_every is not None),
         ("--metrics-address", metrics_address is not None),
         ("--publish", publish),
+        ("--keep", bool(keep)),
+        ("--archive", archive is not None),
     ):
         if is_given and not follow:
             raise InvalidInput(f"{option} needs --follow")
     with open_recorder(home, log) as recorder:
+        if from_base is not None and not recorder.start_from_base(from_base):
+            warn(f"{recorder.home} has projections already, and goes on from them", label="note")
         if refill:
             _print_refilled(recorder.refill(skip_lost=skip_lost))
         if not follow:
@@ -101,9 +142,13 @@ def project(
                 rebuild=rebuild, skip_lost=skip_lost, engine=engine, ray_address=ray_address
             )
             _print_projected(recorder, projected, form)
+            if share_base is not None:
+                shared = recorder.share_base(share_base)
+                warn(f"{shared.folder} has the base; {size(shared.bytes)} were new", label="note")
             return
         from fabriclog.operations.engines import open_engine
         from fabriclog.operations.service.follower import Follower
+        from fabriclog.operations.service.upkeep import read_keeps
 
         with closing(open_engine(engine, recorder.location, ray_address)) as opened:
             follower = Follower(
@@ -113,6 +158,9 @@ def project(
                 rebuild=rebuild,
                 skip_lost=skip_lost,
                 engine=opened,
+                keep=read_keeps(keep or ()),
+                archive=archive,
+                share_base=share_base,
             )
             _serve(recorder, follower, metrics_address)
 

@@ -17,6 +17,7 @@ from fabriclog.cli.options import (
     open_state,
     position_option,
     report_caveats,
+    report_pruned,
     report_time,
     report_times,
     start_position,
@@ -88,6 +89,7 @@ def replay(
     with open_state(home, log, end) as state:
         report_times(state, start)
         report_caveats(state)
+        report_pruned(state, start)
         steps = _up_to(state.replay(start, only, limit + 1 if limit else None), limit)
         if form is Format.TABLE:
             print_steps(state, steps)

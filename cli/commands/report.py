@@ -19,6 +19,7 @@ from fabriclog.cli.options import (
     open_state,
     position_option,
     report_caveats,
+    report_pruned,
     report_times,
     start_position,
 )
@@ -163,6 +164,7 @@ def export(
         report_times(state, start, around)
         done = state.export(kind.lower(), output, start=start, around=around)
         report_caveats(state)
+        report_pruned(state, start)
     if form is Format.TABLE:
         warn(f"{output} ({count(done.events, 'event')}, {units.size(done.bytes)})", label="wrote")
     else:

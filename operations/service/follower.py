@@ -1,14 +1,16 @@
-"""The projector as a service: it follows the log, and can checkpoint and publish as it goes."""
+"""The projector as a service: it follows the log, and can checkpoint, publish and prune as it goes."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from fabriclog.operations.location import PathLike
 from fabriclog.operations.recorder import OWN_SOURCE, Recorder
 from fabriclog.operations.service.metrics import Metrics, serve
 from fabriclog.operations.service.pacer import Pacer
+from fabriclog.operations.service.upkeep import Upkeep
 from fabriclog.projections.folds.engine import Engine
 from fabriclog.projections.pipeline.projector import CannotProject, ProjectorBusy, project
 from fabriclog.projections.query.snapshot import Snapshot
@@ -46,7 +48,10 @@ class _Stopped(Exception):
 
 
 class Follower:
-    """Keeps a home's projections up to date, pass after pass, as `project --follow` does."""
+    """Keeps a home's projections up to date, pass after pass, as `project --follow` does.
+
+    `keep` says for how long to keep a topic's events, as in `{"kv": "7d"}`.
+    """
 
     def __init__(
         self,
@@ -57,6 +62,9 @@ class Follower:
         rebuild: bool = False,
         skip_lost: bool = False,
         engine: Engine | None = None,
+        keep: Mapping[str, str] | None = None,
+        archive: PathLike | None = None,
+        share_base: PathLike | None = None,
     ) -> None:
         if checkpoint_every is not None and checkpoint_every < 1:
             raise InvalidInput(f"--checkpoint-every must be 1 or more, not {checkpoint_every}")
@@ -67,6 +75,7 @@ class Follower:
         self._publisher = _publisher(recorder) if publish else None
         self._rebuild, self._skip_lost = rebuild, skip_lost
         self._engine = engine
+        self._upkeep = Upkeep(self._home, self.metrics, keep or {}, archive, share_base)
         self._pacer = Pacer()
         self._generation: int | None = None
         self._awaits_stable = False
@@ -124,6 +133,7 @@ class Follower:
                         self._checkpoint_if_due(state, self._checkpoint_every)
                 self._generation = manifest.generation
         if not self._rebuild:
+            self._upkeep.run(self._recorder.log, manifest)
             self._pacer.passed(manifest.offsets, is_eager=self._awaits_stable)
         self.metrics.last_pass.set_to_current_time()
 

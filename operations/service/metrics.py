@@ -37,6 +37,10 @@ class Metrics:
         self.last_pass = gauge("last_pass_timestamp_seconds", "When the last good pass ended.")
         self.checkpoints = counter("checkpoints", "Checkpoints that this process made.")
         self.published = counter("published_records", "Values and tombstones that it published.")
+        self.pruned = counter("pruned_events", "Events that it pruned.")
+        self.upkeep_stalled = gauge(
+            "upkeep_stalled", "Above 0 while it cannot prune or share its base."
+        )
         healthy = gauge("healthy", "0 while the log is unreachable or the store cannot be written.")
         healthy.set_function(lambda: self.problem is None)
 

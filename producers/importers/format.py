@@ -150,6 +150,17 @@ class LoggedFact(NamedTuple):
     inferred: bool
 
 
+class KvHorizon(NamedTuple):
+    """The clock of the last KV event that was pruned, and the last pruned time of each source."""
+
+    clock: int
+    times: dict[str, int]
+
+    def covers(self, source: str, clock: int, time: int) -> bool:
+        """Whether an imported event belongs to that stretch. New rounds may have moved its clock."""
+        return clock <= self.clock or time < self.times.get(source, time)
+
+
 class PastEvents:
     """What importers can ask about the log's events. This base answers for an empty log.
 
@@ -179,6 +190,14 @@ class PastEvents:
     def placement(self) -> Placement:
         """The map from times to clocks that the log's live rounds give."""
         return Placement()
+
+    def was_pruned(self, stamps: Sequence[Event]) -> list[bool]:
+        """For each stamped event, whether the log had it and has pruned it."""
+        return [False] * len(stamps)
+
+    def kv_horizon(self) -> KvHorizon:
+        """Where the stretch ends whose KV events were pruned."""
+        return KvHorizon(0, {})
 
 
 @dataclass

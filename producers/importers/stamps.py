@@ -43,6 +43,8 @@ class Stamped:
     already_had: int = 0
     # How many found no room before a live round that began after them.
     too_late: int = 0
+    # How many KV events were left out, as they belong to a stretch that was pruned.
+    before_horizon: int = 0
 
 
 class _Pending(NamedTuple):
@@ -72,7 +74,7 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: PastEvents) ->
 
     held = _still_held(pending, history)
     cited_clocks = _cited_clocks(pending, result.events, history)
-    placement = history.placement()
+    placement, horizon = history.placement(), history.kv_horizon()
     stampers: dict[str, Stamper] = {}
     last_times: dict[str, int] = {}
     clock = 0
@@ -86,14 +88,18 @@ def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: PastEvents) ->
         causes = [held[fact] for fact in draft.follows if fact in held]
         cited = draft.event.get("causes", ())
         floor = max([clock, *(one.clock for one in causes), *(cited_clocks[id] for id in cited)])
-        clock = max(placement.clock_at(draft.time), floor + 1)
+        topic, placed = EVENT_TYPES[draft.event["type"]].topic, placement.clock_at(draft.time)
+        # Their facts went with the pruned events, so nothing else keeps them from counting twice.
+        if topic == "kv" and horizon.covers(format.name, max(placed, floor + 1), draft.time):
+            result.before_horizon += 1
+            continue
+        clock = max(placed, floor + 1)
         if (stamper := stampers.get(format.name)) is None:
             stamper = stampers[format.name] = Stamper(format.name)
         # A stamp takes the clock after the stamper's own.
         stamper.clock, last_times[format.name] = clock - 1, draft.time
         ids = sorted({*cited, *(one.id for one in causes)})
         event = draft.event | {"causes": ids, "inferred": True}
-        topic = EVENT_TYPES[draft.event["type"]].topic
         result.events += [stamper.stamp(record, topic) for record in split(event)]
         clock = stamper.clock
         id = f"{format.name}/{stamper.epoch}#{stamper.seq}"

@@ -4,6 +4,9 @@ There is one algorithm. Each touched key is wound back to the lowest clock that 
 that reach that clock are retracted, those that were open then become `seeds`, and the key's events
 from then on are the `steps`. Events in order wind nothing back. A late event, a void, a rebuild
 and a cut that leaves events out differ only in which events count as changed.
+
+Nothing winds KV back to its horizon or below, as the events that made those spans are pruned. An
+event that arrives for that stretch is shadowed, and a void changes only what came later.
 """
 
 import math
@@ -21,7 +24,7 @@ from fabriclog.projections.store.database import Database, sql_file
 from fabriclog.projections.store.manifest import Part
 from fabriclog.projections.store.retractions import overlapping
 from fabriclog.projections.store.store import Store
-from fabriclog.projections.store.tables import events_table
+from fabriclog.projections.store.tables import TOO_LATE, events_table
 from fabriclog.schemas.model import PART_TYPE, TOPICS
 
 __all__ = ["FOLDS", "Refolder"]
@@ -57,6 +60,8 @@ class Refolder:
         self._done: set[str] = set()
         self._begun: dict[str, Iterator[Refolded]] = {}
         db.keep("touched_resources", "SELECT '' AS resource, 0::BIGINT AS since WHERE false")
+        self._kv_horizon = store.horizons.get("kv", 0)
+        self._shadow_late()
         self._update_partial()
         self._update_shadowed()
 
@@ -112,6 +117,17 @@ class Refolder:
         shadowed = self._store.scan("shadowed")
         return f"(FROM {events} AS e ANTI JOIN {shadowed} AS s ON s.event_row = e.row_id)"
 
+    def _shadow_late(self) -> None:
+        """Shadow the KV events that would change the state at or below the horizon."""
+        if self._kv_horizon and self._changed["kv"]:
+            late = (
+                f"SELECT DISTINCT row_id AS event_row, '{TOO_LATE}' AS fact"
+                f" FROM {self._changed_events('kv')}"
+                f" WHERE clock <= {self._kv_horizon} AND {CHANGES_STATE}"
+            )
+            new = f"FROM ({late}) ANTI JOIN {self._store.scan('shadowed')} USING (event_row)"
+            self._store.append("shadowed", self._db.arrow(new))
+
     def _update_partial(self) -> None:
         """Shadow, under no fact, each closing event of a large grant that lacks a part.
 
@@ -155,11 +171,15 @@ class Refolder:
             return
         # A grant that lacks a part does not hold its fact, so that a second import can mend it.
         not_partial = f" AS e ANTI JOIN {self._partial()} AS p ON p.event_row = e.row_id"
-        holders = (
+        holders = [
             f"SELECT '{topic}' AS topic, row_id, fact, source, epoch, seq, clock"
             f" FROM {self._unvoided(topic)}{not_partial if topic == 'allocations' else ''}"
             f" WHERE fact IS NOT NULL AND type NOT IN ('source.voided', '{PART_TYPE}')"
+            + (f" AND clock > {self._kv_horizon}" if topic == "kv" else "")
             for topic in TOPICS
+        ]
+        holders.append(
+            f"SELECT NULL, NULL, fact, source, epoch, seq, clock FROM {store.scan('pruned_winners')}"
         )
         db.define("fact_holders", " UNION ALL ".join(holders))
         db.define("shadowed", f"FROM {store.scan('shadowed')}")
@@ -200,7 +220,8 @@ class Refolder:
     ) -> tuple[list[Shard], int]:
         store, new_from = self._store, self._new_from
         changed_old, files = self._changed_old("kv"), self._new_kv_files()
-        changed = f"{self._changed_events('kv')} WHERE {CHANGES_STATE}"
+        is_step = f"{CHANGES_STATE} AND clock > {self._kv_horizon}"
+        changed = f"{self._changed_events('kv')} WHERE {is_step}"
         new: list[pa.RecordBatch] | list[Part] | str | None = files
         if files and at_hand is not None:
             new = [steps for steps in at_hand if steps.num_rows]
@@ -226,7 +247,7 @@ class Refolder:
             of=count,
             folder=store.folder,
             new_events=new,
-            changed=_union(changed_old) if changed_old else None,
+            changed=f"(FROM {_union(changed_old)} WHERE {is_step})" if changed_old else None,
             old_events=self._effective("kv", from_clock=since, before_row=new_from)
             if has_old
             else None,

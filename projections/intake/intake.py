@@ -3,7 +3,8 @@
 The log may hold an id many times, and in any order. For each batch:
 
 - The runs of present seqs (see `runs`) tell new ids from repeats. New events are appended.
-- A repeat that equals the stored event is a redelivery, and is dropped.
+- A repeat that equals the stored event is a redelivery, and is dropped. So is a repeat of an event
+  that was pruned (see `pruned_ids`).
 - Any other repeat is a conflict. The version with the lowest clock wins, and then that with the
   lowest canonical form. If the stored one loses it is retracted, and listed in `replaced_rows` so
   that the folds undo it. All versions are kept in the table `conflicts`.
@@ -21,6 +22,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from fabriclog.projections.intake.pruned_ids import PrunedIds, SpannedIds, places_in, spanned_runs
 from fabriclog.projections.intake.runs import ENVELOPE, extend_runs
 from fabriclog.projections.store.canonical import canonical_event
 from fabriclog.projections.store.database import Database, sql_file
@@ -29,6 +31,8 @@ from fabriclog.projections.store.parts import read_part
 from fabriclog.projections.store.store import PART_ROWS_MAX, Store
 from fabriclog.projections.store.tables import TABLES, events_table
 from fabriclog.schemas.model import TOPICS, topic_fields
+
+_ID = ENVELOPE[:3]
 
 
 def all_events(
@@ -53,6 +57,7 @@ class Intake:
     """Adds the events of one increment to a store. Rows from `first_row` on are its own.
 
     With `kv_steps_of` it also keeps the new KV events as the fold takes them, to save reading them back.
+    A rebuild on a base passes the same `spanned` to each of its increments.
     """
 
     def __init__(
@@ -60,7 +65,9 @@ class Intake:
         db: Database,
         store: Store,
         kv_steps_of: Callable[[pa.Table], Iterable[pa.RecordBatch]] | None = None,
+        spanned: SpannedIds | None = None,
     ) -> None:
+        self._pruned, self._spanned = PrunedIds(db, store), spanned
         self._kv_steps_of = kv_steps_of
         self._db = db
         self._store = store
@@ -74,6 +81,7 @@ class Intake:
 
     def add(self, tables: dict[str, pa.Table]) -> None:
         """Take in decoded events, by topic."""
+        tables = {topic: self._unpruned(topic, table) for topic, table in tables.items()}
         tables = {topic: table for topic, table in tables.items() if table.num_rows}
         if not tables:
             return
@@ -86,9 +94,12 @@ class Intake:
             self._append(topic, table)
         self._check_repeats(repeated)
 
-    def has(self, events: pa.Table) -> np.typing.NDArray[np.bool_]:
-        """For each event, whether the store has its id."""
-        return extend_runs(self._runs, events.select(ENVELOPE)).repeats
+    def has(self, topic: str, events: pa.Table) -> np.typing.NDArray[np.bool_]:
+        """For each event, whether the store has its id, or has pruned it."""
+        found = extend_runs(self._runs, events.select(ENVELOPE)).repeats
+        if self._spanned:
+            found &= ~self._spanned.unmet(events) | self._pruned.has(topic, events)
+        return found
 
     def adopt(self, written: list[tuple[str, Part]]) -> None:
         """Take in files of events. Their writers could not tell repeats, so those are retracted."""
@@ -98,10 +109,11 @@ class Intake:
             self._citing_topics.add(topic)
             self.kv_steps = None
         for batch in _batches_of(written):
-            envelopes = (read_part(store.folder, part, ENVELOPE) for _, part in batch)
+            envelopes = [read_part(store.folder, part, ENVELOPE) for _, part in batch]
             repeats = self._extend(pa.concat_tables(envelopes))
-            for topic, part in batch:
+            for (topic, part), stamps in zip(batch, envelopes, strict=True):
                 mask, repeats = repeats[: part.rows], repeats[part.rows :]
+                mask = mask | self._pruned.has(topic, stamps)
                 if mask.any():
                     (table,) = store.read_parts(events_table(topic), [part])
                     repeated[topic].append(table.filter(mask))
@@ -109,7 +121,7 @@ class Intake:
         for topic, table in tables.items():
             store.retract(events_table(topic), table["row_id"])
         self._check_repeats(
-            {topic: table.drop_columns("row_id") for topic, table in tables.items()}
+            {topic: self._unpruned(topic, t.drop_columns("row_id")) for topic, t in tables.items()}
         )
 
     def finish(self) -> None:
@@ -122,10 +134,13 @@ class Intake:
             self._check_causes(self.first_row, self._citing_topics)
 
     def rederive(self) -> None:
-        """Derive those three tables from all stored events."""
-        for name in ("runs", "dangling", "violations"):
-            self._store.clear(name)
-        self._runs = self._store.read("runs")
+        """Derive those three tables from all stored events, and from what is known of pruned ones."""
+        self._runs = spanned_runs(self._db, self._store)
+        for name, prefixes in (("dangling", [""]), ("violations", ["", "earlier_"])):
+            rows = self._store.read(name)
+            ids = (rows.select([p + key for key in _ID]).rename_columns(_ID) for p in prefixes)
+            is_spanned = [places_in(self._db, self._runs, each) >= 0 for each in ids]
+            self._store.replace(name, rows.filter(np.logical_or.reduce(is_spanned)))
         for topic in TOPICS:
             for table in self._store.read_parts(events_table(topic)):
                 if table.num_rows:
@@ -143,10 +158,18 @@ class Intake:
     def _extend(self, envelopes: pa.Table) -> np.typing.NDArray[np.bool_]:
         self._runs, violations, repeats = extend_runs(self._runs, envelopes)
         self._store.append("violations", violations)
+        if self._spanned and repeats.any():
+            repeats[repeats] = ~self._spanned.meet(envelopes.filter(repeats))
         return repeats
 
+    def _unpruned(self, topic: str, events: pa.Table) -> pa.Table:
+        is_pruned = self._pruned.has(topic, events)
+        return events.filter(~is_pruned) if is_pruned.any() else events
+
     def _check_repeats(self, repeated: dict[str, pa.Table]) -> None:
-        conflicts = {topic: self._unlike_stored(topic, table) for topic, table in repeated.items()}
+        conflicts = {
+            topic: self._unlike_stored(topic, t) for topic, t in repeated.items() if len(t)
+        }
         if conflicts := {topic: table for topic, table in conflicts.items() if table.num_rows}:
             self._resolve_conflicts(conflicts)
 

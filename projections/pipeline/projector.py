@@ -8,9 +8,10 @@ and no lock is taken. Otherwise, under the home's lock, the projector:
 - publishes `state.duckdb`, and sweeps away the files that no reader needs.
 
 Invariants: one manifest commits the log's offsets together with all that was derived from them, so
-after a crash each record still counts exactly once. A rebuild starts from an empty manifest and
-commits only when it is whole, so readers keep the old generation until then. It then takes from
-the old store every event that the log did not give, so no repair loses one.
+after a crash each record still counts exactly once. A rebuild starts from an empty manifest, or
+from the home's base if it was pruned, and commits only when it is whole, so readers keep the old
+generation until then. It then takes from the old store every event that the log did not give, so no
+repair loses one.
 """
 
 import errno
@@ -27,9 +28,15 @@ from filelock import FileLock, Timeout
 
 from fabriclog.log.protocol import Log
 from fabriclog.projections.folds.engine import Engine
+from fabriclog.projections.pipeline.base import sound_base
 from fabriclog.projections.pipeline.integrity import check_quickly, note_checked
 from fabriclog.projections.pipeline.rescue import OldStore
-from fabriclog.projections.pipeline.run import Progress, ProjectionRun, rewritten_partitions
+from fabriclog.projections.pipeline.run import (
+    Progress,
+    ProjectionRun,
+    later_of,
+    rewritten_partitions,
+)
 from fabriclog.projections.query.catalog import is_published, publish
 from fabriclog.projections.store.database import Database
 from fabriclog.projections.store.home import Generation, Home
@@ -37,7 +44,6 @@ from fabriclog.projections.store.manifest import (
     FOLDS_VERSION,
     Manifest,
     StoreDamaged,
-    intact_manifests,
 )
 from fabriclog.projections.store.store import Store
 from fabriclog.projections.store.tables import events_table
@@ -124,21 +130,24 @@ def _project(
     rebuild: bool,
 ) -> Projected:
     with (
-        _exclusive(home, wait_seconds),
+        exclusive(home, wait_seconds),
         closing(_newest(home, even_if_damaged=rebuild)) as old,
         closing(Database(keep_order=False)) as db,
         closing(Engine()) as local,
     ):
         end, committed = log.end(), old.manifest
-        rewritten = rewritten_partitions(old.manifest, log, end, adopt_log=adopt_log)
+        known = later_of(old.manifest, home.base.last_intact())
+        is_behind_base = known is not old.manifest
+        rewritten = rewritten_partitions(known, log, end, adopt_log=adopt_log)
         # Files with no manifest may be all that is left of a store.
         is_orphaned = not old.manifest.generation and any(home.data.iterdir())
-        rebuild = rebuild or is_orphaned or old.manifest.folds_version != FOLDS_VERSION
+        is_outdated = is_behind_base or old.manifest.folds_version != FOLDS_VERSION
+        rebuild = rebuild or is_orphaned or is_outdated
         with closing(Store(home.data, Manifest() if rebuild else old.manifest)) as store:
             run = ProjectionRun(db, store, log, engine or local, progress)
             remains = OldStore(home, old.manifest) if rebuild else None
             if remains:
-                run.start_over(remains)
+                run.start_over(remains, sound_base(db, home, old))
             if rewritten:
                 run.rewind(rewritten)
             if (run.pass_lost(allowed=skip_lost) or rewritten) and not rebuild:
@@ -152,6 +161,10 @@ def _project(
                     committed = manifest.copy()
             if remains:
                 run.rescue(remains)
+            if is_behind_base:
+                run.require_all_since(
+                    OldStore(home.base, known, listed_only=True), allowed=skip_lost
+                )
             manifest = store.manifest
         if manifest != committed or not manifest.generation:
             home.commit(manifest)
@@ -166,7 +179,14 @@ def _project(
 @contextmanager
 def amending(home: Home) -> Iterator[Store]:
     """The newest store, whose changes are committed and published if the block succeeds."""
-    with _exclusive(home, -1), closing(home.newest()) as old, closing(Database()) as db:
+    with exclusive(home, -1), changing(home) as store:
+        yield store
+
+
+@contextmanager
+def changing(home: Home) -> Iterator[Store]:
+    """As `amending`, for a caller that holds the home's lock."""
+    with closing(home.newest()) as old, closing(Database()) as db:
         with closing(Store(home.data, old.manifest)) as store:
             yield store
             manifest = store.manifest
@@ -174,17 +194,19 @@ def amending(home: Home) -> Iterator[Store]:
         publish(db, home, manifest)
 
 
-def rebuild_aside(old: Generation, log: Log, scratch: Home, progress: Progress | None) -> None:
-    """Build in another home what `old` should hold, from the same stretch of the log."""
+def rebuild_aside(
+    old: Generation, base: Generation, log: Log, scratch: Home, progress: Progress | None
+) -> None:
+    """Build in another home what `old` should hold, from a base and the same stretch of the log."""
     with (
-        _exclusive(scratch, -1),
+        exclusive(scratch, -1),
         closing(Database(keep_order=False)) as db,
         closing(Engine()) as engine,
         closing(Store(scratch.data, Manifest())) as store,
     ):
         run = ProjectionRun(db, store, log, engine, progress)
         remains = OldStore(Home(old.folder.parents[1]), old.manifest, listed_only=True)
-        run.start_over(remains)
+        run.start_over(remains, base)
         for _ in run.increments(old.manifest.offsets):
             pass
         run.rescue(remains)
@@ -198,7 +220,7 @@ def _if_current(home: Home, log: Log) -> Manifest | None:
     """
     manifest = require_intact(home)
     end = log.end()
-    if rewritten_partitions(manifest, log, end):
+    if home.base.last_intact().prunes > manifest.prunes or rewritten_partitions(manifest, log, end):
         return None
     reaches_end = all(manifest.offsets.get(name, 0) == offset for name, offset in end.items())
     if reaches_end and manifest.folds_version == FOLDS_VERSION and is_published(home, manifest):
@@ -212,11 +234,12 @@ def _newest(home: Home, *, even_if_damaged: bool) -> Generation:
     except StoreDamaged:
         if not even_if_damaged:
             raise
-        return Generation(home.data, next(intact_manifests(home.generations), Manifest()))
+        return Generation(home.data, home.last_intact())
 
 
 @contextmanager
-def _exclusive(home: Home, wait_seconds: float) -> Iterator[None]:
+def exclusive(home: Home, wait_seconds: float) -> Iterator[None]:
+    """Hold the projector's lock, and explain any failure to write. A wait of -1 has no limit."""
     try:
         home.create()
         with FileLock(home.lock, timeout=wait_seconds):

@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from fabriclog.projections.store.database import Database
@@ -63,7 +62,7 @@ class OldStore:
     @classmethod
     def newest(cls, home: Home) -> "OldStore":
         """A home's store as of the last generation that can be read."""
-        return cls(home, next(intact_manifests(home.generations), Manifest()))
+        return cls(home, home.last_intact())
 
     def small_table(self, name: str) -> pa.Table | None:
         """A table as the manifest has it, or None if a file of it is damaged."""
@@ -71,9 +70,9 @@ class OldStore:
             return store.read(name)
         return None
 
-    def is_within(self, db: Database, runs: pa.Table) -> bool | None:
-        """Whether these runs have every id that the manifest's store has. None if unknown."""
-        if (old := self.small_table("runs")) is None:
+    def is_within(self, db: Database, runs: pa.Table, table: str = "runs") -> bool | None:
+        """Whether these runs have every id in the ranges of the manifest's table. None if unknown."""
+        if (old := self.small_table(table)) is None:
             return None
         db.register("old_runs", old)
         db.register("new_runs", runs)
@@ -106,14 +105,6 @@ class OldStore:
 def topic_of_file(file: str) -> str:
     """The topic whose events a file of the store has, or "" if it has none."""
     return _TOPIC_OF_TABLE.get(file.partition("-")[0], "")
-
-
-def among(events: pa.Table, ids: pa.Table) -> np.typing.NDArray[np.bool_]:
-    """For each event, whether `ids` has its source, epoch and seq."""
-    key = ["source", "epoch", "seq"]
-    numbered = events.select(key).append_column("index", [np.arange(events.num_rows)])
-    found = numbered.join(ids.select(key), key, join_type="left semi")
-    return np.isin(np.arange(events.num_rows), found["index"])
 
 
 def _or_own(checksum: int | None, path: Path) -> int:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import closing
 
 import pyarrow as pa
 
@@ -10,9 +11,13 @@ from fabriclog.projections.folds.engine import Engine
 from fabriclog.projections.folds.kv_steps import steps_of_table
 from fabriclog.projections.intake.intake import Intake
 from fabriclog.projections.intake.log_reader import Chunk
+from fabriclog.projections.intake.pruned_ids import SpannedIds, among
+from fabriclog.projections.pipeline.base import carry
 from fabriclog.projections.pipeline.increment import fold_in
-from fabriclog.projections.pipeline.rescue import OldStore, among, topic_of_file
+from fabriclog.projections.pipeline.rescue import OldStore, topic_of_file
 from fabriclog.projections.store.database import Database
+from fabriclog.projections.store.home import Generation
+from fabriclog.projections.store.horizon import count_unrestored
 from fabriclog.projections.store.manifest import LostRange, Manifest
 from fabriclog.projections.store.store import Store, Wear
 from fabriclog.projections.store.tables import TABLES
@@ -37,17 +42,23 @@ class ProjectionRun:
         self._db, self._store, self._log, self._progress = db, store, log, progress
         self._engine = engine
         self._start = log.start()
+        self._spanned: SpannedIds | None = None
         self.read = 0
         store.manifest.log_identity = log.identity()
         store.manifest.log_location = log.location
 
-    def start_over(self, old: OldStore) -> None:
+    def start_over(self, old: OldStore, base: Generation) -> None:
         """Prepare an empty store to read all that the log still has. `rescue` adds the rest."""
-        store, start = self._store, self._start
-        store.manifest.lost = list(old.manifest.lost)
-        store.manifest.truncated = old.manifest.truncated
-        for partition, offset in old.manifest.offsets.items():
+        store, start, known = self._store, self._start, later_of(old.manifest, base.manifest)
+        store.manifest.lost = list(known.lost)
+        store.manifest.truncated = known.truncated
+        for partition, offset in known.offsets.items():
             store.cursor.offsets[partition] = min(start.get(partition, 0), offset)
+        if base.manifest.prunes:
+            with closing(Store(base.folder, base.manifest)) as pruned:
+                carry(self._db, pruned, store, "kv_open")
+            Intake(self._db, store).rederive()
+            self._spanned = SpannedIds(self._db, store.read("runs"))
         if any(start.values()) and (rejects := old.small_table("rejects")):
             rows = rejects.to_pylist()
             self._reject([row for row in rows if row["offset"] < start.get(row["partition"], 0)])
@@ -74,21 +85,39 @@ class ProjectionRun:
             LostRange(each.partition, each.from_offset, each.to_offset)
             for each in store.cursor.expired(self._start)
         ]
+        self._note_lost(lost, allowed)
+        store.cursor.offsets.update({each.partition: each.to_offset + 1 for each in lost})
+        return bool(lost)
+
+    def require_all_since(self, base: OldStore, *, allowed: bool) -> None:
+        """End a rebuild that took the base's word for what the log has dropped.
+
+        Kafka's own retention may also have dropped events that the base does not stand for.
+        """
+        if base.manifest.offsets and not self._has_all_of(base):
+            dropped = [LostRange(name, 0, at - 1) for name, at in sorted(self._start.items()) if at]
+            self._note_lost(dropped, allowed)
+
+    def _note_lost(self, lost: list[LostRange], allowed: bool) -> None:
         if lost and not allowed:
             raise LogDamaged(
                 f"{self._log.location} dropped records before they were read: "
-                f"{'; '.join(map(str, lost))}. To go on without them, and have answers marked "
-                "incomplete, run `fabriclog project --skip-lost`. It deletes no stored event"
+                f"{'; '.join(map(str, lost))}. A new home can start from another's base, with "
+                "`fabriclog project --from-base FOLDER`. To go on without them, and have answers "
+                "marked incomplete, run `fabriclog project --skip-lost`. It deletes no stored event"
             )
-        store.manifest.lost += lost
-        store.cursor.offsets.update({each.partition: each.to_offset + 1 for each in lost})
-        return bool(lost)
+        self._store.manifest.lost += lost
+
+    def _has_all_of(self, old: OldStore) -> bool | None:
+        """Whether the store has, or has pruned, every event of another. None if that is unknown."""
+        is_within = old.is_within(self._db, self._store.read("runs"))
+        return is_within and not count_unrestored(self._store)
 
     def take_up_strays(self, old: OldStore) -> None:
         """Take in what an interrupted run had written, before the sweep deletes it."""
         intake = Intake(self._db, self._store)
         for topic, events in old.events(unlisted_only=True):
-            intake.add({topic: events.filter(~intake.has(events))})
+            intake.add({topic: events.filter(~intake.has(topic, events))})
         fold_in(self._db, self._store, intake, self._engine)
 
     def rescue(self, old: OldStore) -> None:
@@ -99,10 +128,10 @@ class ProjectionRun:
         conflicts = (lossy and old.small_table("conflicts")) or TABLES[
             "conflicts"
         ].schema.empty_table()
-        is_covered = old.is_within(db, store.read("runs")) and not (truncated or len(conflicts))
-        intake = Intake(db, store)
+        is_covered = self._has_all_of(old) and not (truncated or len(conflicts))
+        intake = Intake(db, store, spanned=self._spanned)
         for topic, events in old.events(unlisted_only=bool(is_covered)):
-            is_lacking = ~intake.has(events)
+            is_lacking = ~intake.has(topic, events)
             if is_lacking.any() and topic not in lossy:
                 self._note_truncated({topic})
             # The log may have only the losing version of an id, or a new one since its truncation.
@@ -118,8 +147,7 @@ class ProjectionRun:
 
     def _set_aside(self, old: OldStore, lossy: set[str]) -> None:
         """Keep each damaged file whose events are not known to be in the new store."""
-        store = self._store
-        is_within = old.is_within(self._db, store.read("runs"))
+        store, is_within = self._store, self._has_all_of(old)
         for file, damage in old.damaged.items():
             may_be_lost = topic_of_file(file) in lossy and not (is_within and old.is_newest)
             if file in old.manifest.set_aside or may_be_lost or is_within is False:
@@ -137,7 +165,7 @@ class ProjectionRun:
         total = sum((offsets | end).values()) - first
         intake, size, wear = None, 0, Wear.USUAL
         for chunk in self._engine.read(self._log, dict(offsets), end, self._store):
-            intake = intake or Intake(self._db, self._store, steps_of_table)
+            intake = intake or Intake(self._db, self._store, steps_of_table, self._spanned)
             self._take(intake, chunk)
             self.read = sum(offsets.values()) - first
             if self._progress:
@@ -159,6 +187,11 @@ class ProjectionRun:
 
     def _reject(self, rows: list[dict[str, object]]) -> None:
         self._store.append("rejects", pa.Table.from_pylist(rows, TABLES["rejects"].schema))
+
+
+def later_of(store: Manifest, base: Manifest) -> Manifest:
+    """The one that says how far the log was read: the store's, unless it is older than its base."""
+    return store if store.prunes >= base.prunes else base
 
 
 def rewritten_partitions(

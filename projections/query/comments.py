@@ -326,6 +326,15 @@ _VIEWS = {
             "time": "That event's recorded time, in UTC.",
         },
     ),
+    "horizons": _View(
+        "A row is a topic whose old events were pruned. Its history before the clock is not whole.",
+        {
+            "topic": "kv or metrics.",
+            "clock": "The clock of the last event that was pruned.",
+            "events": "How many events were pruned.",
+            "time": "The latest recorded time among them, in UTC.",
+        },
+    ),
     "findings": _View(
         "A row is one episode of something wrong in the cluster or its record, also if it passed.",
         _FINDING,

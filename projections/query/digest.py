@@ -36,6 +36,8 @@ def events_hash(snapshot: Snapshot) -> str:
         sum_hashes(snapshot, f"store.{events_table(topic)}", canonical_event(topic))[1]
         for topic in TOPICS
     )
+    pruned = "SELECT count(*), sum(hash_high), sum(hash_low) FROM store.pruned"
+    total += _as_sum(snapshot.arrow(pruned))[1]
     return f"{total % 2**128:032x}"
 
 

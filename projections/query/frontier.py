@@ -5,6 +5,7 @@ import pyarrow as pa
 from fabriclog.projections.intake.intake import all_events
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database
+from fabriclog.projections.store.horizon import ranges_within
 from fabriclog.projections.store.parts import require_undamaged
 from fabriclog.projections.store.retractions import overlapping
 from fabriclog.projections.store.store import Store
@@ -20,7 +21,13 @@ def frontier_query(store: Store, cut: Cut) -> str:
     if cut.clock is None and cut.vector is None:
         counted = "to_seq AS seq, to_clock AS clock, to_seq - from_seq + 1 AS events"
         return _frontier(f"SELECT source, epoch, {counted} FROM {store.scan('runs')}", cut)
-    return _frontier(f"SELECT *, 1 AS events FROM {cut.inside(all_events(store, _STAMP))}", cut)
+    stored = f"SELECT *, 1 AS events FROM {cut.inside(all_events(store, _STAMP))}"
+    return _frontier(f"{stored} UNION ALL {_pruned_stretches(store, cut)}", cut)
+
+
+def _pruned_stretches(store: Store, cut: Cut) -> str:
+    ranges = ranges_within(store.scan("pruned"), cut)
+    return f"SELECT source, epoch, to_seq, to_clock, events FROM {ranges}"
 
 
 def summarised_frontier_query(db: Database, store: Store, cut: Cut) -> str:
@@ -48,6 +55,7 @@ def summarised_frontier_query(db: Database, store: Store, cut: Cut) -> str:
                 found.append(summary)
         rows = cut.up_to_clock(store.scan(table, only=unread))
         selects.append(f"SELECT {_STAMP}, 1 AS events FROM {rows}")
+    selects.append(_pruned_stretches(store, cut))
     if found:
         db.register("frontiers_of_parts", pa.concat_tables(found))
         selects.append("FROM frontiers_of_parts")

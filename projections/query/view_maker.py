@@ -26,6 +26,7 @@ from fabriclog.projections.query.views import (
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import Database
 from fabriclog.projections.store.home import Generation
+from fabriclog.projections.store.horizon import kv_at_horizon, topics_not_within
 from fabriclog.projections.store.store import Store
 from fabriclog.projections.store.summaries import DerivedTables
 from fabriclog.projections.store.tables import events_table
@@ -191,21 +192,31 @@ class ViewMaker:
         scans = {topic: store.scan(events_table(topic)) for topic in TOPICS}
         scans = {topic: scan for topic, scan in scans.items() if store.count(events_table(topic))}
         changed: dict[str, list[str]] = {topic: [] for topic in scans}
+        horizon = store.horizons.get("kv", 0)
+        is_parted = dict(db.rows(topics_not_within(store.scan("pruned"), cut)) if horizon else ())
+        has_base = "kv" not in is_parted
+        self._from_scratch |= not has_base
         if cut.vector is not None and not self._from_scratch:
             [(count, top)] = db.rows(f"SELECT count(*), max(clock) FROM {cut.inside(stamps)}")
             # What lies above the cut's highest clock is filtered out, and needs no refolding.
-            cut = self._bounded_cut = replace(cut, clock=top or 0)
+            cut = self._bounded_cut = replace(cut, clock=max(top or 0, horizon))
             left_out = db.value(f"SELECT count(*) FROM {cut.up_to_clock(stamps)}") - count
             self._from_scratch = left_out > count
             if left_out:
                 changed = {topic: [cut.outside(scan)] for topic, scan in scans.items()}
         if self._from_scratch:
+            base = kv_at_horizon(store)
             for name in ("shadowed", "overcommit"):
                 store.clear(name)
             for topic in FOLDS:
                 for rows in ("open", "closed", "unmatched"):
                     store.clear(f"{topic}_{rows}")
             changed = {topic: [cut.inside(scan)] for topic, scan in scans.items()}
+            for spans in db.batches(base) if horizon and has_base else ():
+                store.append("kv_open", pa.Table.from_batches([spans]))
+            if is_parted.get("kv"):
+                # Later events alone would give a state that never was.
+                changed["kv"] = []
         elif self._voids_differ:
             for topic, scan in scans.items():
                 changed[topic].append(f"(FROM {scan} SEMI JOIN void_changes USING (source, epoch))")

@@ -17,6 +17,7 @@ from fabriclog.projections.query.frontier import frontier_query
 from fabriclog.projections.query.statements import Statement, split_statements
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import sql_file
+from fabriclog.projections.store.horizon import ranges_within
 from fabriclog.projections.store.store import Store
 from fabriclog.projections.store.tables import TABLES, events_table, events_view
 from fabriclog.schemas.model import TOPICS
@@ -41,6 +42,7 @@ _TABLE_OR_CALL = re.compile(
 
 _AT_HEAD = {"store.runs": "runs", "store.voided": "voided", "store.shadowed": "shadowed"} | {
     "store.rejects": "rejects",
+    "store.pruned_at_head": "pruned",
     "store.saved_findings": "saved_findings",
     "store.dangling_at_head": "dangling",
     "store.control_at_head": "control_events",
@@ -56,7 +58,7 @@ STORE_VIEWS = (
     *(f"store.{name}" for name in _IN_CUT),
     *_FOLD_VIEWS,
     *("store.overcommit", "store.violations", "store.frontier", "store.left_out"),
-    "store.stamps_at_head",
+    *("store.stamps_at_head", "store.pruned"),
 )
 
 
@@ -179,6 +181,8 @@ def store_query(name: str, store: Store, cut: Cut) -> str:
             f"SELECT {_STAMP}, '{topic}' AS topic FROM {store.scan(events_table(topic))}"
             for topic in TOPICS
         )
+    if table == "pruned":
+        return f"SELECT * FROM {ranges_within(store.scan(table), cut)}"
     if table == "frontier":
         return frontier_query(store, cut)
     if cut.left_out:

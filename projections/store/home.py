@@ -59,6 +59,15 @@ class Home:
         # Holds each manifest, and a hard link to each catalog that was published from one.
         self.generations = self.path / "store" / "generations"
 
+    @property
+    def base(self) -> "Home":
+        """Where the state at the horizon is kept, in files of the same kind as the store's."""
+        return Home(self.path / "base")
+
+    def last_intact(self) -> Manifest:
+        """The newest manifest of which a copy can be read, or an empty one."""
+        return next(intact_manifests(self.generations), Manifest())
+
     def has_projections(self) -> bool:
         return self.last_generation() > 0
 
@@ -88,7 +97,7 @@ class Home:
     def commit(self, manifest: Manifest) -> None:
         """Make a manifest the newest generation. The caller holds the projector's lock."""
         manifest.generation = self.last_generation() + 1
-        previous = next(intact_manifests(self.generations), Manifest())
+        previous = self.last_intact()
         # A replaced file's time says when its grace period began.
         for file in previous.files() - manifest.files():
             with suppress(OSError):
@@ -96,12 +105,13 @@ class Home:
         sync(self.data)
         write_manifest(self.generations, manifest)
 
-    def sweep(self) -> None:
+    def sweep(self, *, at_once: bool = False) -> None:
         """Delete what no reader can need any more. The caller holds the projector's lock.
 
-        A replaced generation stays for a grace period, and for as long as anyone has it open.
+        A replaced generation stays for as long as anyone has it open, and for a grace period. With
+        `at_once` there is none, unless the environment names one.
         """
-        grace, marker = _grace_seconds(), self.generations / "swept"
+        grace, marker = _grace_seconds(0 if at_once else _GRACE_SECONDS), self.generations / "swept"
         self._release_catalogs(min(grace, _CATALOG_GRACE_SECONDS))
         if marker.exists() and abs(time.time() - marker.stat().st_mtime) < grace / 10:
             return
@@ -149,8 +159,8 @@ class Home:
         return {file for manifest in kept if manifest for file in manifest.files()}
 
 
-def _grace_seconds() -> float:
-    text = os.environ.get("FABRICLOG_GRACE_SECONDS", str(_GRACE_SECONDS))
+def _grace_seconds(default: float) -> float:
+    text = os.environ.get("FABRICLOG_GRACE_SECONDS", str(default))
     try:
         return float(text)
     except ValueError:

@@ -71,6 +71,10 @@ class Manifest:
     # Damaged files that may have had the only copy of some events, with the checksums that they
     # should have. They are never swept.
     set_aside: dict[str, int | None] = field(default_factory=dict)
+    # For each topic that was pruned, the clock of the last event that went.
+    horizons: dict[str, int] = field(default_factory=dict)
+    # How often events were pruned. A store and its base agree if they have the same number.
+    prunes: int = 0
 
     @property
     def cursor(self) -> Cursor:
@@ -98,6 +102,7 @@ class Manifest:
             marks=dict(self.marks),
             truncated=list(self.truncated),
             set_aside=dict(self.set_aside),
+            horizons=dict(self.horizons),
         )
 
 
@@ -165,8 +170,8 @@ def read_manifest(stream: IO[bytes]) -> Manifest:
         raise StoreDamaged(f"{stream.name} is damaged ({error})") from error
 
 
-# One pass or question reads the newest manifest several times.
-@lru_cache(maxsize=2)
+# One pass or question reads the newest manifest, and that of the base, several times.
+@lru_cache(maxsize=4)
 def _parse(content: bytes) -> Manifest:
     document = json.loads(content)
     if (version := document["format"]) > FORMAT_VERSION:

@@ -89,7 +89,7 @@ def open_index(folder: Path, part: Part) -> BlockIndex:
         return BlockIndex.open(folder / part.index.file)
     except (OSError, pa.ArrowException):
         # Reading all of it says what is wrong.
-        _checked_content(folder, part.index)
+        checked_content(folder, part.index)
         raise
 
 
@@ -113,7 +113,7 @@ def read_part(folder: Path, part: Part, columns: list[str] | None = None) -> pa.
 
     Its checksum is tested first, or a merge would give damaged rows a valid one.
     """
-    with pq.ParquetFile(pa.BufferReader(_checked_content(folder, part))) as file:
+    with pq.ParquetFile(pa.BufferReader(checked_content(folder, part))) as file:
         return file.read(columns)
 
 
@@ -127,7 +127,7 @@ def read_coded(folder: Path, part: Part, name: str, columns: list[str] | None = 
         declared = pa.schema(map(declared.field, columns))
     texts = _repeating_texts(declared)
     if written_schema(folder, part) == TABLES[name].schema:
-        content = pa.BufferReader(_checked_content(folder, part))
+        content = pa.BufferReader(checked_content(folder, part))
         with pq.ParquetFile(content, read_dictionary=texts) as file:
             return file.read(declared.names, use_threads=False)
     return coded(conform(read_part(folder, part), declared))
@@ -156,10 +156,19 @@ def written_schema(folder: Path, part: Part) -> pa.Schema:
         return read_part(folder, part).schema
 
 
+def lowest_clock(folder: Path, part: Part, column: str) -> int:
+    """A clock that none of a file's rows lies below, from its footer."""
+    with (folder / part.file).open("rb") as file:
+        footer = pq.read_metadata(file)
+    number = [each.path for each in footer.schema].index(column)
+    groups = (footer.row_group(n).column(number).statistics for n in range(footer.num_row_groups))
+    return min(int(each.min) if each and each.has_min_max else 0 for each in groups)
+
+
 def find_damage(folder: Path, part: Part) -> str | None:
     """What is wrong with a file, if anything."""
     try:
-        _checked_content(folder, part)
+        checked_content(folder, part)
     except StoreDamaged as error:
         return error.damage
     return None
@@ -168,10 +177,11 @@ def find_damage(folder: Path, part: Part) -> str | None:
 def require_undamaged(folder: Path, parts: list[Part]) -> None:
     """Raise `StoreDamaged` unless these files pass their checksums."""
     for part in parts:
-        _checked_content(folder, part)
+        checked_content(folder, part)
 
 
-def _checked_content(folder: Path, part: Part) -> bytes:
+def checked_content(folder: Path, part: Part) -> bytes:
+    """A file's bytes, or `StoreDamaged` if they fail their checksum."""
     path = folder / part.file
     try:
         content = path.read_bytes()

@@ -26,12 +26,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fabriclog.log.cursor import Cursor
 from fabriclog.projections.store.database import quote
 from fabriclog.projections.store.manifest import Manifest, Part
 from fabriclog.projections.store.parts import (
     lacks_index,
+    lowest_clock,
     numbered,
     read_coded,
     read_part,
@@ -101,6 +103,11 @@ class Store:
     def cursor(self) -> Cursor:
         """How far the log has been read."""
         return self._manifest.cursor
+
+    @property
+    def horizons(self) -> dict[str, int]:
+        """For each topic that was pruned, the clock up to which its events are gone."""
+        return self._manifest.horizons
 
     def parts(self, name: str, *, from_clock: int = 0, from_row: int = 0) -> list[Part]:
         """The files that can have rows at or after both bounds."""
@@ -195,6 +202,26 @@ class Store:
     def replace(self, name: str, rows: pa.Table) -> None:
         self.clear(name)
         self.append(name, rows)
+
+    def delete_up_to(self, name: str, clock: int) -> None:
+        """Take the rows up to a clock out of a table's files, so that their disk can be freed."""
+        column = TABLES[name].clock_column
+        assert column is not None
+
+        def rest_of(part: Part) -> Part | None:
+            if (part.max_clock or 0) <= clock:
+                return None
+            if lowest_clock(self.folder, part, column) > clock:
+                return part
+            rows = self._without_retracted(name, part, read_coded(self.folder, part, name))
+            rows = rows.filter(pc.greater(rows[column], clock))
+            return self._write(name, rows) if rows.num_rows else None
+
+        parts = self.parts(name)
+        rests = list(self._writers.map(rest_of, parts))
+        self._manifest.parts[name] = [rest for rest in rests if rest]
+        changed = [part for part, rest in zip(parts, rests, strict=True) if rest is not part]
+        self._compact_retractions(name, changed)
 
     def compact(self, wear: Wear = Wear.USUAL) -> None:
         """In the tables that changed, merge small files and rewrite the largely retracted.

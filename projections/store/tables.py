@@ -24,6 +24,13 @@ INDEXED_TABLE = "kv_open"
 """The table whose large parts have a `block_index`."""
 
 
+PRUNABLE_TOPICS = ("kv", "metrics")
+"""The topics whose old events may be deleted. All others keep their whole history."""
+
+TOO_LATE = ""
+"""The `fact` in `shadowed` of a KV event that arrived for a stretch which was already pruned."""
+
+
 def events_table(topic: str) -> str:
     return f"{topic}_events"
 
@@ -79,7 +86,7 @@ TABLES: dict[str, TableSpec] = {
     "violations": _table(_stamp() | _stamp("earlier_")),
     "voided": _table({"source": _TEXT, "epoch": _INT}),
     # Events that have no effect because an earlier one has their fact. With a null fact, large
-    # grants and requests that lack a part.
+    # grants and requests that lack a part, and with `TOO_LATE`, events below the horizon.
     "shadowed": _table({"event_row": _INT, "fact": _TEXT}),
     **_fold_tables(
         "topology",
@@ -107,6 +114,22 @@ TABLES: dict[str, TableSpec] = {
         | _as_given("version", "bytes", "hash_space", "model"),
         {},
     ),
+    # What is known of the pruned events of one topic in one run. Every seq from the first to the
+    # last was present. `causes` has the last event that they cite of each epoch. Of those that change
+    # state, the `folded` ones had their effect, and the `unfolded` ones were void or too late. The
+    # hash is their share of `events_hash`.
+    "pruned": _table(
+        {"topic": _TEXT, "source": _TEXT, "epoch": _INT, "inferred": _FLAG}
+        | dict.fromkeys(("from_seq", "to_seq", "from_clock", "to_clock"), _INT)
+        | dict.fromkeys(("first_clock", "last_clock"), _INT)
+        | dict.fromkeys(("first_time", "last_time"), pa.timestamp("us"))
+        | dict.fromkeys(("events", "folded", "unfolded"), _INT)
+        | {"causes": pa.list_(_TEXT)}
+        | dict.fromkeys(("hash_high", "hash_low"), pa.uint64())
+    ),
+    # The pruned events that still keep another from having effect: one with their fact, or another
+    # version of their id.
+    "pruned_winners": _table(_stamp() | {"fact": _TEXT}),
     # What `findings --save` last found. No fold makes it, so a rebuild empties it.
     "saved_findings": _table(
         dict.fromkeys(("kind", "subject", "message", "evidence", "position"), _TEXT)
@@ -120,6 +143,8 @@ TABLES: dict[str, TableSpec] = {
         "clock",
     ),
 }
+# Only in a base: the KV spans that were open at the horizon.
+TABLES["kv_base"] = TABLES["kv_open"]
 
 
 def select_declared(declared: pa.Schema, written: pa.Schema) -> str:

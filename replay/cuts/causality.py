@@ -92,6 +92,8 @@ class Causality:
         for (_, earlier, later), past in zip(candidates, pasts, strict=True):
             if gap := self._gap_that_could_link(earlier, later, past):
                 return verdict("unknown", False, f"the missing {gap} could link them")
+            if epoch := self._pruned_that_could_link(earlier, past):
+                return verdict("unknown", False, f"pruned events of {epoch} could link them")
         if a.inferred or b.inferred:
             return verdict(
                 "concurrent", False, "neither cites the other, but imported events cite little"
@@ -147,6 +149,16 @@ class Causality:
 
     def _new_graph(self, low: int, high: int, budget: int | None) -> CauseGraph:
         return CauseGraph(self._head, low, high, clocks_hold=self._clocks_hold, budget=budget)
+
+    def _pruned_that_could_link(self, earlier: Found, past: Vector) -> Epoch | None:
+        """An epoch whose pruned events had causes, and of which a past has only some."""
+        rows = self._head.rows(
+            "SELECT source, epoch, from_seq, to_seq FROM store.pruned"
+            " WHERE len(causes) > 0 AND last_clock > ? ORDER BY ALL",
+            [earlier.clock],
+        )
+        partly = (row for row in rows if row[2] <= past.get(Epoch(*row[:2]), 0) < row[3])
+        return next((Epoch(*row[:2]) for row in partly), None)
 
     def _gap_that_could_link(self, earlier: Found, later: Found, past: Vector) -> str | None:
         suspects = []

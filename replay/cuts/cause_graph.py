@@ -13,9 +13,14 @@ from fabriclog.schemas.ids import Epoch
 
 Numbers = npt.NDArray[np.int64]
 
+# The last of some pruned events cites all that they did.
 _EDGES = """
 SELECT source || '/' || epoch AS citing, seq, clock, unnest(causes) AS cause
-FROM events WHERE len(causes) > 0 AND clock BETWEEN ? AND ?
+FROM (
+    SELECT source, epoch, seq, clock, causes FROM events
+    UNION ALL SELECT source, epoch, to_seq, to_clock, causes FROM store.pruned
+)
+WHERE len(causes) > 0 AND clock BETWEEN ? AND ?
 """
 
 

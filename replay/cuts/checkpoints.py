@@ -14,11 +14,14 @@ from fabriclog.replay.cuts.checkpoint_vectors import LayeredVector, malformed, r
 from fabriclog.replay.cuts.coverage import Coverage, severed_causes
 from fabriclog.replay.cuts.doubt import Doubt
 from fabriclog.replay.cuts.gaps import IS_AWAITED, merge_ranges, notes_beside_gaps
+from fabriclog.replay.cuts.pruned import EVENTS_OF, frozen_doubts, topics_gone
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import Epoch
 
 _PART_BYTES = 400_000
 _NAMES_SHOWN = 10
+
+PRUNED = "pruned"
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class CheckpointVerdict:
     name: str
     ok: bool
     changed: str | None
-    """`events` or `folds`, if it does not verify."""
+    """`events` or `folds`, if it does not verify, or `pruned` if that can no longer be known."""
 
     message: str
 
@@ -136,6 +139,9 @@ def verify_checkpoint(head: Snapshot, checkpoint: Checkpoint) -> CheckpointVerdi
             f"makes version {DIGEST_VERSION}: upgrade fabriclog"
         )
     with closing(Snapshot(head.generation, checkpoint.cut, refold=True)) as refolded:
+        if gone := topics_gone(refolded):
+            events = " and ".join(EVENTS_OF[topic] for topic in gone)
+            return verdict(PRUNED, f"it can no longer be verified, as its {events} were pruned")
         count = refolded.value("SELECT coalesce(sum(events), 0) FROM store.frontier")
         if count != checkpoint.events:
             return verdict("events", f"the log has {count:,} of its {checkpoint.events:,} events")
@@ -144,6 +150,8 @@ def verify_checkpoint(head: Snapshot, checkpoint: Checkpoint) -> CheckpointVerdi
                 "events", "an event's content changed: look for a conflicting_duplicate finding"
             )
         if (digest := state_digest(refolded)) != checkpoint.digest:
+            if doubt := next(frozen_doubts(refolded), None):
+                return verdict(PRUNED, f"it can no longer be verified, as {doubt.note}")
             return verdict(
                 "folds",
                 f"the events are the same, but folds version {checkpoint.folds_version} gave "
@@ -184,10 +192,16 @@ def _left_out(at: Snapshot) -> list[SeqRange]:
     if at.value("SELECT count(*) FROM store.frontier WHERE events < last_seq"):
         rows += at.rows(
             """
-            SELECT source, epoch, lag(seq, 1, 0) OVER in_order + 1 AS from_seq, seq - 1
-            FROM events
+            SELECT source, epoch, coalesce(max(last) OVER earlier, 0) + 1 AS from_seq, seq - 1
+            FROM (
+                SELECT source, epoch, seq, seq AS last FROM events
+                UNION ALL SELECT source, epoch, from_seq, to_seq FROM store.pruned
+            )
             SEMI JOIN (FROM store.frontier WHERE events < last_seq) USING (source, epoch)
-            WINDOW in_order AS (PARTITION BY source, epoch ORDER BY seq)
+            WINDOW earlier AS (
+                PARTITION BY source, epoch ORDER BY seq
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+            )
             QUALIFY from_seq < seq
             """
         )

@@ -12,6 +12,7 @@ from fabriclog.replay.cuts.blind_spots import blind_spot_doubts
 from fabriclog.replay.cuts.doubt import EXAMPLES, Doubt, examples, seq_text
 from fabriclog.replay.cuts.gaps import missing_from
 from fabriclog.replay.cuts.partial_grants import partial_grant_doubts
+from fabriclog.replay.cuts.pruned import pruned_doubts
 from fabriclog.replay.phrases import count
 from fabriclog.schemas.model import TOPICS
 
@@ -58,6 +59,7 @@ def assess(
         *_severed_doubts(at),
         *_log_doubts(head, at, status),
         *partial_grant_doubts(head, at),
+        *pruned_doubts(head, at),
         *blind_spot_doubts(head, at, time),
     ]
     losses = [doubt for doubt in doubts if doubt.topics is not None]

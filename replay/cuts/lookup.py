@@ -61,6 +61,9 @@ def find_event(head: Snapshot, text: str) -> Found:
     )
     found = [Found(Epoch(*row[:2]), seq, *row[2:]) for row in rows if Epoch(*row[:2]) in epochs]
     if not found:
+        pruned = "SELECT source, epoch FROM store.pruned WHERE ? BETWEEN from_seq AND to_seq"
+        if {Epoch(*row) for row in head.rows(pruned, [seq])}.intersection(epochs):
+            raise InvalidInput(f"the event {text} was pruned; the `horizons` view says how far")
         raise InvalidInput(f"the log has no event {text}; the `sources` and `gaps` views say why")
     if len(found) > 1:
         raise ambiguous(text, [event.id for event in found])

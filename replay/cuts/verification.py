@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fabriclog.log.protocol import Log
+from fabriclog.projections.pipeline.base import base_damage
 from fabriclog.projections.pipeline.integrity import check_all
 from fabriclog.projections.pipeline.projector import rebuild_aside
 from fabriclog.projections.pipeline.run import Progress
@@ -14,7 +15,7 @@ from fabriclog.projections.query.views import EVENT_VIEWS
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.home import Generation, Home
 from fabriclog.projections.store.manifest import StoreDamaged
-from fabriclog.replay.cuts.checkpoints import each_checkpoint, verify_checkpoint
+from fabriclog.replay.cuts.checkpoints import PRUNED, each_checkpoint, verify_checkpoint
 from fabriclog.replay.cuts.coverage import truncation_note
 
 # The other views are parts of these.
@@ -50,10 +51,16 @@ def verify(generation: Generation, log: Log, progress: Progress | None = None) -
     A log that cannot be read raises `LogError`. Anything else is a failed check.
     """
     records = sum(generation.manifest.offsets.values())
-    problems = log.check()
+    problems, home = log.check(), Home(generation.folder.parents[1])
+    base, base_problems = Generation(home.base.data, home.base.last_intact()), []
+    if generation.manifest.prunes:
+        base_problems = base_damage(home, generation.manifest)
+    # The store has all that its base has, and stands in for one that is damaged or newer.
+    if base_problems or base.manifest.prunes != generation.manifest.prunes:
+        base = generation
     with tempfile.TemporaryDirectory(prefix="fabriclog-") as folder:
         scratch = Home(Path(folder))
-        rebuild_aside(generation, log, scratch, progress)
+        rebuild_aside(generation, base, log, scratch, progress)
         with (
             closing(scratch.newest()) as fresh,
             closing(Snapshot(fresh, Cut())) as rebuilt,
@@ -62,6 +69,9 @@ def verify(generation: Generation, log: Log, progress: Progress | None = None) -
             if truncated := fresh.manifest.truncated:
                 problems.append(truncation_note(truncated))
             checks = [_check("log", problems, f"{log.location} is sound")]
+            if generation.manifest.prunes:
+                advice = [_MEND] * bool(base_problems)
+                checks.append(_check("base", base_problems + advice, f"{home.base.path} is intact"))
             differing = [
                 f"{view} differs from a rebuild: {_MEND}"
                 for view in _COMPARED
@@ -72,7 +82,8 @@ def verify(generation: Generation, log: Log, progress: Progress | None = None) -
             )
             for checkpoint in each_checkpoint(rebuilt):
                 verdict = verify_checkpoint(rebuilt, checkpoint)
-                checks.append(Check(f"checkpoint {verdict.name}", verdict.ok, verdict.message))
+                is_sound = verdict.ok or verdict.changed == PRUNED
+                checks.append(Check(f"checkpoint {verdict.name}", is_sound, verdict.message))
     return checks
 
 

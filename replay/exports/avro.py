@@ -4,7 +4,7 @@ import json
 import secrets
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
@@ -69,18 +69,25 @@ def needed_cut(context: Context, window: Window) -> Cut:
 
 
 def write_avro(snapshot: Snapshot, topics: Sequence[str], path: Path) -> int:
-    """Write a cut's events of some topics as an Avro container file.
+    """Write a cut's events of some topics as an Avro container file."""
 
-    With several topics, the file's schema is the union of theirs.
-    """
+    def events_of(topic: str) -> Iterable[pa.RecordBatch]:
+        return snapshot.batches(f"SELECT * EXCLUDE (row_id) FROM store.{events_table(topic)}")
+
+    return write_events(events_of, topics, path)
+
+
+def write_events(
+    events_of: Callable[[str], Iterable[pa.RecordBatch]], topics: Sequence[str], path: Path
+) -> int:
+    """Write stored events as a container file. With several topics, its schema is a union."""
     schemas, events = [json.loads(schema_text(topic)) for topic in topics], 0
     marker = secrets.token_bytes(16)
     with path.open("wb") as file:
         schema = schemas if len(topics) > 1 else schemas[0]
         fastavro.writer(file, schema, [], codec="deflate", sync_marker=marker)
         for branch, topic in enumerate(topics):
-            query = f"SELECT * EXCLUDE (row_id) FROM store.{events_table(topic)}"
-            for batch in filter(len, snapshot.batches(query)):
+            for batch in filter(len, events_of(topic)):
                 table = pa.Table.from_batches([batch]).cast(arrow_schema(topic), safe=False)
                 prefix = varint(branch) if len(topics) > 1 else b""
                 bodies = pc.binary_join_element_wise(

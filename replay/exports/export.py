@@ -44,7 +44,8 @@ def export(
         raise InvalidInput("--around is for html. Give the others a window, with --from and --to")
     path, window = os.fspath(output), window_of(context, start)
     home = context.head.generation.folder.parents[1]
-    if Path(path).resolve().is_relative_to(home / "store") or Path(path).resolve().parent == home:
+    target = Path(path).resolve()
+    if target.parent == home or any(target.is_relative_to(home / own) for own in ("store", "base")):
         raise InvalidInput(
             f"cannot write {path}: that is inside the home, among the log's own files"
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fabriclog.replay.cluster.damage import Damage
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.pruned import window_notes
 from fabriclog.replay.postmortem.answers import Impact, Names
 from fabriclog.replay.postmortem.victims import LostHolders, count_blocks, find_victims
 from fabriclog.replay.subjects import identify
@@ -78,7 +79,8 @@ def _impact(context: Context, removal: Removal, damage: Damage, blocks: tuple[in
     degraded = victims.degraded.values()
     allocations, jobs = _names(c.allocation for c in lost), _names(c.job for c in lost)
     kinds = Counter(topology.kind(name) or "undeclared" for name in damage.lost)
-    notes = [*removal.notes, *_caveats(context, faults)]
+    pruned = window_notes(context.head, low, ["kv"])
+    notes = [*removal.notes, *_caveats(context, faults), *pruned]
     if topology.kind(removal.failing[0]) is None:
         notes.append(f"{removal.failing[0]} is not declared, so its parts may be unknown")
     # Of an allocation's grants, or a job's attempts in a row, only the last counts.
@@ -105,7 +107,7 @@ def _impact(context: Context, removal: Removal, damage: Damage, blocks: tuple[in
         kv_blocks_lost=blocks[0],
         kv_blocks_surviving=blocks[1],
         storage=damage.storage,
-        complete=context.is_complete("topology", "allocations", "faults", "kv"),
+        complete=context.is_complete("topology", "allocations", "faults", "kv") and not pruned,
         notes=tuple(notes),
     )
 

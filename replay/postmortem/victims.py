@@ -71,7 +71,7 @@ def count_blocks(
 ) -> list[tuple[int, int]]:
     """For each loss, the distinct blocks at its holders, and how many a sound holder has too."""
     counts = [(0, 0)] * len(losses)
-    if not losses or not snapshot.rows("FROM store.kv_events LIMIT 1"):
+    if not losses or not snapshot.rows("FROM store.kv_spans LIMIT 1"):
         return counts
     lost = [
         (number, name, each.low, each.high)

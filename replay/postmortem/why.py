@@ -6,6 +6,7 @@ from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.jobs import FAILURES
 from fabriclog.replay.context import Context
 from fabriclog.replay.cuts.blind_spots import blind_spot_notes
+from fabriclog.replay.cuts.pruned import window_notes
 from fabriclog.replay.detectors.samples import HEALTH_GAUGES
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.phrases import some
@@ -123,6 +124,8 @@ def _notes(index: SuspectIndex, diagnosis: Diagnosis, causes: tuple[Cause, ...])
         yield f"missing causes could say more: {some(sorted(chain.missing))}"
     if not index.reads_all and diagnosis.verdict in (None, "unknown"):
         yield "the log is large, so KV reads and silences were not checked: add --deep"
+    if diagnosis.verdict in (None, "unknown"):
+        yield from window_notes(index.context.head, problem.high)
     if chain.is_cut_short:
         yield "its chain of causes is very long, and was not followed to the end"
     timed = (problem.event, *(claim.from_event for claim in problem.claims))

@@ -1,7 +1,7 @@
 """Makes a report over the window between two positions."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fabriclog.replay.context import Context
 from fabriclog.replay.cuts.blind_spots import blind_spot_notes
+from fabriclog.replay.cuts.pruned import horizons, window_notes
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.period import period_of
 from fabriclog.replay.reports.model_rows import flap_literals, model_rows
@@ -19,6 +20,8 @@ from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.times import to_datetime
 
 _POOLING_VARIATION, _POOLING_GPUS = 0.3, 128
+# Of the topics that can be pruned, those that each report reads.
+_READS = {"capacity": ("kv", "metrics"), "reliability": (), "kv": ("kv",)}
 _HAS_KV_OR_POOLS = """SELECT EXISTS (FROM kv_events WHERE effective)
     OR EXISTS (FROM resource_history WHERE kind = 'pool')"""
 _REFERENCES_MAX = 5_000_000
@@ -80,9 +83,13 @@ def report(
     """Make a report. A topic may be narrowed to one of its parts, as in `capacity.tenants`."""
     chosen = _choose(topics)
     window = window_of(context, start)
+    horizon = horizons(context.head).get("kv", 0)
+    if "kv" in chosen and window.start < horizon < window.end:
+        return _from_kv_horizon(context, chosen, start, assumptions, config)
     starts, ends, doubts = period_of(context, start, window)
     unseen = blind_spot_notes(context.head, starts, ends)
     doubts = (*unseen, *doubts)
+    pruned = {topic: window_notes(context.head, window.start, _READS[topic]) for topic in chosen}
     literals = _literals(window, starts, ends, assumptions) | flap_literals(config)
     prelude = model_rows(context, window, set(chosen), config, assumptions.save_seconds)
     # The steps leave tables behind, so they get a context of their own.
@@ -93,7 +100,8 @@ def report(
             for topic, parts in chosen.items()
         }
         notes = {
-            topic: _timing_notes(steps.rows(f"{topic}_timing"), starts) + doubts for topic in chosen
+            topic: _timing_notes(steps.rows(f"{topic}_timing"), starts) + doubts + (*pruned[topic],)
+            for topic in chosen
         }
     capacity = figures.get("capacity", {})
     may_pool = {"demand", "memory"} <= capacity.keys() and context.snapshot.value(_HAS_KV_OR_POOLS)
@@ -102,11 +110,29 @@ def report(
         end=str(context.position),
         from_time=None if starts is None else to_datetime(starts),
         to_time=None if ends is None else to_datetime(ends),
-        complete=context.coverage.complete and not unseen,
+        complete=context.coverage.complete and not unseen and not any(pruned.values()),
         topics=figures,
         notes=notes,
         pooling=_pooling_hint(capacity) if may_pool else None,
     )
+
+
+def _from_kv_horizon(
+    context: Context,
+    chosen: dict[str, list[ReportPart]],
+    start: str,
+    assumptions: Assumptions,
+    config: Config,
+) -> Report:
+    """A report whose KV figures begin at the horizon, so that no rate is spread over a blank."""
+    names = {topic: [f"{topic}.{part.name}" for part in parts] for topic, parts in chosen.items()}
+    since = f"clock:{horizons(context.head)['kv']}"
+    kv = report(context, names.pop("kv"), since, assumptions, config)
+    note = f"These figures begin at {since}, as the KV events before it were pruned."
+    others = [name for parts in names.values() for name in parts]
+    rest = report(context, others, start, assumptions, config) if others else kv
+    figures, notes = rest.topics | kv.topics, rest.notes | {"kv": (note, *kv.notes["kv"])}
+    return replace(rest, complete=False, topics={t: figures[t] for t in chosen}, notes=notes)
 
 
 def _choose(names: Iterable[str] | None) -> dict[str, list[ReportPart]]:

@@ -35,10 +35,10 @@ class Crasher:
         sys.addaudithook(self._hear)
 
     @contextmanager
-    def before(self, home, step, times):
+    def before(self, home, step, times, folder="store"):
         """Crash when the step is about to be taken for that time, if it comes to that."""
         self._step, self._left, self._torn = STEPS[step], times, None
-        self._folder, self.has_crashed = str(home / "store"), False
+        self._folder, self.has_crashed = str(home / folder), False
         try:
             yield
         except Crash:

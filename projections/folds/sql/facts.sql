@@ -6,6 +6,8 @@ WITH holders AS (
         row_number() OVER (PARTITION BY fact ORDER BY clock, source, epoch, seq) > 1 AS is_shadowed
     FROM fact_holders
     SEMI JOIN touched_facts USING (fact)
+    -- A pruned event has no row, and still holds its fact.
+    QUALIFY row_id IS NOT NULL
 )
 SELECT before.row_id, topic, event_row, fact
 FROM holders

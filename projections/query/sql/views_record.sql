@@ -147,14 +147,33 @@ FROM (
 );
 
 CREATE VIEW sources AS
+WITH stretches AS (
+    SELECT
+        source, epoch, count(*) AS events, min(seq) AS from_seq, max(seq) AS to_seq,
+        min(clock) AS first_clock, max(clock) AS last_clock,
+        min(time) AS first_time, max(time) AS last_time,
+        bool_or(type = 'source.closed') AS closed, bool_or(inferred) AS inferred
+    FROM events
+    GROUP BY source, epoch
+    UNION ALL
+    SELECT
+        source, epoch, events, from_seq, to_seq, first_clock, last_clock, first_time, last_time,
+        false, inferred
+    FROM store.pruned
+)
 SELECT
-    source, epoch, count(*) AS events, min(seq) AS first_seq, max(seq) AS last_seq,
-    min(clock) AS first_clock, max(clock) AS last_clock,
-    min(time) AS first_time, max(time) AS last_time,
-    bool_or(type = 'source.closed') AS closed, bool_or(inferred) AS inferred,
-    bool_or(voided) AS voided
-FROM events
+    source, epoch, sum(events)::BIGINT AS events, min(from_seq) AS first_seq, max(to_seq) AS last_seq,
+    min(first_clock) AS first_clock, max(last_clock) AS last_clock,
+    min(first_time) AS first_time, max(last_time) AS last_time,
+    bool_or(closed) AS closed, bool_or(inferred) AS inferred, count(v.row_id) > 0 AS voided
+FROM stretches
+LEFT JOIN store.voided AS v USING (source, epoch)
 GROUP BY source, epoch;
+
+CREATE VIEW horizons AS
+SELECT topic, max(last_clock) AS clock, sum(events)::BIGINT AS events, max(last_time) AS time
+FROM store.pruned_at_head
+GROUP BY topic;
 
 -- Stretches in which a producer heard no rounds: its events may belong anywhere in the clocks.
 CREATE VIEW cut_offs AS

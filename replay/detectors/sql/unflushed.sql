@@ -1,5 +1,6 @@
 -- Versions that a holder had when it was cleared or a fault in `faults_of` hit it. A pool has one
--- if it got that version at any time, or a higher one before the loss.
+-- if it got that version at any time, or a higher one before the loss. What was written before the
+-- horizon is not judged, as the pools' writes of that time are gone too.
 WITH deaths AS MATERIALIZED (
     FROM (
         SELECT *, false AS is_clear FROM faults_of
@@ -12,6 +13,7 @@ held AS MATERIALIZED (
     SELECT d.*, s.kv_group, s.hash_space, s.block, s.version, s.from_event
     FROM kv_history AS s JOIN deaths AS d USING (holder)
     WHERE version IS NOT NULL AND from_clock <= d.clock
+        AND from_clock > (SELECT coalesce(max(clock), 0) FROM horizons WHERE topic = 'kv')
         AND (to_clock IS NULL OR to_clock > d.clock OR to_event = d.event)
     QUALIFY row_number() OVER (
         PARTITION BY holder, kv_group, hash_space, block, version ORDER BY d.clock, d.event, from_clock DESC
@@ -22,6 +24,9 @@ pooled AS (
         coalesce("group", '') AS kv_group, coalesce(hash_space, '') AS hash_space, version, clock,
         unnest(blocks) AS block
     FROM kv_events WHERE type = 'kv.written' AND effective AND holder IN (FROM pools)
+    UNION ALL
+    SELECT kv_group, hash_space, version, from_clock, block FROM store.kv_spans
+    WHERE from_clock <= (SELECT clock FROM horizons WHERE topic = 'kv') AND holder IN (FROM pools)
 )
 SELECT
     holder, event, clock, is_clear, count(DISTINCT block) AS blocks, min(block) AS block,
