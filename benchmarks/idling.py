@@ -1,6 +1,5 @@
 """What `project --follow` costs while the cluster writes nothing but heartbeats."""
 
-import os
 import subprocess
 import time
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench import FABRICLOG, Bench, Row
-from measure import in_fresh_process, run_command
+from measure import cpu_seconds, in_fresh_process, run_command
 
 import fabriclog
 
@@ -44,18 +43,13 @@ def _idle(home: Path, url: str | None, seconds: float) -> tuple[float, float]:
             producer.note("hello")
             follower.stderr.readline()
             time.sleep(3)
-            cpu, size = _cpu_seconds(follower.pid), _store_bytes(home)
+            cpu, size = cpu_seconds(follower.pid), _store_bytes(home)
             time.sleep(seconds)
-            return (_cpu_seconds(follower.pid) - cpu) / seconds, (
+            return (cpu_seconds(follower.pid) - cpu) / seconds, (
                 _store_bytes(home) - size
             ) * 60 / seconds
         finally:
             follower.terminate()
-
-
-def _cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def _store_bytes(home: Path) -> int:

@@ -59,6 +59,16 @@ def seconds_of(function: Callable[..., object], *arguments: Any) -> float:
     return time.perf_counter() - started
 
 
+def resident_bytes() -> int:
+    return int((_proc_field("self/status", "VmRSS") or "0").split()[0]) * 1024
+
+
+def cpu_seconds(pid: int) -> float:
+    """How much CPU another process has used."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def spread(values: Sequence[float], digits: int = 0) -> str:
     """The median, and the range if there were several runs."""
     low, median, high = (f"{pick(values):,.{digits}f}" for pick in (min, statistics.median, max))

@@ -51,9 +51,8 @@ def remove_up_to(log: EmbeddedLog, topic: str, clock: int, end: int, expected: i
     Once it has found `expected` of them, it looks only as far as it keeps finding more. A record
     that cannot be read stays.
     """
-    partition, found = f"{topic}/0", 0
-    position = log.start()[partition]
-    while position < end:
+    partition, position, found = f"{topic}/0", 0, 0
+    while (position := max(position, log.start()[partition])) < end:
         old, size = [], 0
         for records in log.read({partition: position}, {partition: end}, [topic]):
             events, rejects = log.codec.decode(topic, records.values)
@@ -121,14 +120,14 @@ def _remove(log: EmbeddedLog, topic: str, going: Offsets) -> None:
 def _rows_from(
     log: EmbeddedLog, connection: sqlite3.Connection, topic: str, first: int, last: int
 ) -> list[_Row]:
-    """The rows that have these offsets, and a neighbour on each side, which may be empty."""
+    """The rows that have these offsets, the one before, and those up to the next that has records."""
     query = f"SELECT {', '.join(_Row._fields)} FROM batches WHERE topic = ? AND next_offset"
     before = connection.execute(f"{query} <= ? ORDER BY next_offset DESC LIMIT 1", (topic, first))
     rows = list(map(_Row._make, before))
     with closing(connection.execute(f"{query} > ? ORDER BY next_offset", (topic, first))) as later:
         for row in map(_Row._make, later):
             rows.append(row)
-            if row.first_offset > last:
+            if row.first_offset > last and row.records:
                 break
     for row in rows:
         if not is_intact(topic, row.first_offset, *row[3:]):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import numpy.typing as npt
@@ -83,6 +83,14 @@ class RoundFeed(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class RestingFeed(Protocol):
+    """A `RoundFeed` that costs its log something for as long as it follows."""
+
+    def rest(self) -> None:
+        """Stop following. The next poll catches up, as the first one does."""
 
 
 class Log(Protocol):

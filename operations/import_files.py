@@ -1,25 +1,25 @@
 """Imports other tools' files into a log."""
 
 import os
-from collections.abc import Callable, Iterable
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Any
 
-from fabriclog.log.protocol import Log, to_batches
 from fabriclog.operations.import_history import PastEventsInLog
 from fabriclog.operations.rival_domains import rival_domains
+from fabriclog.operations.staged_events import StagedEvents
 from fabriclog.producers.importers import builtin
 from fabriclog.producers.importers.files import FileReport, FilesRead, find_files, read_files
 from fabriclog.producers.importers.format import ImportContext, Options, PastEvents
 from fabriclog.producers.importers.options import read_options
 from fabriclog.producers.importers.registry import format_named, installed_formats, options_of
+from fabriclog.producers.importers.scratch import scratch_database
 from fabriclog.producers.importers.stamps import Stamped, stamp
 from fabriclog.replay.state import State
 from fabriclog.schemas.errors import InvalidInput
-from fabriclog.schemas.ids import Epoch
-from fabriclog.schemas.tables import to_tables
 
 if TYPE_CHECKING:
     from fabriclog.operations.recorder import Recorder
@@ -73,39 +73,31 @@ def import_files(
         )
     values = read_options(declared.values(), **options)
     names = [os.fspath(one) for one in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    reading = _read(names, format, values, encoding, notify)
-    used = options_of(formats[name] for name in reading.files)
-    reading.warnings += (
-        f"{declared[name].flag} has no effect on {' or '.join(reading.files)} files"
-        for name, value in options.items()
-        if value is not None and name not in used
-    )
-
-    with _open_head(recorder) as state:
-        history = PastEvents() if state is None else PastEventsInLog(state)
-        notify(0, None)
-        context = ImportContext(values, history, reading.warnings)
-        drafts = [
-            (formats[name], list(formats[name].relate(files, context)))
-            for name, files in reading.files.items()
-        ]
-        stamped = stamp(drafts, history)
-        context.warnings += rival_domains(stamped.events, state)
-    if stamped.too_late:
-        context.warnings.append(
-            f"{stamped.too_late:,} events are ordered after live events that happened later: "
-            "the log has too few free clock values at their time. Their own times are kept"
+    with scratch_database() as scratch:
+        reading = _read(names, format, values, encoding, notify, scratch)
+        used = options_of(formats[name] for name in reading.files)
+        reading.warnings += (
+            f"{declared[name].flag} has no effect on {' or '.join(reading.files)} files"
+            for name, value in options.items()
+            if value is not None and name not in used
         )
-    if stamped.before_horizon:
-        context.warnings.append(
-            f"{stamped.before_horizon:,} KV events are left out, as they belong to the stretch that "
-            "was pruned from this home: to look at them, import them into another home"
-        )
-    if not dry_run:
-        notify(0, len(stamped.events))
-        append_stamped(recorder.log, stamped)
-    notify(len(stamped.events), len(stamped.events))
-    epochs = {Epoch(event["source"], event["epoch"]) for event in stamped.events}
+        with _open_head(recorder) as state:
+            history = PastEvents() if state is None else PastEventsInLog(state)
+            notify(0, None)
+            context, staged = (
+                ImportContext(values, history, reading.warnings),
+                StagedEvents(scratch),
+            )
+            drafts = (
+                (formats[name], formats[name].relate(files, context))
+                for name, files in reading.files.items()
+            )
+            stamped = stamp(drafts, history, staged.add)
+            context.warnings += [*rival_domains(staged.with_domains, state), *_warnings(stamped)]
+        if not dry_run:
+            notify(0, staged.count)
+            staged.append_to(recorder.log)
+    notify(staged.count, staged.count)
     return ImportReport(
         read=sum(file.read for file in reading.reports),
         added=stamped.added,
@@ -113,7 +105,7 @@ def import_files(
         not_understood=sum(file.not_understood for file in reading.reports),
         files=reading.reports,
         skipped=reading.skipped,
-        epochs=[] if dry_run else [str(one) for one in sorted(epochs)],
+        epochs=[] if dry_run else [str(one) for one in sorted(staged.epochs)],
         warnings=context.warnings,
         dry_run=dry_run,
     )
@@ -132,22 +124,32 @@ import_files.__signature__ = _signature_with_builtin_options()  # type: ignore[a
 
 
 def _read(
-    paths: list[str], format: str | None, options: Options, encoding: str | None, notify: Progress
+    paths: list[str],
+    format: str | None,
+    options: Options,
+    encoding: str | None,
+    notify: Progress,
+    scratch: sqlite3.Connection,
 ) -> FilesRead:
     forced = None if format is None else format_named(format)
-    reading = read_files(find_files(paths), forced, options, encoding, notify)
+    reading = read_files(find_files(paths), forced, options, encoding, notify, scratch)
     if not reading.reports:
         formats = forced.name if forced else ", ".join(installed_formats())
         raise InvalidInput(f"found no file to import in [{', '.join(paths)}]; formats: {formats}")
     return reading
 
 
-def append_stamped(log: Log, stamped: Stamped) -> None:
-    """Append placed events in one call."""
-    tables = to_tables(stamped.events)
-    # Where a log cannot write all or none, a void or a close must not come before the rest.
-    topics = sorted(tables, key=lambda topic: topic == "control")
-    log.append([batch for topic in topics for batch in to_batches(log.codec, topic, tables[topic])])
+def _warnings(stamped: Stamped) -> Iterator[str]:
+    if stamped.too_late:
+        yield (
+            f"{stamped.too_late:,} events are ordered after live events that happened later: "
+            "the log has too few free clock values at their time. Their own times are kept"
+        )
+    if stamped.before_horizon:
+        yield (
+            f"{stamped.before_horizon:,} KV events are left out, as they belong to the stretch that "
+            "was pruned from this home: to look at them, import them into another home"
+        )
 
 
 def _open_head(recorder: "Recorder") -> AbstractContextManager[State | None]:

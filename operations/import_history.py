@@ -43,15 +43,25 @@ class PastEventsInLog(PastEvents):
         return {row["id"]: row["clock"] for row in rows}
 
     def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
-        columns = "".join(f', "{field}"' for field in fields)
-        view = EVENT_VIEWS[EVENT_TYPES[type_name].topic]
-        return self._rows(
-            f"SELECT source, epoch, fact, epoch_us(time) AS time{columns}"
-            f" FROM {'store.joined_allocation_events' if type_name in CLOSING_TYPE_OF else view}"
-            " WHERE effective AND type = ? AND starts_with(fact, ?) AND time IS NOT NULL"
-            " ORDER BY clock, source, epoch, seq",
-            [type_name, fact_prefix],
+        return self._events(type_name, fact_prefix, fields, "true")
+
+    def events_about(self, type_name: str, kind: str, subjects: Collection[str]) -> list[Event]:
+        if not subjects:
+            return []
+        wanted = pa.table({"subject": pa.array(list(subjects), pa.string())})
+        is_about = "split_part(fact, '/', 2) IN (FROM wanted)"
+        return self._events(type_name, f"{kind}/", (), is_about, wanted=wanted)
+
+    def has(self, stamps: Sequence[Event]) -> list[bool]:
+        if not stamps:
+            return []
+        rows = self._rows(
+            f"SELECT {', '.join(STAMP_FIELDS)} FROM events"
+            f" SEMI JOIN wanted USING ({', '.join(STAMP_FIELDS)})",
+            wanted=_stamps_table(stamps),
         )
+        known = {tuple(row.values()) for row in rows}
+        return [tuple(map(each.get, STAMP_FIELDS)) in known for each in stamps]
 
     def epochs(self, sources: Collection[str]) -> dict[Epoch, bool]:
         rows = self._rows(
@@ -81,7 +91,7 @@ class PastEventsInLog(PastEvents):
     def was_pruned(self, stamps: Sequence[Event]) -> list[bool]:
         if not stamps or not horizons(self._state.head):
             return super().was_pruned(stamps)
-        table = pa.table({name: [each[name] for each in stamps] for name in STAMP_FIELDS})
+        table = _stamps_table(stamps)
         topics = np.array([EVENT_TYPES[each["type"]].topic for each in stamps])
         generation, found = self._state.head.generation, np.zeros(len(stamps), bool)
         with (
@@ -103,8 +113,26 @@ class PastEventsInLog(PastEvents):
         )
         return KvHorizon(clock, dict(times))
 
+    def _events(
+        self, type_name: str, prefix: str, fields: Sequence[str], condition: str, **tables: pa.Table
+    ) -> list[Event]:
+        columns = "".join(f', "{field}"' for field in fields)
+        view = EVENT_VIEWS[EVENT_TYPES[type_name].topic]
+        return self._rows(
+            f"SELECT source, epoch, fact, epoch_us(time) AS time{columns}"
+            f" FROM {'store.joined_allocation_events' if type_name in CLOSING_TYPE_OF else view}"
+            f" WHERE effective AND type = ? AND starts_with(fact, ?) AND {condition}"
+            " AND time IS NOT NULL ORDER BY clock, source, epoch, seq",
+            [type_name, prefix],
+            **tables,
+        )
+
     def _rows(
         self, query: str, parameters: list[str] | None = None, **tables: pa.Table
     ) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = self._state.sql(query, parameters, **tables).to_pylist()
         return rows
+
+
+def _stamps_table(events: Sequence[Event]) -> pa.Table:
+    return pa.table({name: [each[name] for each in events] for name in STAMP_FIELDS})

@@ -11,12 +11,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from fabriclog.operations.import_files import append_stamped
 from fabriclog.operations.import_history import PastEventsInLog
 from fabriclog.operations.recorder import OWN_SOURCE, Recorder
+from fabriclog.operations.staged_events import StagedEvents
 from fabriclog.producers.clock.stamper import OWN_FIELDS
 from fabriclog.producers.collectors.history import LATE_MARK, LATE_MICROS, format_of
 from fabriclog.producers.importers.format import Draft, LoggedFact
+from fabriclog.producers.importers.scratch import scratch_database
 from fabriclog.producers.importers.stamps import stamp
 from fabriclog.projections.folds.large_grants import joined
 from fabriclog.projections.query.views import EVENT_VIEWS
@@ -74,8 +75,10 @@ def repair_history(recorder: Recorder, *, dry_run: bool = False) -> RepairReport
         stretches = state.head.rows(_STRETCHES, [LATE_MARK])
     if dry_run:
         return RepairReport(stamped.added, [], stamped.too_late, dry_run)
-    append_stamped(recorder.log, stamped)
-    epochs = {Epoch(event["source"], event["epoch"]) for event in stamped.events}
+    with scratch_database() as scratch:
+        (staged := StagedEvents(scratch)).add(stamped.events)
+        staged.append_to(recorder.log)
+    epochs = staged.epochs
     if stretches:
         with recorder.producer(OWN_SOURCE) as producer:
             for event, stream in stretches:

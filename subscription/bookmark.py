@@ -16,6 +16,9 @@ from fabriclog.subscription.delivered import ListedRanges
 
 _PREFIX = "fp1."
 
+Prefixes = list[tuple[int, int]]
+"""Counts of a partition's first closes, the longest first, each with their checksum."""
+
 
 @dataclass(frozen=True)
 class Bookmark:
@@ -32,6 +35,11 @@ class Bookmark:
     delivered: ListedRanges = field(default_factory=list)
     excused: ListedRanges = field(default_factory=list)
     marks: dict[str, Mark] = field(default_factory=dict)
+    closed: dict[str, Prefixes] = field(default_factory=dict)
+    """The epochs that were delivered whole, and are not listed. See `closed_epochs`."""
+
+    unfinished: list[str] = field(default_factory=list)
+    """The exceptions to those."""
 
     @property
     def cursor(self) -> Cursor:

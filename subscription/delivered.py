@@ -51,6 +51,9 @@ class IdTracker:
         numbers = np.array(list(map(self._number, encoded.dictionary.to_pylist())), np.int64)
         return numbers[np.asarray(encoded.indices, np.int64)]
 
+    def name(self, number: int) -> str:
+        return self._names[number]
+
     def lane_of(self, topic: str) -> int:
         return self._topics.index(topic) if self.filtered else 0
 

@@ -30,13 +30,15 @@ class PartitionReader:
         self.reported = dict(start.reported)
         self.partitions: list[str] = []
         self.end: Offsets = {}
+        self.end_of_all_topics: Offsets = {}
         # For stretches that lie ahead: their partition and end, and each epoch's lowest seq.
         self._ahead: list[tuple[str, int, Numbers, Numbers]] | None = None
 
     def find_end(self) -> Iterator[Truncated]:
         """Aim for where the log ends now, and go back in any partition that was rewritten."""
         log, cursor = self._log, self.cursor
-        end, identity = of_topics(log.end(), self._topics), log.identity()
+        self.end_of_all_topics, identity = log.end(), log.identity()
+        end = of_topics(self.end_of_all_topics, self._topics)
         if other := cursor.replaced_topics(identity):
             raise LogDamaged(
                 f"{log.location} is not the log that this position is from: its topics "

@@ -25,6 +25,7 @@ from fabriclog.schemas.model import TOPICS
 from fabriclog.schemas.signals import Signal
 from fabriclog.subscription.arrivals import Arrivals
 from fabriclog.subscription.bookmark import Bookmark, of_topics
+from fabriclog.subscription.closed_epochs import ClosedEpochs
 from fabriclog.subscription.delivered import IdTracker
 from fabriclog.subscription.large_grants import join_parts
 from fabriclog.subscription.order import Dependencies, Ordering, Waiver, always, never, of_rows
@@ -69,6 +70,7 @@ class Subscription(Generic[Item]):
         self._reader = PartitionReader(
             log, tracker, start, min(_STEP_RECORDS, limits.held_events_max)
         )
+        self._closed = ClosedEpochs(log, tracker, start)
         self._held = self._leaving = Arrivals.none(start.topics)
         # How many of the leaving events the caller has been given.
         self._given = 0
@@ -86,9 +88,14 @@ class Subscription(Generic[Item]):
                 name = reader.partitions[number]
                 offsets[name] = min(offsets.get(name, 0), int(offset[partition == number].min()))
         delivered = tracker.delivered.plus(self._leaving.ranges.pick(slice(self._given)))
+        delivered, closed, unfinished = self._closed.shorten(delivered)
         ids = tracker.to_list(delivered), tracker.to_list(tracker.excused)
         identity, marks = reader.cursor.identity, reader.cursor.marks
-        return str(Bookmark(self._topics, identity, offsets, reader.reported, *ids, marks))
+        return str(
+            Bookmark(
+                self._topics, identity, offsets, reader.reported, *ids, marks, closed, unfinished
+            )
+        )
 
     def stop(self) -> None:
         """End the iteration before its next item."""
@@ -122,6 +129,7 @@ class Subscription(Generic[Item]):
             looked_at = time.monotonic()
             try:
                 yield from self._reader.find_end()
+                self._closed.read(self._reader.end_of_all_topics)
                 is_idle = not self._reader.behind()
                 yield from self._catch_up()
             except LogUnavailable as error:
@@ -155,6 +163,7 @@ class Subscription(Generic[Item]):
                 arrivals, reached = yield from self._reader.read(readable)
                 self._held = self._held.join(arrivals, self._tracker)
                 self._reader.cursor.advance(reached)
+                self._closed.read(self._reader.end_of_all_topics)
                 yield from self._release(never, never)
             else:
                 yield from self._make_room()

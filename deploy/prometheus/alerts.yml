@@ -67,7 +67,7 @@ groups:
           summary: The log has new records that are not events.
           description: "`fabriclog sql 'FROM rejects'` says why."
 
-      # Every alert above goes quiet when the projector does, so these three watch it.
+      # Every alert above goes quiet when the projector does, so these watch it.
       - alert: FabriclogProjectorDown
         expr: absent(fabriclog_healthy) or fabriclog_healthy == 0
         for: 5m
@@ -91,3 +91,11 @@ groups:
         annotations:
           summary: The cluster's series have not been worked out for ten minutes.
           description: The projector's standard error gives the reason.
+
+      - alert: FabriclogRetentionStalled
+        expr: fabriclog_upkeep_stalled > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The projector cannot prune or share its base, so its disk may fill.
+          description: Its standard error gives the reason, and so does `fabriclog prune --dry-run`.

@@ -218,7 +218,10 @@ class KafkaCluster:
         return LogUnavailable(f"cannot use the log {self.settings.location}: {action}: {cause}")
 
     def close(self) -> None:
-        self._admin = None
+        """Let go of the admin client. The next request makes another."""
+        if self._admin is not None:
+            # A broker may be replaced while no client is there to notice.
+            self._admin, self._client_log.errors = None, self._client_log.errors + 1
 
     def _client(
         self, kind: Callable[..., _Result], defaults: dict[str, Any], fixed: dict[str, Any]

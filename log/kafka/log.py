@@ -120,7 +120,7 @@ class KafkaLog:
         return {_name(partition): mark for partition, mark in found.items()}
 
     def rounds(self) -> KafkaRounds:
-        return KafkaRounds(self._cluster, self._topics)
+        return KafkaRounds(self._cluster, self._topics, self._release_clients)
 
     def check(self) -> list[str]:
         return kafka_topics.unsafe_settings(self._cluster, self._all_topics())
@@ -148,6 +148,10 @@ class KafkaLog:
 
     def close(self) -> None:
         self._writer.close()
+        self._release_clients()
+
+    def _release_clients(self) -> None:
+        """Close all but the writer until they are needed. Each has threads that wake every second."""
         self._reader.close()
         self._cluster.close()
 

@@ -24,13 +24,15 @@ class KafkaRounds:
     """The `RoundFeed` of a Kafka log.
 
     A consumer cannot tell a quiet partition from a lost connection, so the feed also probes: it
-    keeps asking the leader for the partition's end. Only the first poll waits for the brokers.
-    Later ones look at the answer to the last probe.
+    keeps asking the leader for the partition's end. Only the first poll waits for the brokers, and
+    the first after a rest. Later ones look at the answer to the last probe.
     """
 
-    def __init__(self, cluster: KafkaCluster, prepare: Callable[[], object]) -> None:
+    def __init__(
+        self, cluster: KafkaCluster, prepare: Callable[[], object], release: Callable[[], None]
+    ) -> None:
         self._cluster = cluster
-        self._prepare = prepare
+        self._prepare, self._release = prepare, release
         self._consumer: Consumer | None = None
         self._errors: list[KafkaError] = []
         self._next_offset = 0
@@ -38,11 +40,16 @@ class KafkaRounds:
         self._probe: Future[Any] | None = None
         self._probed_at = 0.0
         self._failure: LogError | None = None
+        self._is_resting = self._is_assigned = False
 
     def poll(self) -> pa.Array:
         try:
             with self._cluster.translate_errors(_ACTION):
+                if self._consumer is not None and self._is_resting:
+                    return pa.array(self._wake(self._consumer), pa.binary())
                 if self._consumer is not None:
+                    if not self._is_assigned:
+                        self._assign(self._consumer)
                     values = self._take(self._consumer, 0)
                     self._check_leader()
                     return pa.array(values, pa.binary()) if values else _NOTHING
@@ -52,6 +59,13 @@ class KafkaRounds:
             self.close()
             self._failure, self._probe = error, None
         raise type(self._failure)(*self._failure.args)
+
+    def rest(self) -> None:
+        if self._consumer is not None and self._is_assigned:
+            with self._cluster.translate_errors(_ACTION):
+                self._consumer.unassign()
+        self._is_resting, self._is_assigned = True, False
+        self._release()
 
     def close(self) -> None:
         if self._consumer is not None:
@@ -65,13 +79,34 @@ class KafkaRounds:
         self._next_offset = max(first, end - _RECENT_ANNOUNCEMENTS)
         self._errors = []
         self._consumer = self._cluster.consumer({"error_cb": self._errors.append})
-        self._consumer.assign([self._cluster.address(ANNOUNCEMENTS, self._next_offset)])
+        self._assign(self._consumer)
+        return self._catch_up(self._consumer, end)
+
+    def _wake(self, consumer: Consumer) -> list[bytes]:
+        """Ask where the partition ends, and fetch only if it has grown."""
+        # A connection may have been closed meanwhile, and the answer shows if it is back.
+        consumer.poll(0)
+        self._errors.clear()
+        address = self._cluster.address(ANNOUNCEMENTS)
+        if (bounds := consumer.get_watermark_offsets(address, _PROBE_TIMEOUT_SECONDS)) is None:
+            raise self._unavailable("the broker does not answer")
+        if (end := bounds[1]) != self._next_offset:
+            self._next_offset = max(min(self._next_offset, end), end - _RECENT_ANNOUNCEMENTS)
+            self._assign(consumer)
+        return self._catch_up(consumer, end)
+
+    def _assign(self, consumer: Consumer) -> None:
+        consumer.assign([self._cluster.address(ANNOUNCEMENTS, self._next_offset)])
+        self._is_assigned = True
+
+    def _catch_up(self, consumer: Consumer, end: int) -> list[bytes]:
         values: list[bytes] = []
         deadline = time.monotonic() + self._cluster.timeout_seconds
         while self._next_offset < end:
             if time.monotonic() > deadline:
                 raise self._unavailable("the latest announcements do not arrive")
-            values += self._take(self._consumer, 0.005)
+            values += self._take(consumer, 0.002)
+        self._is_resting = False
         self._probe, self._probed_end, self._probed_at = None, end, time.monotonic()
         return values
 

@@ -7,7 +7,12 @@ from contextlib import closing
 
 from fabriclog.producers.collectors.positions import StreamPosition
 from fabriclog.producers.collectors.programs import ChildProcess
-from fabriclog.producers.collectors.session import Recording, Unreachable
+from fabriclog.producers.collectors.session import (
+    IDLE_TICK_SECONDS,
+    TICK_SECONDS,
+    Recording,
+    Unreachable,
+)
 from fabriclog.producers.collectors.streams import Stream
 from fabriclog.producers.importers.kernel.lines import GPFS_SENDER
 
@@ -76,8 +81,11 @@ class Journal:
 def _output(command: list[str]) -> Generator[str, None, None]:
     """A program's lines, and "" whenever there is nothing to read."""
     with closing(ChildProcess(command)) as program:
+        wait = TICK_SECONDS
         while not program.has_ended:
-            yield from program.read() or [""]
+            lines = program.read(wait)
+            wait = TICK_SECONDS if lines else min(2 * wait, IDLE_TICK_SECONDS)
+            yield from lines or [""]
         program.require_success()
 
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import select
 import socket
 import time
 from collections.abc import Generator, Iterator
@@ -15,7 +16,12 @@ from fabriclog.producers.collectors.journal import Journal
 from fabriclog.producers.collectors.kernel_history import as_imported
 from fabriclog.producers.collectors.poll_loop import keep_trying
 from fabriclog.producers.collectors.positions import StreamPosition
-from fabriclog.producers.collectors.session import TICK_SECONDS, Recording, Unreachable
+from fabriclog.producers.collectors.session import (
+    IDLE_TICK_SECONDS,
+    TICK_SECONDS,
+    Recording,
+    Unreachable,
+)
 from fabriclog.producers.collectors.streams import Stream
 from fabriclog.producers.collectors.wall_clock import now_micros
 from fabriclog.producers.importers.format import Draft, Input
@@ -180,7 +186,7 @@ def _device_lines(path: Path, *, follows: bool) -> Iterator[str]:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError as error:
         raise Unreachable(f"cannot read {path}: {error.strerror}") from None
-    unfinished = b""
+    unfinished, wait = b"", TICK_SECONDS
     try:
         while True:
             try:
@@ -194,11 +200,13 @@ def _device_lines(path: Path, *, follows: bool) -> Iterator[str]:
                 data = b""
             *lines, unfinished = (unfinished[-_READ_BYTES:] + data).split(b"\n")
             yield from (line.decode(errors="replace") + "\n" for line in lines)
+            wait = TICK_SECONDS if data else min(2 * wait, IDLE_TICK_SECONDS)
             if not data:
                 yield ""
                 if not follows:
                     return
-                time.sleep(TICK_SECONDS)
+                # The device ends the wait at its next line. A plain file always seems ready.
+                select.select([descriptor] if path.is_char_device() else [], [], [], wait)
     finally:
         os.close(descriptor)
 

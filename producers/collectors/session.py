@@ -48,6 +48,8 @@ from fabriclog.schemas.times import to_datetime
 logger = logging.getLogger("fabriclog.collector")
 
 TICK_SECONDS = 0.05
+IDLE_TICK_SECONDS = 1.0
+"""The longest wait of a collector that runs on every host, and has had nothing to read."""
 _WARNING_SECONDS = 600
 _WARNINGS_MAX = 1000
 _WATCH_SECONDS = 1.0
@@ -338,6 +340,11 @@ class Recording:
             )
             for stream in self._streams_of(its_backlogs):
                 stream.floor = max([stream.floor, *clocks.values()])
+            if stamped.before_horizon:
+                self.warn(
+                    f"{stamped.before_horizon:,} KV events of history are left out, as they belong "
+                    "to a stretch that was pruned"
+                )
             if stamped.too_late:
                 self.warn(
                     f"{stamped.too_late:,} events of history sort after live ones that happened "

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.format import HEAD_LINES, Format, Input, Options, ParsedFile
 from fabriclog.producers.importers.registry import installed_formats
+from fabriclog.producers.importers.scratch import Spilled
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.text import (
     STANDARD_INPUT,
@@ -73,6 +75,7 @@ def read_files(
     options: Options,
     encoding: str | None,
     progress: Callable[[int, int | None], None],
+    scratch: sqlite3.Connection,
 ) -> FilesRead:
     """Parse each file as the `forced` format, or else as the first one that recognises it."""
     reading, formats = FilesRead(), installed_formats().values()
@@ -105,7 +108,8 @@ def read_files(
             file.lines = _decoded(
                 name, chain(head, lines), encoding, file if chosen.has_stray_bytes else None
             )
-            records = list(chosen.parse(file))
+            parsed = chosen.parse(file)
+            records: Any = Spilled(scratch, parsed) if chosen.streams else list(parsed)
         finished += size
         reading.files.setdefault(chosen.name, []).append(ParsedFile(name, records))
         reading.reports.append(FileReport(name, chosen.name, file.read, file.not_understood))

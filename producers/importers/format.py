@@ -179,6 +179,15 @@ class PastEvents:
         """Effective events in replay order, with source, epoch, fact, time and these fields."""
         return []
 
+    def events_about(self, type_name: str, kind: str, subjects: Collection[str]) -> list[Event]:
+        """As `events`, with no other fields, for the facts that begin `kind/subject/`."""
+        found = self.events(type_name, f"{kind}/", ()) if subjects else []
+        return [event for event in found if event["fact"].split("/")[1] in subjects]
+
+    def has(self, stamps: Sequence[Event]) -> list[bool]:
+        """For each stamped event, whether the log has one with its id and clock."""
+        return [False] * len(stamps)
+
     def epochs(self, sources: Collection[str]) -> dict[Epoch, bool]:
         """Every epoch of these sources, and whether it is void."""
         return {}
@@ -212,7 +221,7 @@ class ImportContext:
 
 
 class ParsedFile(NamedTuple, Generic[Parsed]):
-    """The records that `parse` gave for one file."""
+    """The records that `parse` gave for one file. Those of a `streams` format are no true list."""
 
     name: str
     records: list[Parsed]
@@ -245,3 +254,6 @@ class Format(Generic[Parsed]):
     is_catch_all: bool = False
     # For binary files: a pattern for their first bytes, and what turns one into lines of text.
     binary: tuple[bytes, ToText] | None = None
+    # Its `relate` only loops over records, which can be pickled and never change. So they may wait
+    # on disk, and a file of any size fits in memory.
+    streams: bool = False

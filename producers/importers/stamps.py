@@ -13,14 +13,18 @@ The drafts of all formats go through one pass:
 So clocks rise strictly within an import, no event lies below a cause, and the same drafts stamped
 again add nothing. Each format is a source with one new epoch, which is closed at the end, so one
 void takes back its part of the import.
+
+The drafts wait on disk, and are stamped a stretch of time after another.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from fabriclog.producers.clock.stamper import Stamper
+from fabriclog.producers.importers.draft_pile import DraftPile, Pending
 from fabriclog.producers.importers.format import Draft, Format, LoggedFact, PastEvents
+from fabriclog.producers.importers.scratch import scratch_database
 from fabriclog.schemas.ids import split_id
 from fabriclog.schemas.model import EVENT_TYPES, Event
 from fabriclog.schemas.split_claims import split
@@ -47,109 +51,118 @@ class Stamped:
     before_horizon: int = 0
 
 
-class _Pending(NamedTuple):
-    """A draft that needs a stamp, and the format that gave it."""
+def stamp(
+    drafts: Iterable[tuple[Format[Any], Iterable[Draft]]],
+    history: PastEvents,
+    take: Callable[[list[Event]], None] | None = None,
+) -> Stamped:
+    """The events for the drafts that are new. All formats share one rising clock.
 
-    draft: Draft
-    format: Format[Any]
-
-
-def stamp(drafts: list[tuple[Format[Any], list[Draft]]], history: PastEvents) -> Stamped:
-    """The events for the drafts that are new. All formats share one rising clock."""
+    With `take`, they are handed to that some at a time, and the result has only the counts.
+    """
     result = Stamped()
-    pending: dict[str, _Pending] = {}
-    for format, its_drafts in drafts:
-        for draft in its_drafts:
-            if "seq" in draft.event:
-                result.events.append(draft.event)
-            elif draft.fact in pending:
-                result.already_had += not draft.may_move_earlier
-                if _is_earlier(draft, pending[draft.fact].draft.time):
-                    pending[draft.fact] = _Pending(draft, format)
-            else:
-                pending[draft.fact] = _Pending(draft, format)
-    result.added = len(result.events)
-    if not pending:
-        return result
-
-    held = _still_held(pending, history)
-    cited_clocks = _cited_clocks(pending, result.events, history)
-    placement, horizon = history.placement(), history.kv_horizon()
-    stampers: dict[str, Stamper] = {}
-    last_times: dict[str, int] = {}
-    clock = 0
-    for draft, format in _in_order(pending):
-        if (known := held.get(draft.fact)) and not _is_earlier(draft, known.time):
-            result.already_had += 1
-            # What is new at this instant goes after the part of it that an earlier import had.
-            if known.inferred and known.time == draft.time:
-                clock = max(clock, known.clock)
-            continue
-        causes = [held[fact] for fact in draft.follows if fact in held]
-        cited = draft.event.get("causes", ())
-        floor = max([clock, *(one.clock for one in causes), *(cited_clocks[id] for id in cited)])
-        topic, placed = EVENT_TYPES[draft.event["type"]].topic, placement.clock_at(draft.time)
-        # Their facts went with the pruned events, so nothing else keeps them from counting twice.
-        if topic == "kv" and horizon.covers(format.name, max(placed, floor + 1), draft.time):
-            result.before_horizon += 1
-            continue
-        clock = max(placed, floor + 1)
-        if (stamper := stampers.get(format.name)) is None:
-            stamper = stampers[format.name] = Stamper(format.name)
-        # A stamp takes the clock after the stamper's own.
-        stamper.clock, last_times[format.name] = clock - 1, draft.time
-        ids = sorted({*cited, *(one.id for one in causes)})
-        event = draft.event | {"causes": ids, "inferred": True}
-        result.events += [stamper.stamp(record, topic) for record in split(event)]
-        clock = stamper.clock
-        id = f"{format.name}/{stamper.epoch}#{stamper.seq}"
-        held[draft.fact] = LoggedFact(id, clock, draft.time, True)
-        result.added += 1
-        result.too_late += placement.is_too_late(draft.time, clock)
-
-    if last := max(stampers.values(), key=lambda stamper: stamper.clock, default=None):
-        for reserved in placement.rounds_to_announce(last_times[last.source], last.clock):
-            announcement = {"type": "round.announced", "round": reserved, "inferred": True}
-            result.events.append(last.stamp(announcement, "control"))
-    for source, stamper in stampers.items():
-        closed = stamper.report(closing=True)
-        result.events.append(closed | {"time": last_times[source], "inferred": True})
+    take = take or result.events.extend
+    with scratch_database() as scratch:
+        pile = DraftPile(scratch)
+        for format, its_drafts in drafts:
+            for draft in its_drafts:
+                pile.add(format, draft)
+        result.already_had = pile.repeats
+        for events in pile.kept():
+            result.added += len(events)
+            take(events)
+        stamping = None
+        for stretch in pile.stretches():
+            stamping = stamping or _Stamping(pile, history, result)
+            take(stamping.stamp(stretch))
+        if stamping:
+            take(stamping.close())
     return result
+
+
+class _Stamping:
+    """The clock and the epochs of one import, which go on from one stretch to the next."""
+
+    def __init__(self, pile: DraftPile, history: PastEvents, counts: Stamped) -> None:
+        self._pile, self._history, self._counts = pile, history, counts
+        self._placement, self._horizon = history.placement(), history.kv_horizon()
+        self._stampers: dict[str, Stamper] = {}
+        self._last_times: dict[str, int] = {}
+        self._clock = 0
+
+    def stamp(self, pending: dict[str, Pending]) -> list[Event]:
+        counts, events, stamped = self._counts, list[Event](), dict[str, LoggedFact]()
+        held, cited_clocks = self._still_held(pending), self._cited_clocks(pending)
+        for draft, format in _in_order(pending):
+            if (known := held.get(draft.fact)) and not _is_earlier(draft, known.time):
+                counts.already_had += 1
+                # What is new at this instant goes after the part of it that an earlier import had.
+                if known.inferred and known.time == draft.time:
+                    self._clock = max(self._clock, known.clock)
+                continue
+            causes = [held[fact] for fact in draft.follows if fact in held]
+            cited = draft.event.get("causes", ())
+            floors = (
+                self._clock,
+                *(one.clock for one in causes),
+                *map(cited_clocks.__getitem__, cited),
+            )
+            clock = max(self._placement.clock_at(draft.time), max(floors) + 1)
+            topic = EVENT_TYPES[draft.event["type"]].topic
+            # Their facts went with the pruned events, so nothing else keeps them from counting twice.
+            if topic == "kv" and self._horizon.covers(format.name, clock, draft.time):
+                counts.before_horizon += 1
+                continue
+            if (stamper := self._stampers.get(format.name)) is None:
+                stamper = self._stampers[format.name] = Stamper(format.name)
+            # A stamp takes the clock after the stamper's own.
+            stamper.clock, self._last_times[format.name] = clock - 1, draft.time
+            ids = sorted({*cited, *(one.id for one in causes)})
+            event = draft.event | {"causes": ids, "inferred": True}
+            events += [stamper.stamp(record, topic) for record in split(event)]
+            self._clock = stamper.clock
+            id = f"{format.name}/{stamper.epoch}#{stamper.seq}"
+            held[draft.fact] = stamped[draft.fact] = LoggedFact(id, self._clock, draft.time, True)
+            counts.added += 1
+            counts.too_late += self._placement.is_too_late(draft.time, self._clock)
+        self._pile.note_stamped(stamped)
+        return events
+
+    def close(self) -> list[Event]:
+        """The events that reserve the import's clocks and end its epochs."""
+        events, times = [], self._last_times
+        if last := max(self._stampers.values(), key=lambda stamper: stamper.clock, default=None):
+            for reserved in self._placement.rounds_to_announce(times[last.source], last.clock):
+                announcement = {"type": "round.announced", "round": reserved, "inferred": True}
+                events.append(last.stamp(announcement, "control"))
+        for source, stamper in self._stampers.items():
+            events.append(stamper.report(closing=True) | {"time": times[source], "inferred": True})
+        return events
+
+    def _still_held(self, pending: dict[str, Pending]) -> dict[str, LoggedFact]:
+        """The facts that an earlier stretch has, or the log, but for epochs that this import voids."""
+        others = {fact for one in pending.values() for fact in one.draft.follows} - pending.keys()
+        held, voided = self._history.holders({*pending, *others}), self._pile.voided
+        if voided:
+            held = {fact: one for fact, one in held.items() if split_id(one.id)[:2] not in voided}
+        return held | self._pile.stamped(others)
+
+    def _cited_clocks(self, pending: dict[str, Pending]) -> dict[str, int]:
+        """The clocks of the events that drafts cite by id, and 0 for those that are nowhere yet."""
+        ids = {id for one in pending.values() for id in one.draft.event.get("causes", ())}
+        if not ids:
+            return {}
+        return dict.fromkeys(ids, 0) | self._pile.kept_clocks(ids) | self._history.clocks(ids)
 
 
 def in_order(drafts: Iterable[tuple[Format[Any], list[Draft]]]) -> list[Draft]:
     """Each fact once, in the order in which an import would stamp them."""
-    pending = {one.fact: _Pending(one, format) for format, its in drafts for one in its}
+    pending = {one.fact: Pending(one, format) for format, its in drafts for one in its}
     return [one.draft for one in _in_order(pending)]
 
 
 def _is_earlier(draft: Draft, time: int | None) -> bool:
     return draft.may_move_earlier and time is not None and draft.time < time
-
-
-def _still_held(pending: dict[str, _Pending], history: PastEvents) -> dict[str, LoggedFact]:
-    """The facts that the log has, but for those of epochs that this import voids."""
-    drafts = [one.draft for one in pending.values()]
-    voided = {
-        (draft.event["voided_source"], draft.event["voided_epoch"])
-        for draft in drafts
-        if draft.event["type"] == "source.voided"
-    }
-    held = history.holders({*pending, *(fact for draft in drafts for fact in draft.follows)})
-    if not voided:
-        return held
-    return {fact: one for fact, one in held.items() if split_id(one.id)[:2] not in voided}
-
-
-def _cited_clocks(
-    pending: dict[str, _Pending], kept: list[Event], history: PastEvents
-) -> dict[str, int]:
-    """The clocks of the events that drafts cite by id, and 0 for those that are nowhere yet."""
-    ids = {id for one in pending.values() for id in one.draft.event.get("causes", ())}
-    if not ids:
-        return {}
-    own = {f"{one['source']}/{one['epoch']}#{one['seq']}": one["clock"] for one in kept}
-    return dict.fromkeys(ids, 0) | own | history.clocks(ids)
 
 
 def _ahead_of_releases(drafts: list[Draft]) -> set[str]:
@@ -178,10 +191,10 @@ def _ahead_of_releases(drafts: list[Draft]) -> set[str]:
     return {one.fact for one in tied if goes_first(one)}
 
 
-def _in_order(pending: dict[str, _Pending]) -> Iterator[_Pending]:
+def _in_order(pending: dict[str, Pending]) -> Iterator[Pending]:
     """By time, then by turn, then as the files had them, with each cause before its effect."""
 
-    def turn(one: _Pending) -> int:
+    def turn(one: Pending) -> int:
         type_name = one.draft.event["type"]
         if type_name in _DECLARATIONS and not one.format.keeps_order:
             return 1
@@ -193,7 +206,7 @@ def _in_order(pending: dict[str, _Pending]) -> Iterator[_Pending]:
 
     ahead = _ahead_of_releases([one.draft for one in pending.values()])
 
-    def place(one: _Pending) -> tuple[int, bool, int]:
+    def place(one: Pending) -> tuple[int, bool, int]:
         return one.draft.time, one.draft.fact not in ahead, turn(one)
 
     waiting = dict(pending)

@@ -7,6 +7,8 @@
     the spooler   moves the buffer to the spool while the link is down
     the listener  polls round announcements, which also drives heartbeats and ends a cut-off
 
+With nothing to do they all sleep. On Kafka the listener *dozes* until the next heartbeat or call.
+
 They meet under `outbox.lock`, which none holds during a call to the log or the disk. Four things
 have states:
 
@@ -96,7 +98,9 @@ class Delivery:
         # Held by `holding_back`, and taken by whoever is about to move events out of memory.
         self._gate = threading.Lock()
         self._send_now = outbox.is_urgent
-        self._poll_now, self._spool_now = threading.Event(), threading.Event()
+        self._poll_now, self._spool_now = outbox.poll_now, threading.Event()
+        # Set unless the sender waits for work, which is when the link cannot go down.
+        self._is_sending = threading.Event()
         self._listener, self._spooler, self._sender = (
             threading.Thread(target=job, name=f"fabriclog{job.__name__}", daemon=True)
             for job in (self._listen, self._spool, self._send)
@@ -126,6 +130,8 @@ class Delivery:
         """Flush, finish the epoch if the log took all that could be sent, and stop the threads."""
         outbox = self.outbox
         outbox.stop_accepting()
+        if outbox.stamper.seq:
+            outbox.wake()
         try:
             outcome = self._flush(wait_seconds)
             is_sent = outcome in (FlushOutcome.DELIVERED, FlushOutcome.LEFT_BEHIND)
@@ -341,10 +347,13 @@ class Delivery:
     def _send(self) -> None:
         """The sender's loop. It closes the link when it ends."""
         pause = _LINGER_SECONDS
+        self._is_sending.set()
         while not self._is_stopped:
             self.outbox.has_work.clear()
             if not (self._has_work() or self._is_stopped):
+                self._is_sending.clear()
                 self.outbox.has_work.wait()
+            self._is_sending.set()
             self._send_now.wait(pause)
             self._send_now.clear()
             if self._is_stopped:
@@ -409,6 +418,7 @@ class Delivery:
     def _spool(self) -> None:
         """The spooler's loop."""
         while not self._is_stopped:
+            self._is_sending.wait()
             self._spool_now.wait(_SPOOL_SECONDS)
             self._spool_now.clear()
             if self._is_down():
@@ -441,14 +451,21 @@ class Delivery:
         while not self._is_stopped:
             try:
                 self._poll()
-                pause = _POLL_SECONDS_BUSY if self.outbox.awaits_round() else _POLL_SECONDS_IDLE
+                pause = self._pause_after_poll()
             except Exception as error:
                 self._poll_error = error
                 self.outbox.start_cut_off()
-                pause = min(2 * pause, _RETRY_SECONDS_MAX)
+                pause = min(max(2 * pause, _POLL_SECONDS_IDLE), _RETRY_SECONDS_MAX)
             self._has_polled.set()
             self._poll_now.wait(pause)
             self._poll_now.clear()
+
+    def _pause_after_poll(self) -> float:
+        owes_reports = self._folder is not None and self._folder.owes_reports()
+        if self.link.can_rest and not owes_reports and (seconds := self.outbox.doze()) is not None:
+            self.link.rest()
+            return seconds
+        return _POLL_SECONDS_BUSY if self.outbox.awaits_round() else _POLL_SECONDS_IDLE
 
     def _poll(self) -> None:
         could_write = not self._is_down()

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fabriclog.log.open_log import open_log
-from fabriclog.log.protocol import Log, RoundFeed
+from fabriclog.log.protocol import Log, RestingFeed, RoundFeed
 from fabriclog.producers.clock.rounds import Announcement, poll_announcements
 from fabriclog.producers.live.chunks import TopicPart, encode
 from fabriclog.producers.live.destination import Destination
@@ -43,6 +43,8 @@ class LogLink:
         self._opening, self._appending, self._polling = (threading.Lock() for _ in range(3))
         self._held: list[threading.Lock] = []
         self._paused_until = 0.0
+        self.can_rest = False
+        """Whether following the rounds costs the log anything."""
 
     def destination(self) -> Destination:
         """What is known of the log without asking it."""
@@ -69,12 +71,20 @@ class LogLink:
         with self._polling:
             try:
                 log = self._opened()
-                self._feed = self._feed or log.rounds()
+                if self._feed is None:
+                    self._feed = log.rounds()
+                    self.can_rest = isinstance(self._feed, RestingFeed)
                 return poll_announcements(log, self._feed)
             except Exception:
                 # A new feed starts at the latest rounds, where this one would have to catch up.
                 self._close_feed()
                 raise
+
+    def rest(self) -> None:
+        """Stop following the rounds until the next poll."""
+        with self._polling:
+            if isinstance(self._feed, RestingFeed):
+                self._feed.rest()
 
     def pause_for_fork(self, seconds_max: float) -> None:
         """Wait for calls under way and disconnect: a child must inherit no lock or connection."""

@@ -35,6 +35,9 @@ CHUNK_EVENTS_MAX = 32_768
 # more for each so many blocks, or so many bytes of its message.
 _BLOCKS_PER_WEIGHT = 16
 _BYTES_PER_WEIGHT = 512
+# After so long with no call, a producer stops following the rounds. Its next call waits to hear
+# them, which takes a few milliseconds, or at most so long.
+_DOZE_AFTER_SECONDS, _WAKE_SECONDS_MAX = 2.0, 0.25
 
 
 class EpochState(NamedTuple):
@@ -68,6 +71,7 @@ class Outbox:
         self.changed = threading.Condition(self.lock)
         self.has_work = threading.Event()
         self.is_urgent = threading.Event()
+        self.poll_now = threading.Event()
         self.stamper = stamper
         self.rounds = Rounds()
         self.drops = drops
@@ -95,6 +99,8 @@ class Outbox:
         self._has_unreported = False
         self._reported_seq = 0
         self._finished = False
+        self._is_dozing = False
+        self._called_at = monotonic()
         self._has_warned_of_clock = False
 
     def put(self, event: Event, topic: str, cause_clocks: list[int] | None) -> EventId:
@@ -214,10 +220,14 @@ class Outbox:
                 return
             now, stamper = monotonic(), self.stamper
             self._check_poll_is_recent(now)
-            # The rounds of the first poll may be of any age.
-            if self.rounds.hear(announcements) and self._heard_at is not None:
+            # The rounds of the first poll, and of the first after a doze, may be of any age.
+            is_following = self._heard_at is not None and not self._is_dozing
+            if self.rounds.hear(announcements) and is_following:
                 self._start_round()
             self._heard_at = now
+            if self._is_dozing:
+                self._is_dozing = False
+                self.changed.notify_all()
             if can_write and self.is_cut_off():
                 had_events = stamper.has_cut_off_events()
                 stamper.end_cut_off(self.rounds.current)
@@ -234,6 +244,26 @@ class Outbox:
                 self._announce()
             if self._has_unreported or now >= self._heartbeat_due:
                 self._report(closing=False)
+
+    def doze(self) -> float | None:
+        """Stop needing rounds if there is no use for them, and say for how many seconds at most."""
+        with self.lock:
+            now = monotonic()
+            is_busy = self.closed or self.is_cut_off() or self.awaits_round()
+            if is_busy or now - self._called_at < _DOZE_AFTER_SECONDS:
+                return None
+            self._is_dozing, self._round_ends = True, 0.0
+            # An epoch that has written nothing sends no heartbeats.
+            return self._heartbeat_due - now if self.stamper.seq else threading.TIMEOUT_MAX
+
+    def wake(self) -> None:
+        """End a doze, and wait until the rounds are heard. If they are not in time, it is cut off."""
+        with self.lock:
+            self._called_at = monotonic()
+            if self._is_dozing and not self.is_cut_off():
+                self.poll_now.set()
+                if not self.changed.wait_for(lambda: not self._is_dozing, _WAKE_SECONDS_MAX):
+                    self.start_cut_off()
 
     def awaits_round(self) -> bool:
         """Whether the caller has written since the current round began."""
@@ -296,6 +326,7 @@ class Outbox:
 
     def _make_ready(self) -> bool:
         """Wait for room and start a round if one is due. False means that the event is dropped."""
+        self.wake()
         while not (refusal := self.refusal) and self._weight >= self._buffer_events:
             if self.closed or (refusal := self.blockage):
                 break
@@ -319,7 +350,9 @@ class Outbox:
 
     def _check_poll_is_recent(self, now: float) -> None:
         """Start a cut-off if polls stopped. A hung poll or a paused process gives no error."""
-        if self._heard_at is not None and now - self._heard_at > self.stall_seconds:
+        if self._heard_at is None or self._is_dozing:
+            return
+        if now - self._heard_at > self.stall_seconds:
             self.start_cut_off()
 
     def _lift_above(self, clocks: list[int]) -> None:

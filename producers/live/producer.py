@@ -296,7 +296,9 @@ def _before_fork() -> None:
 
 def _after_fork_in_parent() -> None:
     while _paused:
-        _paused.pop().link.resume_after_fork()
+        (delivery := _paused.pop()).link.resume_after_fork()
+        # One that dozes connects again now, so that its next call need not wait for that.
+        delivery.outbox.poll_now.set()
     _forking.release()
 
 

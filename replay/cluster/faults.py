@@ -44,6 +44,9 @@ class Fault:
     """An earlier burst of it was never cleared."""
 
     repeats: int
+    is_storm: bool
+    """Each repeat is a flap: its link came up in between, for less than a minute."""
+
     last_event: str
     last_clock: int
     last_time: int | None
@@ -85,6 +88,11 @@ class Fault:
     def is_link_loss(self) -> bool:
         """Whether a link was down, at whatever severity that was reported."""
         return self.harm == Harm.LINK_DOWN or (self.harm == Harm.FATAL and self.is_on_port)
+
+    @property
+    def downs(self) -> int:
+        """How often its link went down, if it is the loss of one."""
+        return self.repeats if self.is_storm else 1
 
     @property
     def raise_event(self) -> Found:

@@ -64,6 +64,11 @@ GROUP BY source, epoch
 HAVING greatest(ahead, behind) > $tolerance
 ORDER BY greatest(ahead, behind) DESC, source
 """
+_WRONG_KV_TIMES = """
+SELECT source, (arg_max(error_seconds, abs(error_seconds)) * 1e6)::BIGINT AS error
+FROM store.wrong_kv_times WHERE clock >= $since
+GROUP BY source HAVING abs(error) > $tolerance ORDER BY source
+"""
 _LEAP = """
 SELECT min(micros) FILTER (clock > $clock) - max(micros) FILTER (clock <= $clock)
 FROM store.dated_events(true) ANTI JOIN store.voided USING (source, epoch)
@@ -140,6 +145,8 @@ def require_agreement(
     bounds = {"time": micros, "clock": clock, "since": clocks[0], "tolerance": tolerance}
     for source, ahead, behind in head.rows(_ON_THE_WRONG_SIDE, bounds):
         errors.setdefault(source, ahead if (ahead or 0) > tolerance else -behind)
+    for source, error in head.rows(_WRONG_KV_TIMES, {"since": clocks[0], "tolerance": tolerance}):
+        errors.setdefault(source, error)
     problems = [
         f"{source} is {duration(abs(error) / SECOND)} {'ahead' if error > 0 else 'behind'}"
         for source, error in errors.items()

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import combinations, takewhile
+from itertools import accumulate, combinations, takewhile
 
 from fabriclog.replay.cluster.cluster import Cluster
 from fabriclog.replay.cluster.faults import Fault
@@ -33,11 +33,14 @@ def link_flaps(context: Context, settings: Settings) -> Iterator[Finding]:
     needed, window = int(settings["downs"]), settings["hours"] * HOUR
     for link, faults in context.cluster.link_downs().items():
         episodes: list[range] = []
-        for last in range(needed - 1, len(faults)):
-            first = last - needed + 1
+        before = [0, *accumulate(fault.downs for fault in faults)]
+        for last in range(len(faults)):
+            if (first := min(bisect_right(before, before[last + 1] - needed) - 1, last)) < 0:
+                continue
             start, end = faults[first].time, faults[last].time
             if start is None or end is None or end - start <= window:
-                if episodes and first < episodes[-1].stop:
+                # A storm is enough by itself, and goes on from the flaps that led to it.
+                if episodes and first < episodes[-1].stop + faults[last].is_storm:
                     first = episodes.pop().start
                 episodes.append(range(first, last + 1))
         for episode in episodes:
@@ -45,14 +48,14 @@ def link_flaps(context: Context, settings: Settings) -> Iterator[Finding]:
 
 
 def _flap(link: str, faults: list[Fault]) -> Finding:
-    start, end = faults[0].time, faults[-1].time
+    start, end = faults[0].time, faults[-1].last_time if faults[-1].is_storm else faults[-1].time
     within = f" in {duration(abs(end - start) / SECOND)}" if start and end else ""
     events = distinct(event for fault in faults for event in (fault.event, fault.to_event))
     writers = {event.rpartition("#")[0] for event in events}
     return Finding(
         "link_flap",
         link,
-        f"it went down {len(faults):,} times{within}: {faults[-1].summary}",
+        f"it went down {sum(fault.downs for fault in faults):,} times{within}: {faults[-1].summary}",
         causal_if(len(writers) == 1 and not faults[0].inferred),
         events[:_EVENTS_SHOWN],
         faults[0].clock,

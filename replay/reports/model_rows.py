@@ -23,7 +23,7 @@ _COLUMNS = {
     "isolations": "resource VARCHAR, from_time BIGINT, to_time BIGINT, is_open BOOLEAN",
     "mended": "from_event VARCHAR, from_clock BIGINT, from_time BIGINT, to_clock BIGINT, to_time BIGINT",
     "hardware_failures": "host VARCHAR, kind VARCHAR, code VARCHAR, repair_micros BIGINT",
-    "link_downs": "link VARCHAR, from_time BIGINT, to_time BIGINT",
+    "link_downs": "link VARCHAR, from_time BIGINT, to_time BIGINT, downs BIGINT",
     "losses": "job VARCHAR, attempt BIGINT, tenant VARCHAR, verdict VARCHAR, cause VARCHAR, "
     "wasted BIGINT, gpu_hours DOUBLE, has_wrong_time BOOLEAN",
 }
@@ -42,7 +42,7 @@ def model_rows(
         rows["hardware_failures"] = _hardware_failures(outages, window)
         rows["losses"] = _losses(outages, window)
         rows["link_downs"] = (
-            (link, fault.time, fault.to_time)
+            (link, fault.time, fault.to_time, fault.downs)
             for link, faults in cluster.link_downs().items()
             for fault in faults
             if fault.clock > window.start

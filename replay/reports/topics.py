@@ -78,7 +78,8 @@ TOPICS = {
         ReportPart(
             "flapping_links",
             "Flapping links",
-            note="Links that went down repeatedly: by default, at least three times in 12 hours.",
+            note="Links that went down repeatedly: by default, at least three times in 12 hours. "
+            "A storm of flaps counts as down throughout.",
         ),
         ReportPart(
             "work_lost",

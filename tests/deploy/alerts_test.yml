@@ -64,6 +64,7 @@ tests:
       - {series: fabriclog_lag_records, values: 2000000x40}
       - {series: fabriclog_cluster_measured_timestamp_seconds, values: 0x40}
       - {series: fabriclog_healthy, values: 0x40}
+      - {series: fabriclog_upkeep_stalled, values: 1x40}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m}
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -74,6 +75,7 @@ tests:
           - {labels: '{alertname="FabriclogEventsMissing"}', value: 1}
           - {labels: '{alertname="FabriclogProjectorBehind"}', value: 1}
           - {labels: '{alertname="FabriclogSeriesStale"}', value: 1}
+          - {labels: '{alertname="FabriclogRetentionStalled"}', value: 1}
           - {labels: '{alertname="FabriclogProjectorDown"}', value: 1}
 
   - name: a busy projector is quiet, and one that has vanished is down

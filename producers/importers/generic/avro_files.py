@@ -86,4 +86,5 @@ FORMAT = Format(
     parse,
     without_known_stamps,
     binary=(_MAGIC, as_json_lines),
+    streams=True,
 )

@@ -87,5 +87,11 @@ def _with_floats(value: Any) -> Any:
 
 
 FORMAT = Format(
-    NAME, recognises, parse, without_known_stamps, keeps_order=True, options=(TZ, OBSERVED_AT)
+    NAME,
+    recognises,
+    parse,
+    without_known_stamps,
+    keeps_order=True,
+    options=(TZ, OBSERVED_AT),
+    streams=True,
 )

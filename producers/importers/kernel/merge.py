@@ -3,7 +3,8 @@
 Logs overlap, tools disagree a little on times, and a boot may be imported before or after the
 faults that it ends. So each host's faults are worked out anew from all that is known:
 
-1. The log's kernel events are read back into the records that they were made from.
+1. The log's kernel events are read back into the records that they were made from. Each file's
+   storms of flaps are folded, and a flap inside a storm that is known already is left out.
 2. Boots and recoveries are what ends faults. Each is kept once: boots are the same if their ids
    are, or else if they lie within two minutes, and recoveries if they lie within two seconds.
 3. A fault's bursts of lines are joined into episodes, until an end or a long pause comes between.
@@ -19,7 +20,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import filterfalse, zip_longest
 from typing import Any
 
 from fabriclog.producers.importers.fault_timeline import still_needed
@@ -36,6 +37,7 @@ from fabriclog.producers.importers.kernel.records import (
     cleared,
     passed,
 )
+from fabriclog.producers.importers.kernel.storms import StormFolder, is_storm
 from fabriclog.producers.importers.kernel.stream import DISORDER_US
 from fabriclog.schemas.model import Event
 from fabriclog.schemas.times import MINUTE
@@ -43,7 +45,7 @@ from fabriclog.schemas.times import MINUTE
 # Boot times are worked out from clocks that drift, or typed by hand.
 _SAME_BOOT_US = 2 * MINUTE
 _RECOUNTS_CITED = 4
-_SYMPTOM_ATTRS = ("job", "pod", "process", "server", "dimm", "device", "port")
+_SYMPTOM_ATTRS = ("job", "pod", "process", "server", "dimm", "device", "port", "storm")
 
 
 @dataclass
@@ -68,12 +70,15 @@ class _JoinedBursts:
 
 
 def relate(files: list[ParsedFile[KernelRecord]], context: ImportContext) -> Iterator[Draft]:
-    given: defaultdict[str, list[KernelRecord]] = defaultdict(list)
-    for file in files:
+    given: defaultdict[str, defaultdict[int, list[KernelRecord]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for number, file in enumerate(files):
         for record in file.records:
-            given[record.host].append(record)
+            given[record.host][number].append(record)
     held = _AlreadyLogged(context.history, set(given))
-    for host, records in sorted(given.items()):
+    for host, of_files in sorted(given.items()):
+        records = _with_storms_folded(of_files.values(), held.episodes[host], held.ends[host])
         yield from _parts([one for one in records if isinstance(one, PartSeen)], held.gpus[host])
         ends = _ends(
             [one for one in records if isinstance(one, Boot | RecoverySeen)], held.ends[host]
@@ -120,6 +125,36 @@ class _AlreadyLogged:
             fact, is_recount, _ = event["fact"].partition("*")
             recounts = (event["fact"],) if is_recount else ()
             self.episodes[host].append(_JoinedBursts(burst, fact, burst, recounts=recounts))
+
+
+def _with_storms_folded(
+    files: Iterable[list[KernelRecord]], episodes: list[_JoinedBursts], ends: list[_FaultEnd]
+) -> list[KernelRecord]:
+    """The records of one host's files. What the log or an earlier file has is not folded anew."""
+    storms = [one.burst for one in episodes if is_storm(one.burst)]
+    ups = sorted((_subject(end.by), end.by.time) for end in ends)
+
+    def is_held(up: RecoverySeen) -> bool:
+        near = bisect_left(ups, (up.faults, up.time - DISORDER_US))
+        return near < len(ups) and ups[near] <= (up.faults, up.time + DISORDER_US)
+
+    def is_in_a_storm(record: KernelRecord) -> bool:
+        if isinstance(record, Burst):
+            return any(
+                s.fault == record.fault and s.first.time <= record.first.time <= s.last
+                for s in storms
+            )
+        return isinstance(record, RecoverySeen) and any(
+            s.first.time <= record.time < s.last and record.mends(s) for s in storms
+        )
+
+    records: list[KernelRecord] = []
+    for its in files:
+        folded = list(StormFolder(is_held).fold(filterfalse(is_in_a_storm, its)))
+        storms += (one for one in folded if isinstance(one, Burst) and is_storm(one))
+        ups = sorted([*ups, *((r.faults, r.time) for r in folded if isinstance(r, RecoverySeen))])
+        records += folded
+    return records
 
 
 def _burst(host: str, event: Event, attrs: dict[str, Any]) -> Burst:

@@ -38,6 +38,7 @@ from fabriclog.producers.importers.kernel.records import (
     cleared,
     passed,
 )
+from fabriclog.producers.importers.kernel.storms import StormFolder
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.hardware_names import host_name
 from fabriclog.schemas.times import MINUTE, SECOND
@@ -261,26 +262,33 @@ class KernelStream:
     def __init__(self, file: Input, saved: list[Any] | None = None) -> None:
         self._reader = KernelReader(file)
         self._open: dict[str, _OpenFault] = {}
+        self._storms = StormFolder()
         for (host, symptom, first, last, lines), *progress in saved or ():
-            burst = Burst(host, Symptom(*symptom), LineTime(*first), last, lines)
-            self._open[burst.fault] = _OpenFault(burst, *progress)
-            self._reader.resume(burst)
+            known = Symptom(*symptom)
+            known = known._replace(attrs=tuple((name, value) for name, value in known.attrs))
+            burst = Burst(host, known, LineTime(*first), last, lines)
+            self._open[burst.fault] = _OpenFault(burst, *progress[:3])
+            ups = [RecoverySeen(host, up[1], LineTime(*up[2]), up[3]) for up in progress[3:]]
+            self._storms.resume(burst, next(iter(ups), None))
+            if not ups:
+                self._reader.resume(burst)
 
     def feed(self, line: str) -> list[Draft]:
-        return [one for record in self._reader.read(line) for one in self._drafts(record)]
+        return self._folded(self._reader.read(line))
 
     def boot(self, boot: Boot) -> list[Draft]:
         """The events of a boot that the log itself does not tell of."""
         self._reader.forget(boot.host)
-        return list(self._drafts(boot))
+        return self._folded([boot])
 
     def recount(self) -> list[Draft]:
         """Raises again, with their counts, the faults whose bursts have grown."""
         return [one for fault in self._open for one in self._recounted(fault)]
 
     def expire(self, now: int | None = None) -> list[Draft]:
-        """Clears the momentary faults that have passed by `now`, or by their host's last line."""
-        return [
+        """Clears the storms and momentary faults that have passed by `now`, or their host's last line."""
+        calmed = self._storms.calmed_by(lambda host: now or self._reader.latest_time(host))
+        return [one for recovery in calmed for one in self._drafts(recovery)] + [
             draft
             for fault, one in list(self._open.items())
             if one.burst.has_passed(now or self._reader.latest_time(one.burst.host))
@@ -288,8 +296,15 @@ class KernelStream:
         ]
 
     def saved(self) -> list[Any]:
-        """The open faults, fit for JSON."""
-        return [astuple(one) for one in self._open.values()]
+        """The open faults, each with any recovery that a storm withholds, fit for JSON."""
+        return [
+            (*astuple(one), *filter(None, [self._storms.withheld(fault)]))
+            for fault, one in self._open.items()
+        ]
+
+    def _folded(self, records: list[KernelRecord]) -> list[Draft]:
+        passed_on = (each for record in records for each in self._storms.feed(record))
+        return [one for record in passed_on for one in self._drafts(record)]
 
     def _drafts(self, record: KernelRecord) -> Iterator[Draft]:
         if isinstance(record, Burst):

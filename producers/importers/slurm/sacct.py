@@ -1,6 +1,7 @@
 """Slurm's accounting records, as sacct prints them. A row that is no step is one run of a job."""
 
 import re
+from collections import OrderedDict
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import lru_cache
@@ -25,6 +26,7 @@ from fabriclog.schemas.hardware_names import host_name
 from fabriclog.schemas.hostlists import expand_hostlist, is_hostlist
 
 _WAITING_TASKS_MAX = 1_000_000
+_JOBS_REMEMBERED = 100_000
 _ADVICE = (
     "Print one with: sacct --allusers --duplicates --parsable2 -S START --format="
     "Cluster,JobID,User,Account,State,Submit,Start,End,NodeList,AllocTRES,ReqTRES,JobName"
@@ -111,24 +113,29 @@ class _RunReader:
 
     def __init__(self, file: Input) -> None:
         self._file = file
-        self._jobs: set[str] = set()
+        # A job's steps lie near its own row, so only the latest jobs are remembered.
+        self._jobs: OrderedDict[str, None] = OrderedDict()
         self._steps: dict[str, int] = {}
         self._waiting_tasks = 0
 
     @property
     def lone_step(self) -> int | None:
-        return next((line for job, line in self._steps.items() if job not in self._jobs), None)
+        return next(iter(self._steps.values()), None)
 
     def runs(self, row: Row, cells: Cells) -> Iterator[JobRun]:
         column = "JobID" if "jobid" in cells.values else "JobIDRaw"
         job = cells.values[column.lower()]
         if _STEP.match(job) or (cells.shortened and _is_shortened_step(cells)):
-            if (owner := job.partition(".")[0]) not in self._jobs and "." in job:
+            is_lone = (owner := job.partition(".")[0]) not in self._jobs and "." in job
+            if is_lone and len(self._steps) < _JOBS_REMEMBERED:
                 self._steps.setdefault(owner, row.line)
             return
         if "[" not in job:
             refuse_shortened(row, cells, column)
-        self._jobs.add(job)
+        self._jobs[job] = None
+        self._steps.pop(job, None)
+        if len(self._jobs) > _JOBS_REMEMBERED:
+            self._jobs.popitem(last=False)
         run = self._run(row, cells, job)
         if "[" in job:
             yield from (run._replace(job=task) for task in self._tasks(row, job))
@@ -294,4 +301,6 @@ def _quantities(text: str) -> dict[str, int] | None:
     return {quantity: round(total) for quantity, total in totals.items() if total}
 
 
-FORMAT = Format("sacct", recognises, parse, relate, options=(TZ, CLUSTER), has_stray_bytes=True)
+FORMAT = Format(
+    "sacct", recognises, parse, relate, options=(TZ, CLUSTER), has_stray_bytes=True, streams=True
+)

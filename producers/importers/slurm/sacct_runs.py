@@ -22,7 +22,6 @@ from urllib.parse import unquote
 
 from fabriclog.producers.importers.allocations import (
     AllocationStep,
-    events_near,
     life_of,
     short_names,
     spread,
@@ -35,6 +34,7 @@ from fabriclog.producers.importers.format import (
     draft,
     natural_key,
 )
+from fabriclog.producers.importers.scratch import in_groups
 
 _STEPS = ("requested", "granted", "released")
 
@@ -93,13 +93,21 @@ class _KnownRun:
 
 
 def relate(files: list[ParsedFile[JobRun]], context: ImportContext) -> Iterator[Draft]:
+    dotted: dict[str, int] = {}
+    for runs in in_groups((run for file in files for run in file.records), lambda run: run.job):
+        yield from _relate_jobs(runs, dotted, context)
+    yield from short_names(dotted)
+
+
+def _relate_jobs(
+    runs: list[JobRun], dotted: dict[str, int], context: ImportContext
+) -> Iterator[Draft]:
+    """The events of some jobs, from all their rows. `dotted` learns when each full name was first used."""
     # The rows that say most go first, and so name the allocation.
-    runs = sorted(
-        (run for file in files for run in file.records),
-        key=lambda run: (run.began is None, run.submit is None, not run.cluster, run.start is None),
+    runs.sort(
+        key=lambda run: (run.began is None, run.submit is None, not run.cluster, run.start is None)
     )
     attempts = _in_the_log(runs, context)
-    dotted: dict[str, int] = {}
     for run in runs:
         if (began := run.began) is None:
             yield from _end_alone(run, attempts[run.job], context)
@@ -115,7 +123,6 @@ def relate(files: list[ParsedFile[JobRun]], context: ImportContext) -> Iterator[
         for node in run.nodes:
             if "." in node:
                 dotted[node] = min(began, dotted.get(node, began))
-    yield from short_names(dotted)
     for same_job in attempts.values():
         if len(same_job) > 1:
             yield from _superseded(same_job)
@@ -141,12 +148,11 @@ def _in_the_log(runs: list[JobRun], context: ImportContext) -> defaultdict[str, 
     ]
     held = context.history.holders(facts)
     jobs = {run.job for run, fact in zip(runs, facts, strict=True) if fact not in held}
-    prefixes = [natural_key("sacct", job, "") for job in jobs]
     found: dict[tuple[str, str, str], _KnownRun] = {}
     for step in _STEPS:
-        for event in events_near(context, f"allocation.{step}", prefixes, []):
+        for event in context.history.events_about(f"allocation.{step}", "sacct", jobs):
             parts = event["fact"].split("/")
-            if len(parts) == 5 and parts[1] in jobs and parts[3].isdigit():
+            if len(parts) == 5 and parts[3].isdigit():
                 _, job, cluster, began, _ = parts
                 new = _KnownRun(job, unquote(cluster), int(began))
                 found.setdefault((job, cluster, began), new).times[step] = event["time"]

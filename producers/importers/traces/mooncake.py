@@ -67,6 +67,10 @@ def parse(file: Input) -> Iterator[TraceRequest]:
 def relate(files: list[ParsedFile[TraceRequest]], context: ImportContext) -> Iterator[Draft]:
     cache = _Cache(context.options)
     requests = _logged_requests(cache, context)
+    pruned_until = context.history.kv_horizon().times.get(_NAME)
+    if pruned_until is not None and (requests or not context.options.holder):
+        yield from _nothing_new(files, requests, pruned_until, cache)
+        return
     for file in files:
         in_order = sorted(file.records, key=lambda request: request.time)
         if _is_another_trace(requests, in_order):
@@ -96,6 +100,21 @@ def relate(files: list[ParsedFile[TraceRequest]], context: ImportContext) -> Ite
         fields = {"voided_source": epoch.source, "voided_epoch": epoch.epoch, "message": why}
         fact = natural_key(_NAME, "voided", *epoch)
         yield draft(str(epoch), "source.voided", requests[-1].time, fact, (), **fields)
+
+
+def _nothing_new(
+    files: list[ParsedFile[TraceRequest]], known: list[TraceRequest], until: int, cache: "_Cache"
+) -> Iterator[Draft]:
+    """The drafts of a trace that is imported again, after its start was pruned. None is added."""
+    names = {request.name for request in known}
+    for file in files:
+        for request in sorted(file.records, key=lambda request: request.time):
+            if request.time > until and request.name not in names:
+                raise InvalidInput(
+                    f"{request.where}: what this request hits depends on earlier ones, which were "
+                    "pruned: import it with a new --holder"
+                )
+            yield from cache.serve(request)
 
 
 def _logged_requests(cache: "_Cache", context: ImportContext) -> list[TraceRequest]:

@@ -22,14 +22,15 @@ believed AS (
     )
 ), bursts AS MATERIALIZED (
     SELECT
-        head.* EXCLUDE (last_time, to_event, to_clock, to_time), e.repeats,
+        head.* EXCLUDE (last_time, to_event, to_clock, to_time), e.repeats, e.is_storm,
         tail.from_event AS last_event, tail.from_clock AS last_clock,
         CASE WHEN head.from_time IS NOT NULL THEN e.last_time END AS last_time,
         tail.to_event, tail.to_clock, tail.to_time
     FROM (
         SELECT
             fault, min(turn) AS first_turn, max(turn) AS last_turn, max(last_time) AS last_time,
-            greatest(count(*), max(try_cast(attrs['count'] AS BIGINT))) AS repeats
+            greatest(count(*), max(try_cast(attrs['count'] AS BIGINT))) AS repeats,
+            bool_or(attrs['storm'] IS NOT NULL) AS is_storm
         FROM raises GROUP BY fault, burst
     ) AS e
     JOIN raises AS head ON head.fault = e.fault AND head.turn = e.first_turn
@@ -59,7 +60,7 @@ SELECT DISTINCT ON (b.from_clock, b.from_event)
     coalesce(b.attrs['job'], b.attrs['service']) AS job, b.attrs['port'] AS port, b.attrs['server'] AS server,
     b.from_event, b.from_clock, epoch_us(b.from_time) AS time, b.since,
     coalesce(raise.causes, []) AS causes, raise.inferred, NOT b.is_first AS is_repeat,
-    f.repeats, f.last_event, f.last_clock, f.last_time,
+    f.repeats, b.is_storm, f.last_event, f.last_clock, f.last_time,
     b.to_event, b.to_clock, epoch_us(b.to_time) AS to_time,
     coalesce(clear.type = 'fault.raised', false) AS is_raised_again,
     -- A producer that was cut off stamps too early: its events may belong as late as to_clock.

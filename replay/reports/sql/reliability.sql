@@ -72,10 +72,10 @@ ORDER BY failures DESC, node;
 
 CREATE TEMP TABLE reliability_flapping_links AS
 SELECT
-    link, count(*) AS downs, max(lately) AS most_in_12_hours,
+    link, sum(downs)::BIGINT AS downs, max(lately)::BIGINT AS most_in_12_hours,
     sum(to_time - from_time) FILTER (to_time >= from_time) / 1e6 AS seconds_down
 FROM (
-    SELECT *, count(*) OVER (PARTITION BY link ORDER BY from_time RANGE $flap_micros PRECEDING) AS lately
+    SELECT *, sum(downs) OVER (PARTITION BY link ORDER BY from_time RANGE $flap_micros PRECEDING) AS lately
     FROM link_downs
 )
 GROUP BY link HAVING most_in_12_hours >= $flap_downs
