@@ -15,11 +15,7 @@ BATCH_ITEMS = 20_000
 """How many records, drafts or events an import works on at once."""
 
 _BLOCK_ITEMS = 1000
-_BY_GROUP = """
-SELECT first, items.rowid, item FROM items
-JOIN (SELECT key, min(rowid) AS first FROM items GROUP BY key) USING (key)
-ORDER BY 1, 2
-"""
+_BY_GROUP = "SELECT min(rowid) OVER (PARTITION BY key), rowid, item FROM items ORDER BY 1, 2"
 
 
 @contextmanager
