@@ -128,7 +128,7 @@ def _may_be_large(field: str, value: object) -> bool:
         return len(value) > NAME_LENGTH_MAX
     if isinstance(value, list):
         return len(value) > (1024 if field == "blocks" else 32) or field in _LISTS_OF_TEXT
-    return isinstance(value, dict)
+    return isinstance(value, dict) and (len(value) > 32 or len(repr(value)) > NAME_LENGTH_MAX)
 
 
 def _check_size(event: Event) -> None:

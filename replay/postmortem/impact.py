@@ -37,6 +37,7 @@ def impact(context: Context, name: str) -> Impact:
 
     A resource is judged at the cut; a fault when it was raised, and back to its `since`.
     """
+    context.cluster.read_faults_ahead()
     subject = identify(context, name, ("resource", "fault", "event"))
     if subject.kind == "resource":
         return impacts(context, [Removal(name, [subject.name])])[0]
