@@ -61,6 +61,7 @@ bench: compiled
 
 accuracy: $(VENV)/installed
 	$(BIN)/python benchmarks/accuracy.py $(ACCURACY)
+	$(BIN)/python benchmarks/job_accuracy.py $(JOB_ACCURACY)
 
 clean:
 	rm -rf $(VENV) build *.egg-info

@@ -27,6 +27,7 @@ from fabriclog.schemas.ids import Epoch, EventId
 
 if TYPE_CHECKING:
     from fabriclog.operations.copy import copy_log
+    from fabriclog.operations.diagnose import diagnose
     from fabriclog.operations.import_files import ImportReport, import_files
     from fabriclog.operations.open_producer import producer
     from fabriclog.operations.prune import Pruned
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
         LostWork,
         Why,
     )
+    from fabriclog.replay.postmortem.job_diagnosis import JobDiagnosis, OutputLine
     from fabriclog.replay.reports.report import Assumptions, Report
     from fabriclog.replay.state import State
     from fabriclog.replay.steps import EventFilter
@@ -77,6 +79,8 @@ _LOADED_ON_USE = {
     "LostWork": "fabriclog.replay.postmortem.answers",
     "JobLoss": "fabriclog.replay.postmortem.answers",
     "Producer": "fabriclog.producers.live.producer",
+    "JobDiagnosis": "fabriclog.replay.postmortem.job_diagnosis",
+    "OutputLine": "fabriclog.replay.postmortem.job_diagnosis",
     "Pruned": "fabriclog.operations.prune",
     "Recorder": "fabriclog.operations.recorder",
     "Report": "fabriclog.replay.reports.report",
@@ -87,6 +91,7 @@ _LOADED_ON_USE = {
     "WaitingSpool": "fabriclog.operations.spools",
     "Why": "fabriclog.replay.postmortem.answers",
     "copy_log": "fabriclog.operations.copy",
+    "diagnose": "fabriclog.operations.diagnose",
     "import_files": "fabriclog.operations.import_files",
     "list_spools": "fabriclog.operations.spools",
     "open": "fabriclog.operations.recorder",
@@ -118,11 +123,13 @@ __all__ = [
     "IncompleteCut",
     "InvalidEvent",
     "InvalidInput",
+    "JobDiagnosis",
     "JobLoss",
     "LogDamaged",
     "LogError",
     "LogUnavailable",
     "LostWork",
+    "OutputLine",
     "Producer",
     "Pruned",
     "Recorder",
@@ -135,6 +142,7 @@ __all__ = [
     "WaitingSpool",
     "Why",
     "copy_log",
+    "diagnose",
     "import_files",
     "list_spools",
     "open",

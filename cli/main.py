@@ -13,6 +13,7 @@ from fabriclog.cli.commands import checkpoint as checkpoint_commands
 from fabriclog.cli.commands import collect as collect_commands
 from fabriclog.cli.commands import copy as copy_command
 from fabriclog.cli.commands import demo as demo_command
+from fabriclog.cli.commands import diagnose as diagnose_command
 from fabriclog.cli.commands import findings as findings_command
 from fabriclog.cli.commands import gaps as gaps_commands
 from fabriclog.cli.commands import import_files as import_command
@@ -145,6 +146,7 @@ _PANELS: dict[str, dict[str, Any]] = {
         "incidents": incident_commands.incidents,
         "incident": incident_commands.incident,
         "why": postmortem_commands.why,
+        "diagnose": diagnose_command.diagnose,
         "hosts": incident_commands.hosts,
         "impact": postmortem_commands.impact,
         "history": postmortem_commands.history,

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fabriclog.replay.exports.export import Exported
     from fabriclog.replay.overview import Overview
     from fabriclog.replay.postmortem.answers import History, Hosts, Impact, Incident, Incidents, Why
+    from fabriclog.replay.postmortem.job_diagnosis import JobDiagnosis
     from fabriclog.replay.reports.report import Assumptions, Report
     from fabriclog.replay.steps import EventFilter, Step
 
@@ -115,6 +116,12 @@ class State:
         from fabriclog.replay.postmortem.why import why
 
         return why(self._context, name, config, deep=deep)
+
+    def diagnose(self, job: str) -> JobDiagnosis:
+        """`why` of a job, with the lines of its own output that show it, and where to resume."""
+        from fabriclog.replay.postmortem.job_diagnosis import diagnose_job
+
+        return diagnose_job(self._context, job)
 
     def history(self, name: str, *, limit: int | None = None) -> History:
         """All that happened to one resource, job, allocation or fault."""

@@ -9,10 +9,10 @@ from fabriclog.producers.importers.kernel import logs as kernel
 from fabriclog.producers.importers.kubernetes import dumps as kubernetes
 from fabriclog.producers.importers.kv import recordings as kv_events
 from fabriclog.producers.importers.prometheus import scrapes as prometheus
-from fabriclog.producers.importers.pytorch import flight_recorder
 from fabriclog.producers.importers.slurm import sacct, sacctmgr
 from fabriclog.producers.importers.slurm import topology as slurm_topology
 from fabriclog.producers.importers.traces import alibaba, infinitehbd, mooncake, shiviz
+from fabriclog.producers.importers.training import flight_recorder, job_output
 
 FORMATS: tuple[Format[Any], ...] = (
     avro_files.FORMAT,
@@ -20,6 +20,7 @@ FORMATS: tuple[Format[Any], ...] = (
     infinitehbd.FORMAT,
     mooncake.FORMAT,
     flight_recorder.FORMAT,
+    job_output.FORMAT,
     kv_events.FORMAT,
     kubernetes.FORMAT,
     sacct.FORMAT,

@@ -95,6 +95,11 @@ def read_files(
             head, unreadable = _head(lines)
             candidates = [forced] if forced else formats
             chosen = next((one for one in candidates if one.recognises(head)), None)
+            if is_a_guess := chosen is None and not unreadable and not (forced and is_named):
+                hopeful = (
+                    one for one in candidates if one.may_take and one.may_take(name, options)
+                )
+                chosen = next(hopeful, None)
             if chosen is None and not is_named:
                 reading.skipped.append(name)
                 finished += size
@@ -111,9 +116,17 @@ def read_files(
             parsed = chosen.parse(file)
             records: Any = Spilled(scratch, parsed) if chosen.streams else list(parsed)
         finished += size
+        if is_a_guess and not any(True for _ in records):
+            if is_named:
+                raise _unrecognised(name, head)
+            reading.skipped.append(name)
+            continue
         reading.files.setdefault(chosen.name, []).append(ParsedFile(name, records))
         reading.reports.append(FileReport(name, chosen.name, file.read, file.not_understood))
         reading.warnings += file.warnings.values()
+    for one in formats:
+        if one.name in reading.files and one.goes_with in reading.files:
+            reading.files[one.goes_with] += reading.files.pop(one.name)
     progress(total, total)
     return reading
 

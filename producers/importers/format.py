@@ -257,3 +257,8 @@ class Format(Generic[Parsed]):
     # Its `relate` only loops over records, which can be pickled and never change. So they may wait
     # on disk, and a file of any size fits in memory.
     streams: bool = False
+    # Whether to try it on a file of this name that no format recognises. If `parse` then finds
+    # nothing, the file was not its own.
+    may_take: Callable[[str, Options], bool] | None = None
+    # A format whose `relate` gets this one's files along with its own, if an import has both.
+    goes_with: str | None = None

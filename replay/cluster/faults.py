@@ -2,16 +2,18 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import starmap
 
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.database import sql_file
-from fabriclog.replay.cluster.harm import Harm, harm_of
+from fabriclog.replay.cluster.harm import Harm, harm_of, harm_of_account
 from fabriclog.replay.cluster.records import EventRows
 from fabriclog.replay.cluster.rows import Intervals, tuples
 from fabriclog.replay.cluster.topology import PORT_KINDS, TopologyHistory
 from fabriclog.replay.cuts.lookup import Found
+from fabriclog.schemas.job_accounts import FAULT_KINDS
 from fabriclog.schemas.times import MINUTE, SECOND
 
 _KEPT_APART = 50
@@ -62,6 +64,9 @@ class Fault:
 
     ended: int
     """The last clock at which it may have been open."""
+
+    account: dict[str, str] = field(default_factory=dict)
+    """Its attrs, if a job's own output or dumps tell of it."""
 
     began: int = 0
     """The clock of its `since`, else of its raise."""
@@ -176,7 +181,7 @@ class Faults:
         return "infiniband" in media or any(port.startswith(("ib", "mlx5_")) for port in ports)
 
     def _load(self, name: str | None) -> list[Fault]:
-        faults = [Fault(*row) for row in tuples(self._snapshot.arrow(*_query(name)))]
+        faults = list(starmap(Fault, tuples(self._snapshot.arrow(*_query(name)))))
         earlier = self._records.fetch({fault.since for fault in faults if fault.since})
         for fault in faults:
             since = earlier.get(fault.since or "")
@@ -189,6 +194,17 @@ class Faults:
                 on=topology.kind(fault.resource),
                 in_host=fault.host is not None,
             )
+            is_told = fault.account and fault.code in FAULT_KINDS
+            fault.account = dict(fault.account) if is_told else {}
+            if fault.account and fault.code:
+                host = fault.account.get("host")
+                fault.host, fault.harm = (
+                    host and topology.resolve(host),
+                    harm_of_account(fault.code),
+                )
+            elif topology.kind(fault.resource) == "rank" and fault.job is None:
+                # Version 1 named the job only in the fault's own name.
+                fault.job = fault.name.rpartition(f"/{fault.resource}")[0] or None
         return faults
 
 

@@ -3,6 +3,8 @@
 import re
 from enum import Enum, auto
 
+from fabriclog.schemas.job_accounts import ECHOES, FAULT_KINDS, HARDWARE_KINDS
+
 
 class Harm(Enum):
     """The kinds of harm. docs/postmortem.md says which endings each can explain."""
@@ -142,6 +144,16 @@ def harm_of(
         return Harm.LINK_DOWN
     # A switch, a pool or a PDU that is only degraded still serves all its users.
     return Harm.GLITCH if in_host else Harm.SLOWS
+
+
+def harm_of_account(code: str) -> Harm:
+    """Classify a fault that a job's own output or dumps tell of."""
+    kind = FAULT_KINDS[code]
+    if kind in HARDWARE_KINDS:
+        return Harm.HOST_DOWN if kind == "node_failure" else Harm.FATAL
+    if kind == "scheduler":
+        return Harm.NOTICE
+    return Harm.SLOWS if code == "straggler" else Harm.TIMEOUT if code in ECHOES else Harm.JOB_ERROR
 
 
 def is_planned(reason: str | None) -> bool:

@@ -44,6 +44,12 @@ QUALIFY row_number() OVER (
 ) = 1
 ORDER BY clock
 """
+_RANKS = """
+SELECT attrs['allocation'] AS allocation, rank, attrs['host'], attrs['gpu'] FROM job_events
+WHERE effective AND type = 'job.progressed' AND rank IS NOT NULL
+    AND attrs['allocation'] IS NOT NULL AND attrs['host'] IS NOT NULL
+ORDER BY rank
+"""
 
 
 class Job(NamedTuple):
@@ -123,6 +129,15 @@ class Progress(NamedTuple):
     is_save: bool
 
 
+class RankPlace(NamedTuple):
+    """Where a rank ran, by its job's own output. `gpu` is a PCI address."""
+
+    allocation: str
+    rank: int
+    host: str
+    gpu: str | None
+
+
 class Jobs:
     """All the jobs of a cut. An allocation that names no job is one by itself."""
 
@@ -155,6 +170,9 @@ class Jobs:
 
     def progress(self, job: str) -> list[Progress]:
         return self._progress[job]
+
+    def ranks(self, allocation: str) -> list[RankPlace]:
+        return self._ranks[allocation]
 
     @cached_property
     def all_endings(self) -> list[Ending]:
@@ -201,3 +219,7 @@ class Jobs:
     @cached_property
     def _progress(self) -> RowsByKey[Progress]:
         return RowsByKey(self._snapshot.arrow(_PROGRESS), "job", Progress)
+
+    @cached_property
+    def _ranks(self) -> RowsByKey[RankPlace]:
+        return RowsByKey(self._snapshot.arrow(_RANKS), "allocation", RankPlace)

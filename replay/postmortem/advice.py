@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from fabriclog.replay.cluster.harm import STATES, Harm
-from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
+from fabriclog.replay.phrases import some
+from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis, verdict_of
 from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
 from fabriclog.replay.postmortem.causes.suspects import Suspect, named
 from fabriclog.replay.postmortem.losses import Loss
@@ -22,6 +23,60 @@ _WITHOUT_A_CAUSE = {
     "cancelled": "Your job was cancelled: nothing on record says that it had failed.",
     "unknown": "No fault on record explains your job's end, so start with its own output.",
 }
+# What to do about a fault that a job's own output tells of. {} is the rank, or the job.
+_ABOUT_A_RANK = {
+    code: words
+    for codes, words in {
+        (
+            "exception",
+        ): "Your job raised an exception in {}: mend that, as it may well happen again.",
+        ("out_of_memory",): ("Your job ran out of host memory in {}: ask for more, or use less."),
+        (
+            "cuda_out_of_memory",
+        ): "Your job ran out of GPU memory in {}: use less, as with a smaller batch.",
+        (
+            "killed",
+        ): "Something outside your job killed {}: its host's kernel log would show an OOM kill.",
+        ("crashed",): (
+            "Native code crashed in {}: a core dump or PYTHONFAULTHANDLER=1 shows where."
+        ),
+        (
+            "exited",
+            "left_early",
+        ): "The others still needed {} when it left: check that all ranks make as many steps.",
+        (
+            "cuda_error",
+        ): "A CUDA error struck {}: an Xid in its host's kernel log tells a bad GPU from a bug.",
+        (
+            "ecc",
+            "nvlink",
+            "gpu_lost",
+            "adapter_error",
+        ): "Hardware failed under {}, and not your code: keep that host out, and run it again.",
+        (
+            "never_issued",
+            "never_finished",
+            "silent",
+            "no_dump",
+        ): "The others waited for {}: find out what it was doing, and check its host's kernel log.",
+        (
+            "mismatch",
+            "deadlock",
+        ): "The ranks' collectives differ, in {}: look for a branch or a size that depends on the rank.",
+        (
+            "unreachable",
+        ): "One host stopped answering over InfiniBand: its process, adapter or link went first.",
+        (
+            "straggler",
+        ): "Your job runs at the pace of {}: look at its data, its CPU and its GPU's clocks.",
+        (
+            "waited",
+            "lost_peer",
+            "failed",
+        ): "The output shows no rank at fault: every rank's log and the flight recorder's dumps may.",
+    }.items()
+    for code in codes
+}
 
 
 def advice(index: SuspectIndex, diagnosis: Diagnosis) -> str | None:
@@ -30,6 +85,12 @@ def advice(index: SuspectIndex, diagnosis: Diagnosis) -> str | None:
     ending = problem.ending
     if verdict is None:
         return None
+    if cause and cause.account and cause.code in _ABOUT_A_RANK and verdict == verdict_of(cause):
+        ranks = [each.resource or "" for each in diagnosis.roots if each.account]
+        ranks = [name for name in ranks if name.startswith("rank-")]
+        return _ABOUT_A_RANK[cause.code].format(some(ranks) or "one of its processes")
+    if cause and cause.account and verdict in ("hardware", "software"):
+        return _WITHOUT_A_CAUSE[verdict]
     if cause is None and (dead := diagnosis.dead_part):
         what = named(index.cluster, dead)
         return f"Your job ended long after {what}: check whether it had hung since then."
@@ -68,15 +129,19 @@ def advice(index: SuspectIndex, diagnosis: Diagnosis) -> str | None:
 
 def missing_inputs(index: SuspectIndex, diagnosis: Diagnosis) -> Iterator[str]:
     """What to import or to read next, for a failure with no cause on record."""
-    hosts, faults = diagnosis.dependencies.hosts, index.cluster.faults.all
+    hosts = diagnosis.dependencies.hosts
+    faults = [fault for fault in index.cluster.faults.all if not fault.account]
     where = hostlist(hosts, _RANGES_SHOWN) or "its hosts"
     if not any(fault.host in hosts and fault.harm not in STATES for fault in faults):
         yield f"no kernel line of {where} is on record: import their journal or dmesg to rule out a fault"
+    if diagnosis.account.culprits or diagnosis.account.harmless:
+        return
     if not any(fault.harm in STATES for fault in faults):
         yield "no host's state is on record: import `sacctmgr show event`, or Kubernetes' nodes"
     places = sorted(_unconnected_near_the_end(index, diagnosis))
     yield from map(unconnected_note, places[:_PLACES_SHOWN])
-    yield "the job's own output would tell of an error in its code"
+    if not diagnosis.account.shown:
+        yield "the job's own output would tell of an error in its code"
 
 
 def is_unconnected(index: SuspectIndex, suspect: Suspect) -> bool:

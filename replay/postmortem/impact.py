@@ -13,6 +13,7 @@ from fabriclog.replay.postmortem.victims import LostHolders, count_blocks, find_
 from fabriclog.replay.subjects import identify
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.schemas.job_accounts import OWN_KINDS
 
 
 class Removal(NamedTuple):
@@ -77,6 +78,9 @@ def _impact(context: Context, removal: Removal, damage: Damage, blocks: tuple[in
     topology = cluster.topology(high)
     victims = find_victims(cluster, damage, low, high)
     lost = sorted(victims.lost.values(), key=lambda claim: claim.from_clock)
+    if faults and faults[-1].job and topology.kind(faults[-1].resource) in OWN_KINDS:
+        # Other jobs have ranks of the same name.
+        lost = [claim for claim in lost if claim.job == faults[-1].job]
     degraded = victims.degraded.values()
     allocations, jobs = _names(c.allocation for c in lost), _names(c.job for c in lost)
     kinds = Counter(topology.kind(name) or "undeclared" for name in damage.lost)
@@ -115,7 +119,7 @@ def _impact(context: Context, removal: Removal, damage: Damage, blocks: tuple[in
 
 def _caveats(context: Context, faults: Sequence[Fault]) -> list[str]:
     notes = []
-    if faults and (severity := faults[-1].severity) != "fatal":
+    if faults and not faults[-1].account and (severity := faults[-1].severity) != "fatal":
         notes.append(
             f"its severity is {severity}: this is what depended on it, and may have run on"
         )

@@ -11,10 +11,11 @@ from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.postmortem.answers import Verdict
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis, verdict_of
-from fabriclog.replay.postmortem.causes.problem import of_ending, of_running_job
+from fabriclog.replay.postmortem.causes.problem import find_problem, of_ending, of_running_job
 from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex, index_suspects
 from fabriclog.replay.postmortem.causes.suspects import Suspect
 from fabriclog.replay.postmortem.losses import USUAL_SAVE_INTERVAL, Loss
+from fabriclog.replay.subjects import Subject
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.times import MINUTE
 
@@ -88,6 +89,7 @@ class Outages:
     def all(self) -> list[Outage]:
         """Those that hit a job or are grave in themselves, in order."""
         self._add_running_jobs()
+        self._add_own_accounts()
         for suspect in self._roots():
             if self._is_grave(suspect):
                 self._outage(suspect)
@@ -100,7 +102,7 @@ class Outages:
         rest = (
             s for s in self._roots() if s not in listed and s.fault and s.fault.is_hardware_severity
         )
-        return [Outage(suspect) for suspect in rest]
+        return [Outage(suspect) for suspect in rest if not suspect.account]
 
     @cached_property
     def hardware_failures(self) -> list[Suspect]:
@@ -157,6 +159,14 @@ class Outages:
                 outage = self._twins.get(cause.root) or self._outage(cause.root)
                 outage.diagnoses.append(diagnosis)
 
+    def _add_own_accounts(self) -> None:
+        """What jobs' own output tells of, though they did not fail: a time limit, a straggler."""
+        for job in list(self.index.told):
+            diagnosis = Diagnosis(self.index, find_problem(self.index, Subject("job", job)))
+            cause = diagnosis.culprit if diagnosis.account.shown else None
+            if cause and cause.root not in self._by_root and cause.root not in self._twins:
+                self._outage(cause.root).diagnoses.append(diagnosis)
+
     def _gather_twins(self) -> dict[Suspect, Outage]:
         twins: dict[Suspect, Outage] = {}
         for outage in self._by_root.values():
@@ -180,7 +190,7 @@ class Outages:
     def _is_grave(self, suspect: Suspect) -> bool:
         """Whether it is an incident even if it hit no job."""
         is_brief = suspect.harm == Harm.LINK_DOWN and (suspect.lasted or MINUTE) < MINUTE
-        if is_brief or suspect.is_ridden_out:
+        if is_brief or suspect.is_ridden_out or suspect.account:
             return False
         if suspect.detector:
             return suspect.detector.is_incident

@@ -191,6 +191,8 @@ class _WriteUp:
     def _causes(self) -> tuple[Cause, ...]:
         """Its first cause as its victims' `why` gives it, then its symptoms, then any rivals."""
         root, diagnoses = self._root, self._outage.diagnoses
+        if len(diagnoses) == 1 and diagnoses[0].account.shown and diagnoses[0].first is root:
+            return self._with_own_account(diagnoses[0])
         head = [root, *self._outage.twins]
         rivals: list[Cause] = []
         firsts = {diagnosis.first for diagnosis in diagnoses}
@@ -217,6 +219,14 @@ class _WriteUp:
         reason = f"it followed from {named(self._cluster, root)}"
         lines += (to_cause(self._cluster, a, reason, symptom_of=root) for a in fold_alike(rest))
         return (*lines, *rivals)
+
+    def _with_own_account(self, diagnosis: Diagnosis) -> tuple[Cause, ...]:
+        """The lines of `why`, which has every rank at fault before any victim, and then the rest."""
+        told = {*diagnosis.roots, *diagnosis.symptoms}
+        rest = fold_alike([each for each in self._family if each not in told])
+        reason = f"it followed from {named(self._cluster, self._root)}"
+        others = (to_cause(self._cluster, alike, reason, symptom_of=self._root) for alike in rest)
+        return (*cause_lines(diagnosis), *others)
 
     def _with_victims(self, impact: Impact) -> Impact:
         """The impact, with every job that the incident ended.

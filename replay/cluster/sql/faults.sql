@@ -66,7 +66,8 @@ SELECT DISTINCT ON (b.from_clock, b.from_event)
     -- A producer that was cut off stamps too early: its events may belong as late as to_clock.
     unsure.source IS NULL AS order_known,
     greatest(b.from_clock, unsure.to_clock) AS latest,
-    greatest(coalesce(b.to_clock, store.never()), unsure_end.to_clock) AS ended
+    greatest(coalesce(b.to_clock, store.never()), unsure_end.to_clock) AS ended,
+    CASE WHEN list_has_all(map_keys(b.attrs), ['job', 'allocation', 'basis']) THEN b.attrs END AS account
 FROM bursts AS b
 JOIN folds AS f USING (from_event)
 JOIN stamps AS raise ON raise.id = b.from_event

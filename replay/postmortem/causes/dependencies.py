@@ -12,6 +12,7 @@ from fabriclog.replay.cluster.harm import Harm
 from fabriclog.replay.cluster.topology import PORT_KINDS, Topology
 from fabriclog.replay.postmortem.causes.problem import Problem
 from fabriclog.replay.postmortem.causes.suspects import Suspect
+from fabriclog.schemas.job_accounts import OWN_KINDS
 
 _SLOT = re.compile(r"/gpu[0-9]+$")
 
@@ -54,7 +55,9 @@ class Dependencies:
         topology, self._fabric = cluster.topology(problem.high), cluster.fabric(problem.high)
         self._held: dict[str, list[Claim]] = defaultdict(list)
         for claim in problem.claims:
-            if claim.resource is not None:
+            # A job does not depend on its ranks: it is them, and other jobs' have the same names.
+            is_itself = problem.job and topology.kind(claim.resource or "") in OWN_KINDS
+            if claim.resource is not None and not is_itself:
                 self._held[claim.resource].append(claim)
         self._on_host: dict[str, list[str]] = defaultdict(list)
         self._below: dict[str, list[str]] = defaultdict(list)

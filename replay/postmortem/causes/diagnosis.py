@@ -1,12 +1,13 @@
 """Finds the causes of one problem, and puts them in order.
 
-What its events cite comes first. Every other suspect that touched what the job depended on is put
-to the rules, and one that passes brings in its root: the Xid behind a drain, the switch behind a
-link. Roots are ranked by `Rank`, and the rest of what was seen is either a symptom of one of them
-or is set aside with the reason.
+What its own output says, and what its events cite, comes first. Every other suspect that touched
+what the job depended on is put to the rules, and one that passes brings in its root: the Xid behind
+a drain, the switch behind a link. Roots are ranked by `Rank`, and the rest of what was seen is
+either a symptom of one of them or is set aside with the reason.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from fabriclog.replay.postmortem.answers import Verdict
 from fabriclog.replay.postmortem.causes.candidate import STOPS_A_HOST, Candidate, find_candidates
 from fabriclog.replay.postmortem.causes.chain import Chain
 from fabriclog.replay.postmortem.causes.dependencies import Dependencies, Reliance
+from fabriclog.replay.postmortem.causes.own_account import OwnAccount
 from fabriclog.replay.postmortem.causes.problem import Problem
 from fabriclog.replay.postmortem.causes.rules import lateness_allowed, objection
 from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
@@ -38,6 +40,13 @@ _OWN_VERDICTS: dict[str, Verdict | None] = {
     "preempted": "preempted",
     "time_limit": "time_limit",
     "cancelled": "cancelled",
+}
+_TOLD_VERDICTS: dict[str | None, Verdict] = {
+    "time_limit": "time_limit",
+    "preempted": "preempted",
+    **dict.fromkeys(("cancelled", "requeued"), "cancelled"),
+    # Hardware and software can each do these.
+    **dict.fromkeys(("killed", "cuda_error", "no_dump", "unreachable", "straggler"), "unknown"),
 }
 
 
@@ -71,8 +80,9 @@ class Diagnosis:
         cited = (cause for _, cause in problem.citations)
         self.chain = Chain(self.cluster.records, cited, self._is_before_it)
         self.cited = dict(self._cited_suspects())
-        self.reasons: dict[Suspect, str] = {}
-        self.objections: dict[Suspect, str] = {}
+        self.account = OwnAccount(index, problem)
+        self.reasons = {each: self.account.reason(each) for each in self.account.shown}
+        self.objections = dict(self.account.set_aside)
         self.roots = self._rank(self._judge())
         """The causes that nothing else explains, the best first."""
 
@@ -82,7 +92,8 @@ class Diagnosis:
 
     @cached_property
     def dependencies(self) -> Dependencies:
-        return Dependencies(self.cluster, self.problem)
+        claims = [*self.problem.claims, *self.account.host_claims()]
+        return Dependencies(self.cluster, replace(self.problem, claims=claims))
 
     @property
     def culprit(self) -> Suspect | None:
@@ -95,6 +106,8 @@ class Diagnosis:
         if self.problem.outcome in ("running", "succeeded"):
             return False
         culprit = self.culprit
+        if any(each.root is culprit for each in self.account.harmless):
+            return self.problem.outcome in FAILURES
         is_forced = culprit is not None and (
             culprit.fault is not None or culprit.harm in STOPS_A_HOST
         )
@@ -110,6 +123,13 @@ class Diagnosis:
             return own
         if own not in (None, "unknown") and not self.is_failure:
             return own
+        if culprit.account and own in ("hardware", "software"):
+            # The scheduler knows what killed a rank, where the output shows only that it died.
+            return (
+                own
+                if own == "hardware" or verdict_of(culprit) == "unknown"
+                else verdict_of(culprit)
+            )
         if culprit.is_bare_event:
             return (
                 "cancelled"
@@ -172,10 +192,14 @@ class Diagnosis:
         """What followed from a cause, each with the cause or the symptom that explains it."""
         roots, found = set(self.roots), {}
         known = {root.root: root for root in reversed(self.roots)}
-        for suspect in sorted({*self.cited, *self.candidates} - roots, key=lambda s: s.turn):
+        told = {*self.cited, *self.account.shown} - self.account.set_aside.keys()
+        others = sorted(
+            {*told, *self.candidates} - roots - self.account.shown.keys(), key=lambda s: s.turn
+        )
+        for suspect in (*others, *(each for each in self.account.shown if each not in roots)):
             if suspect.root in known and not self._is_later_harm(suspect):
                 found[suspect] = known[suspect.root]
-            elif self.first and (suspect in self.cited or self._is_peers_report(suspect)):
+            elif self.first and (suspect in told or self._is_peers_report(suspect)):
                 found[suspect] = self.first
         faults = {each.event: each for each in (*self.roots, *found)}
         for suspect in self.candidates:
@@ -196,7 +220,7 @@ class Diagnosis:
         """Put each candidate to the rules. Gives the roots of those that pass."""
         ranks: dict[Suspect, Rank] = {}
         asked = self.problem.fault
-        if asked and asked.is_hardware_severity:
+        if asked and (asked.is_hardware_severity or asked.account):
             # Hardware fails by what it follows from, whatever else was wrong around it.
             root = self._index.of_fault(asked).root
             self.reasons[root] = "the fault followed from it"
@@ -204,7 +228,7 @@ class Diagnosis:
                 {} if root.fault is asked else {root: Rank(Strength.SURE, False, False, root.turn)}
             )
         for suspect, candidate in self.candidates.items():
-            if reason := objection(candidate):
+            if reason := self.account.objection(suspect) or objection(candidate):
                 self.objections[suspect] = reason
                 continue
             self.reasons[suspect] = candidate.dependency.reason
@@ -214,16 +238,21 @@ class Diagnosis:
 
     def _rank(self, ranks: dict[Suspect, Rank]) -> list[Suspect]:
         inferred = sorted(ranks, key=ranks.__getitem__)
-        if not any(each.is_hardware for each in inferred):
+        if not any(each.root.is_hardware for each in (*inferred, *self.account.culprits)):
             inferred = [*self._failed_node(), *inferred]
-        cited = [each for each in self.cited if not self._is_cited_symptom(each, inferred)]
+        named = [each for each in self.cited if not each.account]
+        cited = [each for each in named if not self._is_cited_symptom(each, inferred)]
         cited.sort(key=lambda each: (each.harm == Harm.TIMEOUT, not each.is_hardware, each.turn))
-        behind = [each.root for each in self.cited if each.root not in self.cited]
+        behind = [each.root for each in named if each.root not in self.cited]
         is_told = bool(behind) or any(not each.is_bare_event for each in cited)
+        is_told |= self.account.is_settled
         if inferred and (is_told or inferred[0] in ranks):
             best = (Strength.SURE, False) if is_told else ranks[inferred[0]][:2]
+            best = min(best, (Strength.LIKELY, False)) if self.account.culprits else best
             inferred = [each for each in inferred if not self._is_outdone(each, ranks, best)]
-        return list(dict.fromkeys((*cited, *behind, *inferred)))
+        roots = list(dict.fromkeys((*cited, *behind, *inferred)))
+        hardware = [each for each in roots if each.is_hardware and each.harm != Harm.SLOWS]
+        return self.account.ranked_with(roots, hardware)
 
     def _is_outdone(
         self, root: Suspect, ranks: dict[Suspect, Rank], best: tuple[Strength, bool]
@@ -250,7 +279,7 @@ class Diagnosis:
             return
         hosts = [ending.failed_node] if ending.failed_node else sorted(self.dependencies.hosts)
         is_explained = any(each.harm == Harm.HOST_DOWN for each in self.reasons) or any(
-            each.harm != Harm.TIMEOUT for each in self.cited
+            each.harm != Harm.TIMEOUT and not each.account for each in self.cited
         )
         if len(hosts) == 1 and not is_explained:
             host = self.cluster.topology(ending.clock).resolve(hosts[0])
@@ -344,6 +373,8 @@ class Diagnosis:
 
 def verdict_of(suspect: Suspect) -> Verdict:
     """Whose fault a cause is."""
+    if suspect.account and suspect.code in _TOLD_VERDICTS:
+        return _TOLD_VERDICTS[suspect.code]
     if suspect.is_hardware or (suspect.harm == Harm.DRAIN and suspect.fault is not None):
         return "hardware"
     return "unknown" if suspect.is_bare_event or suspect.harm == Harm.TIMEOUT else "software"

@@ -53,8 +53,11 @@ def _fold(diagnosis: Diagnosis, suspects: list[Suspect]) -> list[list[Suspect]]:
 
 def _line(diagnosis: Diagnosis, alike: list[Suspect], symptom_of: Suspect | None) -> Cause:
     first = alike[0]
-    cited = diagnosis.cited.get(first)
-    if cited:
+    # That a job's own fault followed from another is never the job's own word.
+    cited = None if first.account and symptom_of else diagnosis.cited.get(first)
+    if first in diagnosis.account.shown and not symptom_of:
+        reason = diagnosis.reasons[first]
+    elif cited:
         is_direct = any(cause == cited for _, cause in diagnosis.problem.citations)
         reason = "it is cited as a cause" if is_direct else "a chain of causes leads to it"
     elif symptom_of:

@@ -11,6 +11,7 @@ from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.detector import Detector, installed_detectors
 from fabriclog.replay.detectors.run import detect, read_ahead
 from fabriclog.replay.detectors.thresholds import Config, Thresholds, read_thresholds
+from fabriclog.replay.postmortem.causes.rank_hosts import link_ranks
 from fabriclog.replay.postmortem.causes.suspects import Suspect, of_event, of_fault, of_findings
 from fabriclog.replay.postmortem.causes.symptoms import (
     failed_servers,
@@ -45,8 +46,17 @@ class SuspectIndex:
         self._failed_nodes: dict[str, list[Suspect]] = defaultdict(list)
         self.findings = list(self._run_detectors())
         link_findings(self.cluster, self.findings, self._faults)
-        link_symptoms(context, self.windows, self._faults)
+        of_the_cluster = {
+            fault: suspect
+            for fault, suspect in self._faults.items()
+            if not fault.account or fault.resource == fault.host
+        }
+        link_symptoms(context, self.windows, of_the_cluster)
         self.suspects = [*self._faults.values(), *self.findings]
+        link_ranks(self.cluster, self.windows, self.suspects)
+        self.told: dict[str, list[Suspect]] = defaultdict(list)
+        """By job, the faults that its own output and dumps tell of."""
+
         self._near: dict[str, list[tuple[str, Suspect]]] = defaultdict(list)
         self._about: dict[str, list[Suspect]] = defaultdict(list)
         for suspect in self.suspects:
@@ -123,6 +133,9 @@ class SuspectIndex:
                 yield from of_findings(self.cluster, detector, found)
 
     def _file(self, suspect: Suspect) -> None:
+        if suspect.account:
+            self.told[suspect.account["job"]].append(suspect)
+            return
         topology = self.cluster.topology(suspect.clock)
         names: Iterable[str] = [suspect.resource or ""]
         if suspect.finding and suspect.detector:

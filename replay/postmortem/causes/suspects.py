@@ -72,6 +72,15 @@ class Suspect:
         return suspect
 
     @property
+    def account(self) -> dict[str, str]:
+        """Its attrs, if a job's own output or dumps tell of it. Otherwise empty."""
+        return self.fault.account if self.fault else {}
+
+    @property
+    def code(self) -> str | None:
+        return self.fault.code if self.fault else None
+
+    @property
     def is_hardware(self) -> bool:
         if self.detector:
             return self.detector.is_hardware
@@ -107,6 +116,9 @@ class Suspect:
     @property
     def signature(self) -> tuple[str, ...]:
         """Equal for repeats of one thing, wherever they are."""
+        if self.account:
+            # Each rank that is at fault has a line of its own.
+            return self.label, self.resource or ""
         if self.fault:
             return self.label, self.fault.severity
         return self.label, self.finding.subject if self.finding and self.finding.resource else ""
@@ -129,7 +141,7 @@ def of_fault(fault: Fault) -> Suspect:
         fault.clock,
         fault.began,
         fault.ended,
-        fault.time,
+        None if "undated" in fault.account else fault.time,
         fault.label or "fault",
         _lasted(fault),
         fault=fault,
@@ -220,7 +232,6 @@ def to_cause(
 ) -> Cause:
     """One line of an answer. The first suspect stands for the others, which are its repeats."""
     first = alike[0]
-    topology = cluster.topology(first.clock)
     elsewhere = len({each.resource for each in alike}) - 1
     # Only the event that is cited is known to have come before the problem.
     events = (cited,) if cited else distinct(e for s in alike[:4] for e in s.events)
@@ -240,14 +251,26 @@ def to_cause(
         symptom_of=symptom_of.resource if symptom_of else None,
         order_known=first.order_known,
         host=first.host,
-        place=topology.label(first.resource) if first.resource else None,
+        place=_place_of(cluster, first),
     )
+
+
+def _place_of(cluster: Cluster, suspect: Suspect) -> str | None:
+    """Its resource as people know it: a GPU by its slot, and a rank with its host and GPU."""
+    if suspect.resource is None:
+        return None
+    label = cluster.topology(suspect.clock).label(suspect.resource)
+    if not suspect.account or suspect.host in (None, suspect.resource):
+        return label
+    return f"{label} on " + "/".join(filter(None, (suspect.host, suspect.account.get("gpu"))))
 
 
 def named(cluster: Cluster, suspect: Suspect) -> str:
     """A suspect inside a sentence: the xid 79 on gpu117/gpu3, the failure of leaf06."""
-    place = suspect.resource and cluster.topology(suspect.clock).label(suspect.resource)
-    if suspect.kind in ("shared_domain_failure", "filesystem", "node_failure"):
+    place = _place_of(cluster, suspect)
+    if suspect.account and suspect.harm in (Harm.NOTICE, Harm.TIMEOUT):
+        return f"the end of {place}"
+    if suspect.account or suspect.kind in ("shared_domain_failure", "filesystem", "node_failure"):
         return f"the failure of {place}"
     kind, _, code = suspect.label.partition(" ")
     what = _NOUNS.get(suspect.label) or _NOUNS.get(kind, "{kind} {code}")
@@ -258,7 +281,7 @@ def named(cluster: Cluster, suspect: Suspect) -> str:
 def to_entry(cluster: Cluster, suspect: Suspect) -> Entry:
     """A suspect as a line of a timeline."""
     time = None if suspect.time is None else to_naive_utc(suspect.time)
-    place = suspect.resource and cluster.topology(suspect.clock).label(suspect.resource)
+    place = _place_of(cluster, suspect)
     what = suspect.kind, suspect.resource, suspect.summary
     return Entry(suspect.event, suspect.clock, time, *what, place=place)
 

@@ -1,0 +1,1 @@
+"""What a training job leaves behind: its output, and PyTorch's flight-recorder dumps."""
