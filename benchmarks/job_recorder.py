@@ -29,7 +29,9 @@ def find_torchrun() -> str | None:
     torchrun = shutil.which(os.environ.get("TORCHRUN", "torchrun"))
     if not (torchrun and shutil.which("unshare") and shutil.which("ip")):
         return None
-    probe = subprocess.run(["unshare", "-rnu", "true"], capture_output=True, check=False)
+    probe = subprocess.run(
+        ["unshare", "-rnupf", "--mount-proc", "true"], capture_output=True, check=False
+    )
     return torchrun if probe.returncode == 0 else None
 
 
@@ -58,9 +60,11 @@ def record(torchrun: str, folder: Path, kind: str, seed: int) -> dict[str, Any]:
     )
     settings = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "TORCH_FR_BUFFER_SIZE": "2000"}
     # A namespace of processes ends them all with its first one.
-    namespace = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child"]
+    namespace = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+    # OpenMP keeps a file for each pid in /dev/shm, and pids repeat from one namespace to the next.
+    set_up = "ip link set lo up && mount -t tmpfs tmpfs /dev/shm || exit 1"
     subprocess.run(
-        [*namespace, "sh", "-c", f"ip link set lo up\n{script}\nwait"],
+        [*namespace, "sh", "-c", f"{set_up}\n{script}\nwait"],
         cwd=folder,
         env=os.environ | settings | {"PLAN": json.dumps(plan), "TZ": "UTC"},
         timeout=_SECONDS_MAX,

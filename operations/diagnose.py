@@ -43,11 +43,11 @@ def diagnose(
     ):
         report = import_files(recorder, names, job=named, progress=progress, **options)
         with recorder.at() as state:
-            found = state.snapshot.value(_LAST_JOB, [OUTPUT_FORMAT, DUMP_FORMAT, named])
-            if found is None:
+            found = state.snapshot.rows(_LAST_JOB, [OUTPUT_FORMAT, DUMP_FORMAT, named])
+            if not found:
                 where = ", ".join(names)
                 raise InvalidInput(f"found no job's output and no flight-recorder dump in {where}")
-            answer = state.diagnose(found)
+            answer = state.diagnose(found[0][0])
     return replace(answer, notes=(*report.warnings, *answer.notes))
 
 

@@ -39,7 +39,7 @@ _CHAINED = ("During handling of the above exception", "The above exception was t
 _HARMLESS_TRACEBACK = ("Exception ignored", "Exception in thread", "--- Logging error")
 _NCCL = re.compile(r"([\w.-]{1,100}):(\d{1,10}):\d+ \[\d+\] (?:\S+ ){0,2}NCCL [A-Z]", re.ASCII)
 _GROUP = re.compile(
-    r"\[(?:PG (?:ID \d+ PG GUID )?(?P<group>\w+) ?(?:\(\w*\))? )?Rank (?P<member>\d{1,7})\]",
+    r"\[(?:PG (?P<is_shared>ID \d+ PG GUID )?(?P<group>\w+) ?(?:\(\w*\))? )?Rank (?P<member>\d{1,7})\]",
     re.ASCII,
 )
 _AGENT = re.compile(r"[IWEF]\d{4} [\d:.]+ +(\d+) ", re.ASCII)
@@ -229,18 +229,19 @@ class OutputReader:
         if "NCCL " in message and (nccl := _NCCL.search(message)):
             origin = origin._replace(host=nccl[1], pid=int(nccl[2]))
         if meaning.role in (*FAULTY_ROLES, Role.COUNTERS) and (tag := _GROUP.search(message)):
-            facts |= {"group": tag["group"]} if tag["group"] else {}
+            # Without a GUID, each process numbers its groups for itself.
+            facts |= {"group": tag["group"]} if tag["is_shared"] or tag["group"] == "0" else {}
             # That rank counts within its group, so it is only the last resort.
-            if origin.rank is None and origin.local is None and tag["group"] in (None, "0"):
+            is_unsigned = not origin.is_one_process and not self._output.processes
+            if is_unsigned and tag["group"] in (None, "0"):
                 origin = origin._replace(rank=int(tag["member"]))
         if meaning.role in ENDING_ROLES:
             about = {k: int(facts[k]) for k in ("rank", "local", "task", "pid") if k in facts}
             origin = Origin(origin.launcher, host=facts.get("host"), **about)  # type: ignore[arg-type]
             facts |= {"agent": agent[1]} if (agent := _AGENT.match(message)) else {}
-        return Line(
-            *(self._output.file, number, message.strip()[:_KEPT_LENGTH], origin),
-            *(meaning.role, meaning.code, facts, written, meaning.is_fatal),
-        )
+        file, text = self._output.file, message.strip()[:_KEPT_LENGTH]
+        role, code, _, is_fatal = meaning
+        return Line(file, number, text, origin, role, code, facts, written, is_fatal)
 
     def _only_wraps(self, line: Line) -> bool:
         """Whether an exception was raised over an earlier one that says more."""

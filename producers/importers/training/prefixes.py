@@ -17,12 +17,15 @@ _PREFIXES = re.compile(
     r"(?: {0,5}(?P<task>\d{1,6}): )?"
     r"(?:(?P<host>[a-z][a-z0-9-]{0,40}\d): )?"
     # torchrun's --tee gives a role and the local rank. torchtitan calls its role "rank".
-    r"(?:\[(?!rank\d+\]:(?: |\[[IWEF]\d))[A-Za-z_]{1,30}(?P<local>\d{1,4})\]:)?"
+    r"(?:\[(?!rank\d+\]:(?: |\[[IWEF][\d ]))[A-Za-z_]{1,30}(?P<local>\d{1,4})\]:)?"
     r"(?:\[rank(?P<rank>\d{1,7})\]:(?P<is_uncaught> )?)?"
-    r"(?:\((?P<process>[^()]{0,80})pid=(?P<pid>\d{1,10})[^()]{0,60}\) )?"
+    r"(?:\((?P<process>[^()]{0,80})pid=(?P<pid>\d{1,10})[^()]{0,60}\) "
+    # Ray's prefix comes before PyTorch's.
+    r"(?:\[rank(?P<actors_rank>\d{1,7})\]: ?)?)?"
     r")",
     re.ASCII,
 )
+_WHO = ("task", "host", "local", "rank", "process", "pid", "actors_rank")
 # vLLM repeats this on every line of a traceback.
 _VLLM_HEADER = re.compile(r"[A-Z]{4,8} \d\d-\d\d [\d:.]{8,15} \[?[\w./-]{1,100}:\d+\] ", re.ASCII)
 _WORKER = re.compile(
@@ -89,15 +92,15 @@ def split(line: str, file: Origin) -> Prefixed:
     if found["pid"] or message.startswith("ERROR "):
         header = _VLLM_HEADER.match(message)
         message = message[header.end() :] if header else message
-    origin = _origin(found["who"], file) if found["who"] else file
+    origin = _origin(found.group(*_WHO), file) if found["who"] else file
     return Prefixed(origin, message, dated, found["is_uncaught"] is not None)
 
 
 @lru_cache(maxsize=65_536)
-def _origin(prefixes: str, file: Origin) -> Origin:
-    found = _PREFIXES.match(prefixes)
-    assert found
+def _origin(labels: tuple[str, ...], file: Origin) -> Origin:
+    found = dict(zip(_WHO, labels, strict=True))
     numbers = {key: int(found[key]) for key in ("rank", "local", "task", "pid") if found[key]}
+    numbers |= {"rank": int(found["actors_rank"])} if found["actors_rank"] else {}
     origin = file._replace(host=found["host"], **numbers)  # type: ignore[arg-type]
     if file.local is None and (label := found["task"] or found["host"]):
         origin = origin._replace(launcher=f"{file.launcher}:{label}")

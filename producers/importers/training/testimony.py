@@ -156,7 +156,7 @@ class Testimony:
         # Either end of an NVLink may be the bad one.
         is_stated = (line.is_fatal or exit is not None) and line.code != "nvlink"
         basis: Basis = "stated" if is_stated else "inferred"
-        time = line.time or (exit and exit.time)
+        time = line.time or (exit.time if exit else None)
         return Blame(line.code, basis, line.text, rank, time, line, self._ranks.host_of(line))
 
     def _blame_exit(self, line: Line) -> Blame | None:

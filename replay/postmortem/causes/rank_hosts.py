@@ -24,7 +24,7 @@ _INDEX = re.compile(r"gpu[0-9]+")
 
 def link_ranks(cluster: Cluster, windows: Windows, suspects: Iterable[Suspect]) -> None:
     on_host: dict[str | None, list[Suspect]] = defaultdict(list)
-    told = []
+    told: list[Suspect] = []
     for each in suspects:
         (told if each.account else on_host[each.host]).append(each)
     for rank in (each for each in told if each.host and each.host != each.resource):
