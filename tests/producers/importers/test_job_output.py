@@ -288,7 +288,7 @@ WAITS = [*DONE, ("0", 2, "all_reduce", False)]
 
 
 def paced(late_by, skew=lambda rank: 0):
-    """Twenty steps of a second, each with two collectives. `late_by` is how late a rank comes to the first."""
+    """Twenty steps, each with two collectives. `late_by` is how late a rank comes to the first."""
     return lambda rank: [
         ("0", 2 * n + k, "all_reduce", True, 2 * n + skew(rank) + (0.9 if k else late_by(rank)))
         for n in range(1, 21)
