@@ -42,14 +42,17 @@ def mark(folder: Path, truth: dict[str, Any]) -> Mark:
         tempfile.TemporaryDirectory(prefix="fabriclog-accuracy-") as scratch,
         fabriclog.open(Path(scratch, "home"), create=True) as recorder,
     ):
-        fabriclog.import_files(recorder, folder, job="job")
+        fabriclog.import_files(recorder, folder, job="1")
         with recorder.at() as state:
-            causes = [cause for cause in state.why("job").causes if not cause.symptom_of]
+            causes = [cause for cause in state.why("1").causes if not cause.symptom_of]
             first = state.incident().first_cause
     outcome = _outcome(causes, truth)
     is_agreed = (first and (first.resource, first.summary)) == next(
         ((cause.resource, cause.summary) for cause in causes), None
     )
+    if "failed_before" in truth:
+        # `why` explains the last attempt, which ended well, and the incident is the one before it.
+        is_agreed = first is not None and first.resource == f"rank-{truth['failed_before']}"
     answer = "; ".join(
         f"{c.resource} ({c.evidence}, {c.summary.partition(':')[0]})" for c in causes
     )

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-HEALTHY = ("healthy", "caught_exception", "restart")
+HEALTHY = ("healthy", "caught_exception")
 FAULTS = (
     *("exception", "out_of_memory", "segfault", "sigkill", "exit_code", "early_exit", "hang"),
     *("two_hang", "frozen", "pipeline_hang", "other_collective", "other_size", "straggler"),
     "every_rank_raises",
 )
-KINDS = (*FAULTS, *HEALTHY)
+KINDS = (*FAULTS, *HEALTHY, "restart")
 
 _SCRIPT = Path(__file__).with_name("failing_job.py")
 _WORLD, _SECONDS_MAX = 4, 240
@@ -73,6 +73,8 @@ def record(torchrun: str, folder: Path, kind: str, seed: int) -> dict[str, Any]:
     layout = f"{hosts} host{'s' * (hosts > 1)}, {output}{', dumps' * has_dumps}"
     if kind == "every_rank_raises":
         return {"kind": kind, "layout": layout, "culprit_ranks": None, "expect": "KeyError"}
+    if kind == "restart":
+        return {"kind": kind, "layout": layout, "culprit_ranks": [], "failed_before": ranks[0]}
     return {"kind": kind, "layout": layout, "culprit_ranks": [] if kind in HEALTHY else ranks}
 
 

@@ -31,6 +31,7 @@ _REASONS = {
     "requeued": "REQUEUED",
     "node_failure": "NODE_FAIL",
 }
+_POINT_TO_POINT = ("send", "recv", "isend", "irecv", "batch_isend_irecv")
 _SILENT_MAX, _FAILED_NODES_MAX = 16, 64
 _STEPS_TO_A_HANG, _SHORTEST_HANG = 10, 10 * MINUTE
 
@@ -86,6 +87,7 @@ class Culprits:
             self._unreachable_peer,
             self._silent,
             self._hints_of_the_dumps,
+            self._waiting_elsewhere,
             self._reported_deaths,
         )
         blames = next(filter(None, (list(test()) for test in tests)), [])
@@ -239,6 +241,18 @@ class Culprits:
             return None
         number = min(int(line.facts["number"]) for line in waits)
         return number if int(counters.facts["enqueued"]) < number else None
+
+    def _waiting_elsewhere(self) -> Iterator[Blame]:
+        """The one rank whose traceback ends in another call, when every rank waited for the others."""
+        errors = (x for x in reversed(self._told.errors) if "call" in x.facts)
+        lines = {x.rank: x for x in errors if x.rank is not None and x.rank in self._told.victims}
+        calls = {rank: line.facts["call"] for rank, line in lines.items()}
+        counts = Counter(calls.values())
+        is_one_odd = len(calls) > 2 and sorted(counts.values()) == [1, self._ranks.world - 1]
+        # In a pipeline, the stages wait in different calls by design.
+        if is_one_odd and counts.keys().isdisjoint(_POINT_TO_POINT):
+            for blame in odd_ones_out(calls, "the end", self._told.stalled_at):
+                yield blame._replace(line=lines[blame.rank or 0])
 
     def _reported_deaths(self) -> Iterator[Blame]:
         """What only others report. vLLM names the first exit that it saw, which may be a victim's."""

@@ -95,9 +95,11 @@ class Output:
 class _Traceback:
     """The traceback that a process is in the middle of."""
 
-    written: datetime | None
-    is_harmless: bool
+    written: datetime | None = None
+    is_harmless: bool = False
     has_frames: bool = False
+    call: str | None = None
+    """The function of its innermost frame so far."""
 
 
 class _Steps:
@@ -155,6 +157,8 @@ class OutputReader:
             self._read_summary(number, prefixed)
         elif (traceback := self._tracebacks.get(origin)) and message.startswith("  "):
             traceback.has_frames = True
+            if message.startswith('  File "'):
+                traceback.call = message.rpartition(" in ")[2][:80]
         elif traceback or MAY_MATTER.search(message):
             self._read_message(number, prefixed)
         self._recent.append(prefixed)
@@ -183,8 +187,9 @@ class OutputReader:
             ends_one = traceback and traceback.has_frames and _ANY_EXCEPTION.match(message)
             is_exception = bool(ends_one or _EXCEPTION.match(message))
             if not (is_exception and traceback and traceback.is_harmless):
-                written = traceback.written if traceback and is_exception else None
-                self._classify(number, prefixed, written, is_exception=is_exception)
+                self._classify(
+                    number, prefixed, (traceback or _Traceback()) if is_exception else None
+                )
 
     def _begin_traceback(self, origin: Origin) -> None:
         before = self._recent[-1] if self._recent and self._recent[-1].origin == origin else None
@@ -195,9 +200,9 @@ class OutputReader:
             before is not None and before.message.startswith(_HARMLESS_TRACEBACK),
         )
 
-    def _classify(
-        self, number: int, prefixed: Prefixed, written: datetime | None, *, is_exception: bool
-    ) -> None:
+    def _classify(self, number: int, prefixed: Prefixed, traceback: _Traceback | None) -> None:
+        """Keep a line if it has a meaning. One that is an exception comes with a `traceback`."""
+        is_exception = traceback is not None
         message, origin = prefixed.message, prefixed.origin
         is_dying = _DYING_WORDS.match(message) is not None
         found = meaning_in(message, STATEMENTS)
@@ -206,13 +211,14 @@ class OutputReader:
         if found is None and (is_exception or is_dying or _LOGGED_ERROR.match(prefixed.dated)):
             found = meaning_in(message, ERRORS)
             found = found or ((EXCEPTION, {}) if is_exception or is_dying else None)
-        written = time_of(prefixed.dated) or written
+        written = time_of(prefixed.dated) or (traceback.written if traceback else None)
         if found is not None:
             is_fatal = is_dying or (is_exception and prefixed.is_uncaught)
             if is_exception and (spawned := self._speaks_for.pop(origin, None)):
                 origin, is_fatal = spawned, True
             line = self._line(number, message, origin, *found, written)
             line.is_fatal |= is_fatal
+            line.facts |= {"call": traceback.call} if traceback and traceback.call else {}
             if not is_exception or not self._only_wraps(line):
                 self._take(line)
         self._last_written = written or self._last_written
@@ -273,7 +279,7 @@ class OutputReader:
         elif message.startswith("  ") and _EXCEPTION.match(message[2:]) and "rank" in fields:
             listed = Origin(origin.launcher, int(fields["rank"]), int(fields["local"]))
             exception = Prefixed(listed, message[2:], "", is_uncaught=True)
-            self._classify(number, exception, time_of(fields.get("time", "")), is_exception=True)
+            self._classify(number, exception, _Traceback(time_of(fields.get("time", ""))))
         elif not message.startswith(" ") and MAY_MATTER.search(message):
             self._read_message(number, prefixed)
 

@@ -194,7 +194,8 @@ class Testimony:
             return False
         last_steps = self._step_times[-_STEPS_THAT_OUTLIVE:]
         if line.time and len(last_steps) == _STEPS_THAT_OUTLIVE:
-            return last_steps[0] > line.time + _LAST_WORDS
+            # Where a process did die, a clock that is a little off must not excuse its error.
+            return last_steps[0] > line.time + _LAST_WORDS * bool(self.exits)
         return line.is_outlived
 
     def _is_teardown(self, line: Line) -> bool:

@@ -188,6 +188,11 @@ class Diagnosis:
         return self.problem.event
 
     @cached_property
+    def causal_past(self) -> set[str]:
+        """What the explained event itself leads back to. Only that is known to have come before it."""
+        return self.chain.reach(cause for own, cause in self.problem.citations if own == self.event)
+
+    @cached_property
     def symptoms(self) -> dict[Suspect, Suspect]:
         """What followed from a cause, each with the cause or the symptom that explains it."""
         roots, found = set(self.roots), {}

@@ -66,9 +66,7 @@ def _line(diagnosis: Diagnosis, alike: list[Suspect], symptom_of: Suspect | None
         reason = diagnosis.reasons.get(first) or _reason_of_root(diagnosis, first)
         if first.finding and first.lasted and first.harm == Harm.BREAKS:
             reason += f", and it lasted {duration(first.lasted / SECOND)}"
-    # Only what the explained event itself leads back to is known to have come before it.
-    own = (cause for release, cause in diagnosis.problem.citations if release == diagnosis.event)
-    is_causal = cited is not None and cited in diagnosis.chain.reach(own)
+    is_causal = cited is not None and cited in diagnosis.causal_past
     return to_cause(
         diagnosis.cluster, alike, reason, cited=cited if is_causal else None, symptom_of=symptom_of
     )

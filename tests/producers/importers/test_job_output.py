@@ -66,6 +66,11 @@ def no_answer(host, pid, peer):
     )
 
 
+def gloo_timeout(rank, call):
+    text = uncaught(rank, "RuntimeError: Timed out waiting 10000ms for recv operation to complete")
+    return text.replace(" in main", f" in {call}")
+
+
 OUTPUTS = {
     "a hang, where torchrun names a victim": (
         START + all_timed_out(8, but=[5]) + failed(0, -6) + failed(6, -6),
@@ -108,6 +113,22 @@ OUTPUTS = {
     "ranks within a group are not the job's": (
         START + all_timed_out(8, but=[1], group="9(TP)"),
         "FAILED: rank-1 silent",
+    ),
+    "one traceback ends in another call": (
+        "".join(
+            gloo_timeout(rank, "broadcast" if rank == 2 else "all_reduce") for rank in range(4)
+        ),
+        "FAILED: rank-2 mismatch",
+    ),
+    "a pipeline's last stage waits in another call": (
+        "".join(gloo_timeout(rank, "recv" if rank else "all_reduce") for rank in range(4)),
+        "FAILED: job-j waited",
+    ),
+    "a logged exception between quick steps": (
+        "2026-03-02 10:00:00,100 ERROR skipping a shard\n"
+        + raised("OSError: slow shard")
+        + "".join(f"2026-03-02 10:00:00,{n}00 INFO step {n} | loss 1.0\n" for n in (2, 3, 4)),
+        "its output stops: ",
     ),
     "victims print first": (
         START + lost_peer(0) + failed(0, 1) + uncaught(6, OOM) + failed(6, 1),
