@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fabriclog.log.protocol import Log
 from fabriclog.operations.location import PathLike
-from fabriclog.projections.pipeline.base import sound_base, write_base
+from fabriclog.projections.pipeline.base import write_base
 from fabriclog.projections.pipeline.projector import exclusive
 from fabriclog.projections.pipeline.rescue import OldStore
 from fabriclog.projections.store.database import Database
@@ -41,6 +41,11 @@ def share_base(home: Home, folder: PathLike) -> SharedBase:
         there = shared.last_intact()
         if there.generation and there.log_identity != newest.manifest.log_identity:
             raise InvalidInput(f"{shared.path} has the base of another log, {there.log_location}")
+        if there.generation and not _has_all_of(newest, shared):
+            raise InvalidInput(
+                f"the base in {shared.path} has events that {home.path} lacks, and is left as it is: "
+                "start a new home from it with --from-base, or share to another folder"
+            )
         sizes = _copy_generation(newest, shared)
         shared.sweep()
     return SharedBase(str(shared.path), len(sizes), sum(sizes))
@@ -64,8 +69,16 @@ def start_from_base(home: Home, log: Log, folder: PathLike) -> bool:
             )
         if home.has_projections():
             return False
+        with closing(Store(base.folder, base.manifest)) as store:
+            if home.base.has_projections() and not _supersedes(db, store, home):
+                raise InvalidInput(
+                    f"{home.path} was pruned in a way that the base in {shared.path} does not "
+                    "cover: start a new home from it"
+                )
+            # Each home counts its own prunings, so a base that is left here could pass for this store's.
+            if store.horizons:
+                write_base(db, store, home)
         _copy_generation(base, home)
-        sound_base(db, home, base)
     return True
 
 
@@ -88,6 +101,16 @@ def copy_base(source: Home, target: Home, log: Log) -> None:
         # A store that is older than its base is rebuilt.
         manifest.prunes = max(target.last_intact().prunes, target.base.last_intact().prunes) + 1
         write_base(db, store, target)
+
+
+def _has_all_of(generation: Generation, shared: Home) -> bool:
+    """Whether a store has read every event that a shared base has. One that is damaged has none."""
+    with (
+        closing(Database()) as db,
+        closing(Store(generation.folder, generation.manifest)) as store,
+    ):
+        there = OldStore(shared, shared.last_intact(), listed_only=True)
+        return there.is_within(db, store.read("runs")) is not False
 
 
 def _supersedes(db: Database, base: Store, target: Home) -> bool:

@@ -10,7 +10,6 @@ from fabriclog.operations.bases import share_base
 from fabriclog.operations.location import PathLike
 from fabriclog.operations.prune import Pruned, PruneRequest, prune
 from fabriclog.operations.service.metrics import Metrics
-from fabriclog.projections.pipeline.projector import CannotProject
 from fabriclog.projections.store.home import Home
 from fabriclog.projections.store.manifest import Manifest
 from fabriclog.projections.store.tables import PRUNABLE_TOPICS, events_table
@@ -80,7 +79,7 @@ class Upkeep:
         try:
             # A reader in a container holds no lock that can be seen, and needs the grace period.
             pruned = prune(self._home, log, request, before_deleting=_announce, frees_at_once=False)
-        except (InvalidInput, CannotProject) as error:
+        except (InvalidInput, StoreError) as error:
             self._report(request, str(error))
         else:
             self._metrics.pruned.inc(pruned.events)

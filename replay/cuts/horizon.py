@@ -70,7 +70,10 @@ FROM store.wrong_kv_times WHERE clock >= $since
 GROUP BY source HAVING abs(error) > $tolerance ORDER BY source
 """
 _LEAP = """
-SELECT min(micros) FILTER (clock > $clock) - max(micros) FILTER (clock <= $clock)
+SELECT greatest(
+    min(micros) FILTER (clock > $clock) - max(micros) FILTER (clock <= $clock),
+    min(micros) FILTER (micros > $now) - max(micros) FILTER (micros <= $now)
+)
 FROM store.dated_events(true) ANTI JOIN store.voided USING (source, epoch)
 WHERE role IN ('news', 'reading')
 """
@@ -151,8 +154,9 @@ def require_agreement(
         f"{source} is {duration(abs(error) / SECOND)} {'ahead' if error > 0 else 'behind'}"
         for source, error in errors.items()
     ]
-    is_in_future = micros + keep > to_micros(now) + _TOLERANCE_MAX
-    if not problems and is_in_future and (leap := head.value(_LEAP, {"clock": clock}) or 0) > keep:
+    cuts = {"clock": clock, "now": to_micros(now) + _TOLERANCE_MAX}
+    is_in_future = micros + keep > cuts["now"]
+    if not problems and is_in_future and (leap := head.value(_LEAP, cuts) or 0) > keep:
         problems = [f"the log's times leap by {duration(leap / SECOND)}, into the future"]
     if problems:
         raise ClocksDisagree(

@@ -48,6 +48,7 @@ def test_it_counts_back_from_the_logs_last_time_and_prints_its_clock(tmp_path, r
         ("abc", {"error": -5}),
         ("abc", {"error": YEAR, "start": 8}),
         ("a", {"error": 50 * YEAR, "start": 8}),
+        ("a", {"error": 50 * YEAR, "start": 2}),
     ],
     ids=str,
 )

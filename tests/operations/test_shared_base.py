@@ -88,3 +88,47 @@ def test_a_base_of_another_log_or_none_is_refused(tmp_path):
             two.share_base(tmp_path / "shared")
         with pytest.raises(fabriclog.InvalidInput, match="is a home"):
             two.share_base(one.home)
+
+
+def twin_of(recorder, home):
+    """A home with a copy of the same log."""
+    home.mkdir()
+    recorder.close()
+    shutil.copy(recorder.home / "log.sqlite", home)
+    return home
+
+
+def test_a_home_that_is_behind_does_not_replace_a_shared_base(tmp_path):
+    with opened(tmp_path / "ahead") as ahead:
+        add(ahead, *EVENTS[:5])
+        twin_of(ahead, tmp_path / "behind")
+    with opened(tmp_path / "ahead") as ahead, opened(tmp_path / "behind") as behind:
+        add(ahead, *EVENTS[5:])
+        ahead.share_base(tmp_path / "shared")
+        with pytest.raises(fabriclog.InvalidInput, match="has events that"):
+            behind.share_base(tmp_path / "shared")
+
+
+def test_a_replica_that_lost_its_store_does_not_keep_its_own_older_base(tmp_path):
+    with opened(tmp_path / "first") as first:
+        add(first, *EVENTS)
+        twin_of(first, tmp_path / "replica")
+    with opened(tmp_path / "first") as first, opened(tmp_path / "replica") as replica:
+        replica.prune("kv", before="clock:3")
+        first.prune("kv", before="clock:20")
+        first.share_base(tmp_path / "shared")
+        replica.share_base(tmp_path / "older")
+        expected = answers(first)
+    shutil.copy(tmp_path / "first" / "log.sqlite", tmp_path / "replica")
+    for home in ("first", "replica"):
+        shutil.rmtree(tmp_path / home / "store")
+
+    with opened(tmp_path / "replica") as replica:
+        assert replica.start_from_base(tmp_path / "shared")
+        replica.project(rebuild=True)
+        assert (answers(replica), failed_checks(replica)) == (expected, [])
+    with (
+        opened(tmp_path / "first") as first,
+        pytest.raises(fabriclog.InvalidInput, match="does not cover"),
+    ):
+        first.start_from_base(tmp_path / "older")

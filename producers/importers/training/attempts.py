@@ -25,6 +25,8 @@ from fabriclog.schemas.times import DAY, MINUTE, SECOND, to_datetime
 
 SLURM_FILE = re.compile(r"slurm-(\d+(?:_\d+)?)\.(?:out|err)", re.ASCII)
 
+_FINAL = ("time_limit", "preempted", "requeued", "node_failure")
+_TEARDOWN_MAX, _TIMEOUT_MAX = 5 * MINUTE, 45 * MINUTE
 _ZONES_APART = 25 * MINUTE
 _HALF_A_YEAR = 183 * DAY
 
@@ -157,6 +159,22 @@ def _between_restarts(output: Output) -> Iterator[list[Line]]:
             is_later = line.time and ended.time and line.time > ended.time + SECOND
             is_again = line.role == Role.START and line.origin in started
             cut = place if is_later or is_again or line.code == "restart" else None
+        elif ended and line.code == "communicator" and ended.role == Role.STOP:
+            cut = place
+        if (
+            ended
+            and ended.time
+            and line.time
+            and line.role != Role.STOP
+            and line.code != "listed_exit"
+        ):
+            # Other hosts may wait for their timeout, but nothing outlives Slurm's stop.
+            longest = _TEARDOWN_MAX if ended.code in _FINAL else _TIMEOUT_MAX
+            cut = (
+                lines.index(ended, begin) + 1
+                if cut is None and line.time > ended.time + longest
+                else cut
+            )
         if cut is not None:
             yield lines[begin:cut]
             begin, ended = cut, None

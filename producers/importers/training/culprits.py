@@ -4,6 +4,7 @@ In a hang only the victims print, so a line's place in the file proves nothing. 
 tried from the strongest to the weakest, and the first that blames anything settles it.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -21,9 +22,9 @@ from fabriclog.producers.importers.training.testimony import Testimony
 from fabriclog.schemas.hostlists import expand_hostlist, is_hostlist
 from fabriclog.schemas.job_accounts import FAULT_KINDS as KINDS
 from fabriclog.schemas.job_accounts import HARDWARE_KINDS, Basis
-from fabriclog.schemas.times import MINUTE
+from fabriclog.schemas.times import MINUTE, SECOND
 
-_GRAVEST_FIRST = ("ecc", "gpu_lost", "adapter_error", "nvlink", "cuda_error")
+_GRAVEST_FIRST = ("ecc", "gpu_lost", "adapter_error", "nvlink")
 _REASONS = {
     "time_limit": "TIMEOUT",
     "cancelled": "CANCELLED",
@@ -32,6 +33,7 @@ _REASONS = {
     "node_failure": "NODE_FAIL",
 }
 _POINT_TO_POINT = ("send", "recv", "isend", "irecv", "batch_isend_irecv")
+_WORDS_COMPARED = 50
 _SILENT_MAX, _FAILED_NODES_MAX = 16, 64
 _STEPS_TO_A_HANG, _SHORTEST_HANG = 10, 10 * MINUTE
 
@@ -78,7 +80,8 @@ class Culprits:
             return list(self._stragglers())
         tests: tuple[Callable[[], Iterable[Blame]], ...] = (
             self._failed_nodes,
-            lambda: (one for one in self._own if one.basis == "stated" or _is_the_gpus(one)),
+            lambda: (one for one in self._own if one.basis == "stated" or _is_hardware(one)),
+            lambda: (one for one in self._own if KINDS[one.code] == "cuda"),
             self._holdups.mismatches,
             self._mismatched_timeouts,
             self._named_absent,
@@ -99,7 +102,7 @@ class Culprits:
         return [*blames, *self._victims({one.rank for one in sure}, is_explained=bool(sure))]
 
     def _failed_nodes(self) -> Iterator[Blame]:
-        lines = [line for line in self._attempt.having(Role.STOP) if line.code == "node_failure"]
+        lines = [line for line in self._told.stops if line.code == "node_failure"]
         named = {
             host: line
             for line in lines
@@ -113,20 +116,16 @@ class Culprits:
     def _own(self) -> list[Blame]:
         """The ranks that broke by themselves. What most ranks do alike is no fault of any one."""
         found = list(self._told.own_faults())
-        if any(_is_the_gpus(one) for one in found):
-            # A dying GPU's peers often raise something less telling.
-            found.sort(key=lambda one: (*_GRAVEST_FIRST, one.code).index(one.code))
-        alike = Counter((one.code, one.message.partition(":")[0]) for one in found)
-        if (
-            not found
-            or max(alike.values()) <= max(self._ranks.world / 2, 1)
-            or _is_the_gpus(found[0])
-        ):
+        # A dying GPU's peers often raise something less telling.
+        found.sort(key=lambda one: (*_GRAVEST_FIRST, one.code).index(one.code))
+        alike = Counter(map(_sort_of, found))
+        [(usual, count)] = alike.most_common(1) or [("", 0)]
+        many = [one for one in found if _sort_of(one) == usual]
+        if count <= max(self._ranks.world / 2, 1) or _is_hardware(many[0]):
             return found
-        (code, words), _ = alike.most_common(1)[0]
-        many = [one for one in found if one.code == code and one.message.startswith(words)]
         whose = ranks_text(one.rank for one in many if one.rank is not None)
-        return [many[0]._replace(rank=None, host=None, message=f"{whose} alike: {many[0].message}")]
+        folded = many[0]._replace(rank=None, host=None, message=f"{whose} alike: {many[0].message}")
+        return [*(one for one in found if _sort_of(one) != usual), folded]
 
     def _mismatched_timeouts(self) -> Iterator[Blame]:
         """Ranks that timed out at the same number of the same group, in different calls."""
@@ -167,12 +166,12 @@ class Culprits:
         if told.has_failed or self._hung_before_the_stop:
             return "inferred"
         last_call = max((dump.last.time for dump in dumps if dump.last), default=0)
-        if told.stop or any((step.time or 0) > last_call + MINUTE for step in told.steps):
+        if told.stop or any((step.time or 0) > last_call + SECOND for step in told.steps):
             return "possible"
         if any(dump.is_gloo for dump in dumps):
             return "inferred" if self._holdups.has_timed_out else "possible"
         # NCCL dumps by itself only when a collective has timed out.
-        return "stated"
+        return "inferred" if self._attempt.outputs else "stated"
 
     def _behind(self) -> Iterator[Blame]:
         for blame in self._holdups.behind(self._stall, self._told.victims):
@@ -311,5 +310,10 @@ class Culprits:
             yield Blame("failed", "inferred", message, None, line.time, line)
 
 
-def _is_the_gpus(blame: Blame) -> bool:
-    return KINDS[blame.code] in (*HARDWARE_KINDS, "cuda")
+def _is_hardware(blame: Blame) -> bool:
+    return KINDS[blame.code] in HARDWARE_KINDS
+
+
+def _sort_of(blame: Blame) -> str:
+    """Equal for one error on different ranks, whose numbers and sizes differ."""
+    return blame.code + re.sub(r"[\d.]+", "", blame.message)[:_WORDS_COMPARED]

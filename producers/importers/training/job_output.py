@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import PurePath
 
 from fabriclog.producers.importers.format import Format, Input, Options
@@ -10,7 +11,7 @@ from fabriclog.producers.importers.options import OBSERVED_AT, TZ
 from fabriclog.producers.importers.training.attempts import SLURM_FILE
 from fabriclog.producers.importers.training.job_events import JOB, relate
 from fabriclog.producers.importers.training.output_reader import Output, OutputReader
-from fabriclog.producers.importers.training.prefixes import of_path
+from fabriclog.producers.importers.training.prefixes import Origin, of_path, split
 from fabriclog.schemas.job_accounts import OUTPUT_FORMAT
 
 # Each is anchored, so that source code or a ticket which quotes one is not taken for output.
@@ -24,12 +25,16 @@ _SIGNS = re.compile(
     r")",
     re.ASCII,
 )
+_SIGN_LENGTH = 500
 _ERROR_FILE = '{"message": {"message": '
 _LOG_NAME = re.compile(r"(?:^|[._-])(?:(?:std)?(?:out|err)|logs?|output|txt|[oe]\d+)(?:$|\.)")
 
 
 def recognises(head: list[str]) -> bool:
-    return any(map(_SIGNS.match, head)) or "".join(head[:1]).startswith(_ERROR_FILE)
+    messages = (split(line[:_SIGN_LENGTH], Origin("")).message for line in head)
+    return any(map(_SIGNS.match, chain(head, messages))) or "".join(head[:1]).startswith(
+        _ERROR_FILE
+    )
 
 
 def may_be_output(name: str, options: Options) -> bool:

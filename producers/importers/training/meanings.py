@@ -42,7 +42,9 @@ class Role(Enum):
     START = auto()
     STEP = auto()
     SAVE = auto()
-    SERVING = auto()
+    AT_WORK = auto()
+    """A sign of life that gives no step."""
+
     FINISH = auto()
 
 
@@ -134,6 +136,19 @@ STATEMENTS = (
         rf"^srun: error: (?P<host>[\w.-]+): task (?P<task>{_N}): (?:Exited with exit code "
         rf"(?P<exit>{_N})|(?P<signal>Killed|Segmentation fault|Bus error|Aborted))",
     ),
+    *_means(
+        Role.EXIT,
+        "task_exit",
+        r"^srun: error: (?P<host>[\w.-]+): tasks \S+: (?:Exited with exit code "
+        rf"(?P<exit>{_N})|(?P<signal>Killed|Segmentation fault|Bus error|Aborted))",
+        rf"noticed that process rank (?P<task>{_N}) with PID \d+ on node (?P<host>[\w.-]+) "
+        rf"exited on signal (?P<signal>{_N})",
+    ),
+    *_means(
+        Role.EXIT,
+        "first_exit",
+        rf"\[rank: (?P<rank>{_N})\] Child process with PID \d+ terminated with code (?P<exit>-?{_N})",
+    ),
     *_means(Role.EXIT, "job_exit", rf"\] exits with return code = (?P<exit>-?{_N})"),
     *_means(
         Role.EXIT,
@@ -160,6 +175,7 @@ STATEMENTS = (
         _SLURM,
         r"Received \S+ death signal, shutting down workers",
         r"^KeyboardInterrupt$",
+        r"^srun: (?:Terminating (?:StepId|job step)|Job step aborted|Force Terminated)",
     ),
     *_means(
         Role.STOP,
@@ -205,7 +221,7 @@ STATEMENTS = (
         "finished",
         r"(?i)\btraining (?:is |has )?(?:completed?|finished|done)\b|\b(?:finished|done) training\b",
         r"(?i)\brank \d+:? (?:is )?(?:finished|done)\W*$|exiting program (?:at|after) ",
-        r"Process \d+ exits successfully",
+        r"Process \d+ exits successfully|^\{'train_runtime'|`Trainer\.fit` stopped",
     ),
     *_means(
         Role.STEP,
@@ -216,7 +232,11 @@ STATEMENTS = (
         rf"(?i)(?<!validate )(?<!validation )(?<!eval )\b(?:global_)?(?:steps?|iter(?:ation)?)[:= ] *"
         rf"(?P<step>{_N})\b.{{0,80}}?loss",
     ),
-    *_means(Role.SERVING, "serving", r"Avg prompt throughput|HTTP/1\.1\" 200"),
+    *_means(
+        Role.AT_WORK,
+        "at_work",
+        r"Avg prompt throughput|HTTP/1\.1\" 200|^\{'loss':|^Epoch \d+: .*(?:it/s|s/it)",
+    ),
 )
 
 # These apply only to a line that reports an error: advice and settings use the same words.
@@ -230,7 +250,7 @@ ERRORS = (
         r"Engine core initialization failed|WorkerProc initialization failed|Executor failed",
         r"CancelledError|RuntimeError: cancelled|taking the entire process down",
         # A victim prints this too.
-        r"watchdog got stuck",
+        r"watchdog got stuck|driver shutting down",
     ),
     *_means(Role.OWN_FAULT, "ecc", r"(?i)uncorrectable ECC|ECCUncorrectable"),
     *_means(Role.OWN_FAULT, "nvlink", r"(?i)uncorrectable NVLink|peer GPU memory over nvlink"),
@@ -240,7 +260,7 @@ ERRORS = (
         Role.OWN_FAULT,
         "out_of_memory",
         r"DefaultCPUAllocator: (?:can't allocate|not enough) memory|^\S*MemoryError|bad_alloc",
-        r"DataLoader worker .* killed by signal: Killed",
+        r"DataLoader worker .* killed by signal: Killed|Error while creating shared memory segment",
     ),
     *_means(
         Role.OWN_FAULT,
@@ -251,16 +271,19 @@ ERRORS = (
     *_means(
         Role.WAITED,
         "timeout",
-        r"retrieving ncclUniqueId from|Socket Timeout|wait timeout after|RendezvousTimeoutError",
+        r"retrieving ncclUniqueId from|^\S*(?:Runtime|Dist\w+)Error: Socket Timeout",
+        r"wait timeout after|RendezvousTimeoutError",
         r"Timed out (?:after \d+ seconds waiting for clients|initializing process group)",
         r"RPC call to \w+ timed out|Application timeout caused pair closure",
-        r"(?i)(?:barrier|collective|all.?reduce|process group).{0,80}(?:timed out|timeout)",
+        r"^\S*(?:Runtime|Timeout|Dist\w+)Error.*(?i:barrier|collective|all.?reduce|process group)"
+        r".{0,80}(?i:timed out|timeout)",
     ),
     *_means(
         Role.LOST_PEER,
         "closed",
         r"Connection closed by (?:remote )?peer|ncclRemoteError|remote process exited",
-        _IN_COMMUNICATION + r".*(?:Connection (?:reset|refused|was likely closed)|Broken pipe)",
+        _IN_COMMUNICATION
+        + r".*(?:Connection (?:reset|refused|timed out|was likely closed)|Broken pipe|No route)",
         r"Dist(?:Backend|Network|Store)Error|Rendezvous\w+Error|NCCL (?:error|communicator was abort)",
         r"RuntimeError: (?:Connection reset by peer|Broken pipe)$",
     ),
@@ -272,6 +295,7 @@ MAY_MATTER = re.compile(
     r"rror|ERROR|xception|[Ss]tep|[Ii]ter|heckpoint|NCCL|ignal|\[[EF]\d|[Tt]raining|world|WORLD"
     r"|finished|Finished|[Dd]one|Traceback|what\(\)|exit|rocess|CANCELLED|Cuda|orker|oom.kill"
     r"|Timed out|Barrier|Interrupt|throughput|HTTP|FAILED|Root Cause|nbytes|Node failure|World"
+    r"|srun: |'loss'|Epoch|train_runtime|Trainer\.fit"
 )
 """Every line that has a meaning has one of these, so most lines need only this one search."""
 

@@ -32,7 +32,9 @@ _LINES_TO_DATE_THE_END = 200
 
 _NAME = r"(?:[A-Za-z_]\w*\.)*"
 _EXCEPTION = re.compile(rf"{_NAME}(?:[A-Z_]\w*(?:Error|Exception)(?::|$)|Exception: )", re.ASCII)
-_ANY_EXCEPTION = re.compile(rf"{_NAME}[A-Z_]\w*(?::|$)", re.ASCII)
+_ANY_EXCEPTION = re.compile(
+    r"(?:(?:[A-Za-z_]\w*\.)+[a-z]\w*: |(?:[A-Za-z_]\w*\.)*[A-Z_]\w*(?::|$))", re.ASCII
+)
 _DYING_WORDS = re.compile(r" *what\(\): |.*watchdog thread terminated with exception")
 _LOGGED_ERROR = re.compile(r"\[[EF][\d ]|.*NCCL WARN|Cuda failure|.{0,60}\b(?:ERROR|CRITICAL)\b")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
@@ -141,6 +143,9 @@ class OutputReader:
         self._summaries: dict[Origin, dict[str, str]] = {}
         self._speaks_for: dict[Origin, Origin] = {}
         self._last_written: datetime | None = None
+        self._harmless: set[Origin] = set()
+        self._members: set[str] = set()
+        self._repeats_a_member = False
 
     def read(self, number: int, line: str, *, is_uncaught: bool = False) -> None:
         prefixed = split(line[:_READ_LENGTH].rstrip(), self._output.origin)
@@ -159,6 +164,7 @@ class OutputReader:
             traceback.has_frames = True
             if message.startswith('  File "'):
                 traceback.call = message.rpartition(" in ")[2][:80]
+                traceback.is_harmless |= traceback.call == "_run_finalizers"
         elif traceback or MAY_MATTER.search(message):
             self._read_message(number, prefixed)
         self._recent.append(prefixed)
@@ -167,6 +173,9 @@ class OutputReader:
         self._close_stretch()
         output = self._output
         output.lines.sort(key=lambda line: line.number)
+        if self._repeats_a_member:
+            for line in (line for line in output.lines if "is_by_member" in line.facts):
+                line.origin = line.origin._replace(rank=None)
         times = (time_of(prefixed.dated) for prefixed in reversed(self._recent))
         output.last_written = next(filter(None, times), self._last_written)
         return output
@@ -186,7 +195,9 @@ class OutputReader:
             traceback = self._tracebacks.pop(origin, None)
             ends_one = traceback and traceback.has_frames and _ANY_EXCEPTION.match(message)
             is_exception = bool(ends_one or _EXCEPTION.match(message))
-            if not (is_exception and traceback and traceback.is_harmless):
+            if is_exception and traceback and traceback.is_harmless:
+                self._harmless.add(origin)
+            else:
                 self._classify(
                     number, prefixed, (traceback or _Traceback()) if is_exception else None
                 )
@@ -195,9 +206,13 @@ class OutputReader:
         before = self._recent[-1] if self._recent and self._recent[-1].origin == origin else None
         # A logger dates the line before its traceback.
         is_logged = before is not None and _LOGGED_ERROR.match(before.dated) is not None
+        goes_on = origin in self._harmless and origin in self._chained
+        if goes_on:
+            self._chained.discard(origin)
+        self._harmless.discard(origin)
         self._tracebacks[origin] = _Traceback(
             time_of(before.dated) if before and is_logged else None,
-            before is not None and before.message.startswith(_HARMLESS_TRACEBACK),
+            goes_on or (before is not None and before.message.startswith(_HARMLESS_TRACEBACK)),
         )
 
     def _classify(self, number: int, prefixed: Prefixed, traceback: _Traceback | None) -> None:
@@ -237,13 +252,17 @@ class OutputReader:
         if meaning.role in (*FAULTY_ROLES, Role.COUNTERS) and (tag := _GROUP.search(message)):
             # Without a GUID, each process numbers its groups for itself.
             facts |= {"group": tag["group"]} if tag["is_shared"] or tag["group"] == "0" else {}
-            # That rank counts within its group, so it is only the last resort.
+            # That rank counts within its group. It is the last resort, until two processes claim it.
             is_unsigned = not origin.is_one_process and not self._output.processes
-            if is_unsigned and tag["group"] in (None, "0"):
+            if is_unsigned and meaning.role == Role.WAITED and tag["group"] in (None, "0"):
                 origin = origin._replace(rank=int(tag["member"]))
+                facts |= {"is_by_member": "true"}
+                if not _DYING_WORDS.match(message) and not _EXCEPTION.match(message):
+                    self._repeats_a_member |= tag["member"] in self._members
+                    self._members.add(tag["member"])
         if meaning.role in ENDING_ROLES:
             about = {k: int(facts[k]) for k in ("rank", "local", "task", "pid") if k in facts}
-            origin = Origin(origin.launcher, host=facts.get("host"), **about)  # type: ignore[arg-type]
+            origin = Origin(origin.launcher, host=facts.get("host", origin.host), **about)  # type: ignore[arg-type]
             facts |= {"agent": agent[1]} if (agent := _AGENT.match(message)) else {}
         file, text = self._output.file, message.strip()[:_KEPT_LENGTH]
         role, code, _, is_fatal = meaning
@@ -285,7 +304,7 @@ class OutputReader:
 
     def _take(self, line: Line) -> None:
         role = line.role
-        if role in (Role.STEP, Role.SERVING):
+        if role in (Role.STEP, Role.AT_WORK):
             self._take_sign_of_life(line)
         elif role in ENDING_ROLES or line.code == "restart":
             # The next attempt may print the same errors again.
@@ -321,7 +340,7 @@ class OutputReader:
         # One more step may have been on its way when the error came.
         for error, signs in list(self._doubtful.items()):
             self._doubtful[error] += 1
-            if signs:
+            if signs or line.role == Role.AT_WORK:
                 error.is_outlived = True
                 del self._doubtful[error]
 

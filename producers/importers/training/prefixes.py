@@ -12,20 +12,20 @@ NO_YEAR = 1904
 """Stands for the year that a line does not give. It is a leap year, so every day exists in it."""
 
 _PREFIXES = re.compile(
-    r"(?P<container_time>\d{4}-\d\d-\d\dT[\d:.]{8,18}Z )?"
-    r"(?P<who>"
+    r"(?P<pod>\[pod/[\w./-]{1,300}\] )?"
+    r"(?P<container_time>\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d) (?:std(?:out|err) [FP] )?)?"
+    r"(?:\[\d+,(?P<mpi_rank>\d{1,7})\]<std(?:out|err)>:)?"
     r"(?: {0,5}(?P<task>\d{1,6}): )?"
-    r"(?:(?P<host>[a-z][a-z0-9-]{0,40}\d): )?"
+    r"(?:(?P<host>[a-z][a-z0-9-]{0,40}\d|\d+(?:\.\d+){3}): )?"
     # torchrun's --tee gives a role and the local rank. torchtitan calls its role "rank".
     r"(?:\[(?!rank\d+\]:(?: |\[[IWEF][\d ]))[A-Za-z_]{1,30}(?P<local>\d{1,4})\]:)?"
     r"(?:\[rank(?P<rank>\d{1,7})\]:(?P<is_uncaught> )?)?"
     r"(?:\((?P<process>[^()]{0,80})pid=(?P<pid>\d{1,10})[^()]{0,60}\) "
     # Ray's prefix comes before PyTorch's.
-    r"(?:\[rank(?P<actors_rank>\d{1,7})\]: ?)?)?"
-    r")",
+    r"(?:\[rank(?P<actors_rank>\d{1,7})\]: ?)?)?",
     re.ASCII,
 )
-_WHO = ("task", "host", "local", "rank", "process", "pid", "actors_rank")
+_WHO = ("task", "host", "local", "rank", "process", "pid", "actors_rank", "mpi_rank", "pod")
 # vLLM repeats this on every line of a traceback.
 _VLLM_HEADER = re.compile(r"[A-Z]{4,8} \d\d-\d\d [\d:.]{8,15} \[?[\w./-]{1,100}:\d+\] ", re.ASCII)
 _WORKER = re.compile(
@@ -41,7 +41,10 @@ _YEARLESS = re.compile(
     rf"(?:(\[)?[IWEF](\d\d?)|[A-Z]{{4,8}} (\d\d)-)(\d\d) {_CLOCK}(?:\.(\d{{1,6}}))?", re.ASCII
 )
 _RANK_FOLDER = re.compile(r"attempt_(\d{1,6})/(\d{1,4})", re.ASCII)
-_RANK_FILE = re.compile(r"(?<![a-z])(?<!local_)(?<!node_)rank[_-]?(\d{1,7})\b", re.ASCII)
+_RANK_FILE = re.compile(
+    r"(?:^rank[_-]?(\d{1,7})/|/(?:.*[^a-z])?(?<!local_)(?<!node_)(?<!lora_)rank[_-]?(\d{1,7})\b)",
+    re.ASCII,
+)
 
 
 class Origin(NamedTuple):
@@ -80,8 +83,8 @@ def of_path(name: str) -> tuple[Origin, int | None]:
     path = PurePath(name)
     if found := _RANK_FOLDER.fullmatch("/".join(path.parts[-3:-1])):
         return Origin(str(path.parents[2]), local=int(found[2])), int(found[1])
-    rank = _RANK_FILE.search("/".join(path.parts[-2:]).lower())
-    return Origin(name, rank=int(rank[1]) if rank else None), None
+    rank = _RANK_FILE.search(f"{path.parent.name}/{path.name}".lower())
+    return Origin(name, rank=int(rank[1] or rank[2]) if rank else None), None
 
 
 def split(line: str, file: Origin) -> Prefixed:
@@ -92,7 +95,7 @@ def split(line: str, file: Origin) -> Prefixed:
     if found["pid"] or message.startswith("ERROR "):
         header = _VLLM_HEADER.match(message)
         message = message[header.end() :] if header else message
-    origin = _origin(found.group(*_WHO), file) if found["who"] else file
+    origin = _origin(found.group(*_WHO), file) if found.end() else file
     return Prefixed(origin, message, dated, found["is_uncaught"] is not None)
 
 
@@ -101,8 +104,12 @@ def _origin(labels: tuple[str, ...], file: Origin) -> Origin:
     found = dict(zip(_WHO, labels, strict=True))
     numbers = {key: int(found[key]) for key in ("rank", "local", "task", "pid") if found[key]}
     numbers |= {"rank": int(found["actors_rank"])} if found["actors_rank"] else {}
+    # Like srun's, mpirun's task may be a whole launcher.
+    numbers |= {"task": int(found["mpi_rank"])} if found["mpi_rank"] else {}
     origin = file._replace(host=found["host"], **numbers)  # type: ignore[arg-type]
-    if file.local is None and (label := found["task"] or found["host"]):
+    if file.local is None and (
+        label := found["task"] or found["mpi_rank"] or found["host"] or found["pod"]
+    ):
         origin = origin._replace(launcher=f"{file.launcher}:{label}")
     if (worker := _WORKER.match(found["process"] or "")) and any(worker.groups()):
         data, stage, tensor, rank = (int(number or 0) for number in worker.groups())

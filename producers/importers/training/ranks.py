@@ -46,9 +46,7 @@ class Ranks:
             for axis in range(3)
         ]
         self.has_launcher = any(one.local is not None for one in origins)
-        self._tasks_are_ranks = not self.has_launcher and all(
-            one.task == one.rank for one in origins if None not in (one.task, one.rank)
-        )
+        self._tasks_are_ranks = not self.has_launcher and self._may_tasks_be_ranks()
         self._bases: dict[str, int] = {}
         self._find_bases()
         known = {one: rank for one in origins if (rank := self.of(one)) is not None}
@@ -92,6 +90,16 @@ class Ranks:
         if line.rank in self.hosts:
             return self.hosts[line.rank]
         return _short(line.origin.host) if line.origin.host else None
+
+    def _may_tasks_be_ranks(self) -> bool:
+        """A task of srun or mpirun is often a whole host. Nothing may speak for that."""
+        hosts = {int(x.facts["member"]): _short(x.origin.host or "") for x in self._joins}
+        return not any(line.code == "job_exit" for line in self._lines) and all(
+            one.rank in (None, one.task)
+            and (one.host is None or hosts.get(one.task) in (None, _short(one.host)))
+            for one in self._origins
+            if one.task is not None
+        )
 
     def _widest_communicator(self) -> list[Line]:
         """NCCL counts ranks within a communicator, so only one of the whole world gives global ones."""

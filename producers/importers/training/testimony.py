@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 from fabriclog.producers.importers.training.attempts import Attempt
 from fabriclog.producers.importers.training.blame import Blame
@@ -21,7 +22,7 @@ _SIGABRT, _SIGKILL, _SIGTERM = 6, 9, 15
 _CRASHES = (4, _SIGABRT, 7, 8, 11)
 # What a failing GPU's process says first may be vaguer than what it says as it dies.
 _TELLING = ("ecc", "gpu_lost", "nvlink")
-_STEPS_THAT_OUTLIVE, _LAST_WORDS = 2, 2 * SECOND
+_STEPS_THAT_OUTLIVE, _LAST_WORDS, _LONG = 2, 2 * SECOND, 5 * MINUTE
 
 
 class Testimony:
@@ -29,8 +30,19 @@ class Testimony:
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._ranks = attempt, attempt.ranks
-        stops = attempt.having(Role.STOP)
         self.steps = attempt.having(Role.STEP)
+        self._step_times = sorted(step.time for step in self.steps if step.time)
+        self._last_steps: dict[str, list[int]] = {}
+        for step in self.steps:
+            self._last_steps[step.file] = [*self._last_steps.get(step.file, ())[-1:], step.number]
+        # "Epoch 1: training complete" is no end.
+        self._finishes = {
+            line.file: line
+            for line in attempt.having(Role.FINISH)
+            if line.number > self._last_steps.get(line.file, [0])[-1]
+        }
+        self._gave_up = any(line.code == "first_exit" for line in attempt.lines)
+        self.stops = stops = [x for x in attempt.having(Role.STOP) if not self._went_on_after(x)]
         self.signals = [line for line in stops if line.code == "signalled"]
         """A step's cancellation or a launcher's signal, which may follow a failure elsewhere."""
 
@@ -40,11 +52,10 @@ class Testimony:
 
         kills = (line for line in stops if line.code == "out_of_memory")
         self.oom_kill = min(kills, key=lambda line: line.origin.host is None, default=None)
-        self._first_signals = {line.file: line for line in reversed(self.signals)}
-        self._step_times = sorted(step.time for step in self.steps if step.time)
-        self.exits = [line for line in attempt.having(Role.EXIT) if not self._is_teardown(line)]
+        self._first_stops = {x.file: x for x in reversed(stops) if x.code != "out_of_memory"}
+        self.exits = [line for line in attempt.having(Role.EXIT) if self._counts(line)]
         self._exit_of = {x.rank: x for x in reversed(self.exits) if x.rank is not None}
-        self._all_errors = [x for x in attempt.having(*FAULTY_ROLES) if not self._is_teardown(x)]
+        self._all_errors = [x for x in attempt.having(*FAULTY_ROLES) if self._counts(x)]
         self.errors = [line for line in self._all_errors if not self._is_outlived(line)]
         self.unsigned = [line for line in self.errors if line.rank is None]
         self._deciding = self._deciding_lines()
@@ -60,13 +71,20 @@ class Testimony:
 
     @cached_property
     def has_finished(self) -> bool:
-        is_over = bool(self._attempt.having(Role.FINISH)) and self.stop is None
-        return is_over and not self._is_surely_broken
+        # A batch script may say that all is done, whatever became of its program.
+        is_broken = self._is_surely_broken or any(x.code != "exception" for x in self._raised)
+        return bool(self._finishes) and self.stop is None and not is_broken
+
+    @cached_property
+    def _raised(self) -> list[Line]:
+        """The errors that can end a process by themselves. NCCL also warns of what it gets over."""
+        own = (line for line in self.errors if line.role != Role.LOST_PEER)
+        return [line for line in own if "NCCL WARN" not in line.text]
 
     @cached_property
     def has_failed(self) -> bool:
         """Whether a process failed, other than by being stopped."""
-        has_broken = any(line.role != Role.LOST_PEER for line in self.errors) or bool(self.oom_kill)
+        has_broken = bool(self._raised or self.oom_kill)
         return self._is_surely_broken or (has_broken and not self.has_finished and not self.stop)
 
     @cached_property
@@ -74,7 +92,15 @@ class Testimony:
         """The ranks whose silence proves nothing: they were in a collective, or failed unheard."""
         counts = ((rank, line.facts) for rank, line in self.dump_signals.items())
         busy = {rank for rank, of in counts if int(of["enqueued"]) > int(of["completed"])}
-        return busy | self.groups.keys() | self._exit_of.keys()
+        return busy | self.groups.keys() | {r for r in self._exit_of if not self._is_heard(r)}
+
+    def _is_heard(self, rank: int | None) -> bool:
+        """Whether an error of this rank would be in the files."""
+        return rank in self._ranks.printed or (bool(self.victims) and not self._is_teed)
+
+    @cached_property
+    def _is_teed(self) -> bool:
+        return any(one.local is not None for x in self._attempt.outputs for one in x.processes)
 
     @cached_property
     def left_early(self) -> dict[int, Line | None]:
@@ -111,6 +137,9 @@ class Testimony:
         told = {blame.code for blame in blames} | ({"exception"} if blames else set())
         if (line := self._unsigned_fault) and line.code not in told:
             blames.append(self._blame(line, None))
+        if not blames and not self.victims:
+            struck = (x for x in self.exits if x.rank is None and _signal_of(x))
+            blames += filter(None, map(self._blame_exit, islice(struck, 1)))
         yield from sorted(blames, key=lambda one: (one.rank is None, one.time or 0, one.rank))
 
     @cached_property
@@ -123,7 +152,7 @@ class Testimony:
         if not own and self.exits and not self.waits:
             # Another rank's buffered steps can make a fatal error look outlived.
             own = [x for x in self._all_errors if x.rank is None and x.role == Role.OWN_FAULT][-1:]
-        elif self.waits:
+        elif self.waits and all(_signal_of(x) or x.rank in self.victims for x in self.exits):
             own = [line for line in own if line.code != "exception" or not self.victims]
         return min(own, key=lambda x: (x.code not in _TELLING, not x.is_fatal), default=None)
 
@@ -163,30 +192,29 @@ class Testimony:
         """The fault of a rank that ended with no error of its own on record."""
         if line.code == "worker_died":
             return None
-        number = _signal_of(line)
-        unsigned_victims = any(one.role != Role.OWN_FAULT for one in self.unsigned)
+        number, host = _signal_of(line), self._ranks.host_of(line)
+        who = "a process" if line.rank is None else "it"
+        unsigned_victims = not self.victims and any(x.role != Role.OWN_FAULT for x in self.unsigned)
         said = self._unsigned_fault
         if number == _SIGKILL and self.oom_kill:
-            message = f"it was killed by SIGKILL, and Slurm reports: {self.oom_kill.text}"
-            return Blame("out_of_memory", "stated", message, line.rank, line.time, line)
+            message = f"{who} was killed by SIGKILL, and Slurm reports: {self.oom_kill.text}"
+            return Blame("out_of_memory", "stated", message, line.rank, line.time, line, host)
         if number and number != _SIGABRT:
             name = f"SIG{_SIGNAL_NAMES[number]}" if number in _SIGNAL_NAMES else f"signal {number}"
             code = "crashed" if number in _CRASHES else "killed"
-            message = f"it was ended by {name}, which its launcher did not send"
-            return Blame(code, "stated", message, line.rank, line.time, line)
+            message = f"{who} was ended by {name}, which its launcher did not send"
+            return Blame(code, "stated", message, line.rank, line.time, line, host)
         # A victim exits with 1 too, and PyTorch's watchdog aborts one.
         if unsigned_victims or self.mismatch or (number and self.waits):
             return None
         if said:
             return Blame(said.code, "inferred", said.text, line.rank, line.time, said)
-        is_teed = any(o.local is not None for x in self._attempt.outputs for o in x.processes)
-        is_heard = line.rank in self._ranks.printed or (bool(self.victims) and not is_teed)
-        if not is_heard and (number or line.facts["exit"] == "1"):
+        if not self._is_heard(line.rank) and (number or line.facts["exit"] == "1"):
             return None
         how = "aborted" if number else f"exited with {line.facts['exit']}"
         code = "crashed" if number else "exited"
         return Blame(
-            code, "inferred", f"it {how}, and printed no error", line.rank, line.time, line
+            code, "inferred", f"{who} {how}, and printed no error", line.rank, line.time, line
         )
 
     def _is_outlived(self, line: Line) -> bool:
@@ -198,13 +226,33 @@ class Testimony:
             return last_steps[0] > line.time + _LAST_WORDS * bool(self.exits)
         return line.is_outlived
 
+    def _counts(self, line: Line) -> bool:
+        return not self._is_teardown(line) and not self._went_on_after(line)
+
+    def _went_on_after(self, line: Line) -> bool:
+        """Whether the job worked on for long after a line, or to its end, however grave that sounds."""
+        last_times = self._step_times[-_STEPS_THAT_OUTLIVE:]
+        if (
+            line.time
+            and len(last_times) == _STEPS_THAT_OUTLIVE
+            and last_times[0] > line.time + _LONG
+        ):
+            return True
+        # Where a launcher gave up, those steps may only have been buffered.
+        steps = self._last_steps.get(line.file, ())
+        is_outlived = len(steps) == _STEPS_THAT_OUTLIVE and steps[0] > line.number
+        return is_outlived and line.file in self._finishes and not self._gave_up
+
     def _is_teardown(self, line: Line) -> bool:
         """Whether a line only tells of a process being ended, by its launcher or from outside."""
         if line.role == Role.EXIT and self._was_stopped(line):
             return True
-        first = self._first_signals.get(line.file)
+        first = self._first_stops.get(line.file)
         if first is not None and line.number > first.number:
             return True
+        # The signal that stops a job also takes its data loaders' workers.
+        if "DataLoader worker" in line.text and "exited unexpectedly" in line.text:
+            return bool(self._first_stops) and first is None
         if self.stop is None or line.role not in (Role.EXIT, Role.LOST_PEER):
             return False
         # Slurm's banner and the ranks' last words race each other into the file.
@@ -227,6 +275,7 @@ class Testimony:
 
 def _signal_of(exit: Line) -> int | None:
     if "signal" in exit.facts:
-        return _SIGNALS.get(exit.facts["signal"], _SIGKILL)
+        name = exit.facts["signal"]
+        return int(name) if name.isdecimal() else _SIGNALS.get(name, _SIGKILL)
     code = int(exit.facts.get("exit", 0))
     return -code if code < 0 else None

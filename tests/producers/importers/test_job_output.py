@@ -22,6 +22,7 @@ from support.job_logs import (
 
 START = joined(8) + steps(1, 10)
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+BAD = "ValueError: bad batch"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 WORKER = "(Worker_TP{0} pid=50{0}) ERROR 03-02 10:10:00 [multiproc_executor.py:596] "
 WORKERS = "".join(
@@ -64,6 +65,11 @@ def no_answer(host, pid, peer):
         f"{host}:{pid}:1 [0] transport/net_ib.cc:2458 NCCL WARN NET/IB: Got completion from peer "
         f"{peer}<4711> with status=12 opcode=0 len=0 vendor err 129 (Recv) hca mlx5_1\n"
     )
+
+
+def old_timeouts(*members):
+    """Before PyTorch 2.2, with no global rank."""
+    return "".join(log.timed_out(n).partition("\n")[0].partition("]:")[2] + "\n" for n in members)
 
 
 def gloo_timeout(rank, call):
@@ -280,6 +286,149 @@ OUTPUTS = {
         + '(APIServer pid=1) INFO: 127.0.0.1:1 - "POST /v1/completions HTTP/1.1" 200 OK\n' * 2,
         "its output stops: ",
     ),
+    "an old watchdog's rank is within its group": (
+        START
+        + f"[E ProcessGroupNCCL.cpp:916] [Rank 1] NCCL watchdog thread terminated with exception: {ECC}\n"
+        + failed(5, -6),
+        "FAILED: rank-5 ecc",
+    ),
+    "old timeouts of one group": (old_timeouts(0, 1, 3), "FAILED: rank-2 silent"),
+    "old timeouts of two groups": (
+        START + old_timeouts(0, 1, 2, 3, 0, 2, 3),
+        "FAILED: job-j waited",
+    ),
+    "a requeue that fails before its first step": (
+        joined(8)
+        + slurm(" DUE TO NODE FAILURE")
+        + joined(8)
+        + uncaught(3, OOM)
+        + failed(3, 1, clock="12:00:00"),
+        "FAILED: rank-3 cuda_out_of_memory!",
+    ),
+    "a second torchrun, an hour later": (
+        failed(2, -9) + uncaught(5, BAD) + failed(5, 1, clock="11:40:00"),
+        "FAILED: rank-5 exception!",
+    ),
+    "a preemption in one file, and work after it in another": (
+        {
+            "job.err": slurm(" DUE TO PREEMPTION", "10:01:00"),
+            "job.out": steps(1, 20) + "Training completed\n",
+        },
+        "COMPLETED: ",
+    ),
+    "the culprit aborts too": (
+        START + all_timed_out(8, but=[5]) + log.dump_signal(5, 69, 69) + failed(5, -6),
+        "FAILED: rank-5 never_issued!",
+    ),
+    "an exception with no prefix, before the timeouts": (
+        START + raised(BAD) + all_timed_out(8, but=[5]) + failed(5, 1),
+        "FAILED: rank-5 exception",
+    ),
+    "the batch script says that all is done": (
+        START + raised(OOM) + "Training finished\n",
+        "FAILED: job-j cuda_out_of_memory",
+    ),
+    "an epoch's end is not the job's": (
+        "Epoch 1 training complete\n" + START + raised(BAD),
+        "FAILED: job-j exception",
+    ),
+    "several tasks crash": (
+        START + "srun: error: gpu02: tasks 4-5: Segmentation fault\n",
+        "FAILED: job-j crashed!",
+    ),
+    "a task that is a host": (
+        START + "srun: error: gpu02: task 1: Out Of Memory\n",
+        "FAILED: job-j out_of_memory!",
+    ),
+    "srun kills the other tasks": (
+        START + raised(BAD) + "srun: error: gpu02: task 5: Exited with exit code 1\n"
+        "srun: Terminating StepId=77.0\nsrun: error: gpu01: task 0: Killed\n",
+        "FAILED: rank-5 exception",
+    ),
+    "a folder's name is no rank": (
+        {"lora_rank16/train.log": START + raised(BAD) + failed(3, 1)},
+        "FAILED: rank-3 exception",
+    ),
+    "a file's name is": ({"logs/train_rank3.log": raised(BAD)}, "FAILED: rank-3 exception"),
+    "a time limit takes the data loaders": (
+        {
+            "job.out": START + slurm(" DUE TO TIME LIMIT", "10:10:30") + uncaught(1, BAD),
+            "rank_2.log": uncaught(
+                2, "RuntimeError: DataLoader worker (pid(s) 123) exited unexpectedly"
+            ),
+        },
+        "TIMEOUT: job-j time_limit!",
+    ),
+    "one rank's error among many alike": (
+        START
+        + "".join(
+            uncaught(r, BAD if r == 5 else f"RuntimeError: peer {r} is gone") for r in range(8)
+        ),
+        "FAILED: rank-5 exception!, job-j exception!",
+    ),
+    "one CUDA error on every rank": (
+        START + "".join(uncaught(r, "RuntimeError: CUDA error: no kernel image") for r in range(8)),
+        "FAILED: job-j cuda_error!",
+    ),
+    "a warning that NCCL gets over": (
+        joined(8)
+        + "gpu01:901:951 [1] transport/nvls.cc:254 NCCL WARN Cuda failure 1 'invalid argument'\n",
+        "its output stops: ",
+    ),
+    "Hugging Face's Trainer ends well": (
+        raised("ImportError: no flash_attn")
+        + "{'loss': 2.1}\n{'train_runtime': 9.0}\n"
+        + raised("OSError: [Errno 16] busy").replace("in main", "in _run_finalizers"),
+        "COMPLETED: ",
+    ),
+    "a grave line that the job outlives to its end": (
+        START + no_answer("gpu01", 900, "10.0.0.3") + steps(11, 20) + "Training completed\n",
+        "COMPLETED: ",
+    ),
+    "a driver that shuts down": (
+        START
+        + uncaught(5, BAD)
+        + "gpu01:901:951 [1] a.cc:395 NCCL WARN Cuda failure 'driver shutting down'\n",
+        "FAILED: rank-5 exception!",
+    ),
+    **{
+        f"lines behind {prefix!r}": (
+            {
+                "output": "".join(
+                    prefix + line + "\n" for line in (uncaught(5, OOM) + failed(5, 1)).splitlines()
+                )
+            },
+            "FAILED: rank-5 cuda_out_of_memory!",
+        )
+        for prefix in (
+            "[pod/train-worker-1/pytorch] ",
+            "2026-03-02T10:20:00.123456789Z stderr F ",
+            "2026-03-02T10:20:00.123456789+08:00 ",
+            "[1,1]<stderr>:",
+            "10.0.0.2: ",
+        )
+    },
+    **{
+        f"not a wait: {error}": (
+            START + uncaught(5, error) + all_timed_out(8, but=[5]),
+            "FAILED: rank-5 exception!",
+        )
+        for error in (
+            "zlib.error: Error -3",
+            "TypeError: barrier() got no 'timeout'",
+            "OSError: Socket Timeout",
+        )
+    },
+    "mpirun": (
+        START
+        + "mpirun noticed that process rank 5 with PID 0 on node gpu02 exited on signal 9 (Killed).\n",
+        "FAILED: rank-5 killed!",
+    ),
+    "Lightning": (
+        START
+        + "[rank: 5] Child process with PID 905 terminated with code -9. Forcefully terminating\n",
+        "FAILED: rank-5 killed!",
+    ),
     "Ray's prefix comes first": (
         "".join(
             f"(RayWorkerWrapper pid=40{n}) " + log.timed_out(n).partition("\n")[0] + "\n"
@@ -362,6 +511,10 @@ DUMPS = {
         dumps(lambda r: DONE if r == 3 else [*DONE, ("0", 2, "all_reduce", True)], backend="gloo"),
         "hung in collectives: rank-3 never_issued",
     ),
+    "NCCL, dumped on request while the steps go on": (
+        dumps(lambda r: DONE if r == 3 else WAITS) | {"job.out": steps(1, 2)},
+        "its output stops: rank-3 never_issued?",
+    ),
     "a straggler": (
         dumps(paced(lambda r: 0.8 * (r == 2))),
         "dumped with all collectives done: rank-2 straggler",
@@ -433,7 +586,7 @@ def test_a_kept_line_has_its_file_line_rank_and_host(tmp_path):
 def test_the_files_of_two_slurm_jobs_are_two_jobs(tmp_path):
     files = {
         "slurm-11.out": steps(1, 3) + failed(2, -9),
-        "slurm-12.out": steps(30, 33) + failed(1, -11),
+        "slurm-12.out": steps(30, 33) + failed(1, -11, clock="10:34:00"),
     }
 
     found = events(tmp_path, files, job="llm")
