@@ -240,7 +240,9 @@ class _WriteUp:
             {*impact.allocations, *(a for each in missed for a in each.allocations)}
         )
         tenants = (self._cluster.jobs.get(each.job).tenant for each in missed)
-        held = {each.job: each.gpu_milli for each in missed if each.job not in impact.jobs}
+        # An allocation of ranks holds no GPUs, so its job's are not yet counted.
+        counted = () if self._root.account else impact.jobs
+        held = {each.job: each.gpu_milli for each in missed if each.job not in counted}
         return replace(
             impact,
             allocations=tuple(allocations),

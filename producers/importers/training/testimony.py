@@ -239,7 +239,7 @@ class Testimony:
         ):
             return True
         # Where a launcher gave up, those steps may only have been buffered.
-        steps = self._last_steps.get(line.file, ())
+        steps = self._last_steps.get(line.file, [])
         is_outlived = len(steps) == _STEPS_THAT_OUTLIVE and steps[0] > line.number
         return is_outlived and line.file in self._finishes and not self._gave_up
 

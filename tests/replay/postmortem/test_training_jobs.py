@@ -58,6 +58,7 @@ def test_sacct_takes_nothing_from_a_diagnosis_and_a_hang_is_no_failure_of_a_node
     [loss] = incident["losses"]
     assert (loss["last_safe_step"], loss["steps_since"]) == (6, 4)
     if len(texts) > 1:
+        assert incident["impact"]["gpu_milli_held"] == 8000
         # Four minutes from the save to the stall, and ten and a half more until Slurm ended it.
         assert incident["gpu_hours_lost"] == pytest.approx(8 * 14.5 / 60, abs=0.01)
     assert hardware_failures(home) == 0
