@@ -254,7 +254,7 @@ class _AttemptEvents:
             min(max(blame.time or self._end, self._start), self._end),
             f"{self._key}/{rank if is_plain else f'fault/{place}'}",
             [f"{self._key}/granted"],
-            fault=f"{natural_key(self._job)}/{resource}" + ("" if is_plain else f"/{blame.code}"),
+            fault=f"{self._job}/{resource}" + ("" if is_plain else f"/{blame.code}"),
             resource=resource,
             kind=kind,
             code=blame.code,
