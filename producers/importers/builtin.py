@@ -16,11 +16,10 @@ from fabriclog.producers.importers.training import flight_recorder, job_output
 
 FORMATS: tuple[Format[Any], ...] = (
     avro_files.FORMAT,
-    # Early, as a dump that lists thousands of ranks takes long to try as a table.
-    flight_recorder.FORMAT,
     alibaba.FORMAT,
     infinitehbd.FORMAT,
     mooncake.FORMAT,
+    flight_recorder.FORMAT,
     job_output.FORMAT,
     kv_events.FORMAT,
     kubernetes.FORMAT,

@@ -19,6 +19,7 @@ from fabriclog.producers.importers.options import OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.parsers.rows import find_header, table_rows
 
+_HEADER_LENGTH_MAX = 1000
 _NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
 _POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 _POD_TIMES = ("creation_time", "scheduled_time", "deletion_time")
@@ -26,7 +27,9 @@ _MIB = 1 << 20
 
 
 def recognises(head: list[str]) -> bool:
-    return any(find_header(head, columns) for columns in (_NODE_COLUMNS, _POD_COLUMNS))
+    # Every file is asked here, and a dump that lists thousands of ranks is slow to try as a table.
+    starts = [line[:_HEADER_LENGTH_MAX] for line in head]
+    return any(find_header(starts, columns) for columns in (_NODE_COLUMNS, _POD_COLUMNS))
 
 
 def parse(file: Input) -> Iterator[Draft]:
