@@ -174,7 +174,10 @@ class Culprits:
         return "inferred" if self._attempt.outputs else "stated"
 
     def _behind(self) -> Iterator[Blame]:
-        for blame in self._holdups.behind(self._stall, self._told.victims):
+        stopped = {blame.rank: blame for blame in self._holdups.unfinishing(self._stall)}
+        behind = self._holdups.behind(self._stall, self._told.victims)
+        blames = {blame.rank: blame for blame in behind} | stopped
+        for blame in sorted(blames.values(), key=lambda one: one.rank or 0):
             line = self._told.left_early.get(blame.rank or 0)
             if blame.rank in self._told.left_early:
                 message = f"it ended before the others, so {blame.message}"
@@ -185,11 +188,7 @@ class Culprits:
     def _hints_of_the_dumps(self) -> list[Blame]:
         holdups, victims = self._holdups, self._told.victims
         basis: Basis = "possible" if self._stall == "possible" else "inferred"
-        return (
-            list(holdups.without_a_dump(basis, victims))
-            or list(holdups.unfinishing(basis))
-            or list(holdups.deadlocked(basis))
-        )
+        return list(holdups.without_a_dump(basis, victims)) or list(holdups.deadlocked(basis))
 
     def _unreachable_peer(self) -> Iterator[Blame]:
         """The peer to which most hosts got no acknowledgement."""

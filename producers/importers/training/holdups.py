@@ -91,16 +91,20 @@ class Holdups:
             yield Blame("no_dump", basis, message, rank, call.time)
 
     def unfinishing(self, basis: Basis) -> Iterator[Blame]:
-        """The ranks that are still in a collective that their peers have long left."""
-        named = set(self.blocked)
+        """The ranks that are still in a collective that their peers have long left.
+
+        Their GPUs have stopped, while their CPUs went on to issue calls that wait for others.
+        """
+        named: set[int] = set()
         for group, waiting in self._waiting.items():
             done = {r: self._dumps[r].completed.get(group, 0) for r in self._reached[group]}
             furthest = max(done.values(), default=0)
             peers = ranks_text(rank for rank, number in done.items() if number == furthest)
             for rank in sorted(waiting.keys() - named):
-                call = next((c for c in self._dumps[rank].unfinished if c.group == group), None)
+                own = (c for c in self._dumps[rank].unfinished if c.group == group and c.is_barrier)
+                call = next((c for c in own if c.number > done[rank] > 0), None)
                 # One behind may be only its watchdog's delay. Its peers are past the next one too.
-                if call and furthest > call.number > done[rank] > 0:
+                if call and furthest > call.number:
                     named.add(rank)
                     message = f"it never finished {call}, which {peers} had long left"
                     yield Blame("never_finished", basis, message, rank, call.time)

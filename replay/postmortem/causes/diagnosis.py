@@ -46,7 +46,9 @@ _TOLD_VERDICTS: dict[str | None, Verdict] = {
     "preempted": "preempted",
     **dict.fromkeys(("cancelled", "requeued"), "cancelled"),
     # Hardware and software can each do these.
-    **dict.fromkeys(("killed", "cuda_error", "no_dump", "unreachable", "straggler"), "unknown"),
+    **dict.fromkeys(
+        ("killed", "cuda_error", "never_finished", "no_dump", "unreachable", "straggler"), "unknown"
+    ),
 }
 
 

@@ -1,5 +1,7 @@
 """Which rank a job's output and dumps blame, and what is kept of them."""
 
+import json
+
 import pytest
 
 from fabriclog.producers.importers.files import find_files, read_files
@@ -466,6 +468,15 @@ def paced(late_by, skew=lambda rank: 0):
     ]
 
 
+def stopped_gpu(rank):
+    done = 1 if rank else 4
+    calls = [("0", n, "all_reduce", n <= done) for n in range(1, 6)] + [
+        ("1", 0, "recv 1<-0", False)
+    ]
+    status = {"0": {"last_enqueued_collective": 5, "last_completed_collective": done}}
+    return json.dumps(json.loads(log.dump(calls, {"0": range(2)})) | {"pg_status": status})
+
+
 DUMPS = {
     "the rank at the end of a chain": (
         dumps(
@@ -514,6 +525,10 @@ DUMPS = {
     "NCCL, dumped on request while the steps go on": (
         dumps(lambda r: DONE if r == 3 else WAITS) | {"job.out": steps(1, 2)},
         "its output stops: rank-3 never_issued?",
+    ),
+    "a GPU that has stopped, while its CPU issues more": (
+        {f"trace_{rank}": stopped_gpu(rank) for rank in range(2)},
+        "hung in collectives: rank-1 never_finished!",
     ),
     "a straggler": (
         dumps(paced(lambda r: 0.8 * (r == 2))),
