@@ -399,6 +399,8 @@ class Delivery:
             self._append_began = monotonic()
             log = self.link.identify()
             self._append_began, self._is_meeting_due = None, False
+            if self._is_stopped:
+                return
             self._meet(folder, log)
             if is_awaited:
                 self._is_meeting_awaited = False
@@ -478,7 +480,11 @@ class Delivery:
                 self.outbox.has_work.set()
         self._poll_error = None
         can_write = could_write and not self._is_down()
-        self.outbox.hear(announcements, can_write=can_write)
+        with self.outbox.lock:
+            # A poll may hang past `close`. By then the next seq belongs to the successor.
+            if self._is_stopped:
+                return
+            self.outbox.hear(announcements, can_write=can_write)
         if can_write and self._folder is not None and self._folder.owes_reports():
             with suppress(OSError):
                 self._folder.spool_owed_reports(self.outbox.rounds.current)

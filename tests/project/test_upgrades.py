@@ -73,7 +73,7 @@ def assert_asks_for_an_upgrade(cli, *commands, status=3):
 
 def test_a_later_log(cli):
     with closing(sqlite3.connect(cli.home / "log.sqlite")) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 3")
     assert_asks_for_an_upgrade(cli, "state", "append", "project --rebuild")
 
 

@@ -255,6 +255,24 @@ def test_a_log_that_hangs_holds_up_neither_start_nor_calls_nor_close(log, state)
     assert_sound(log)
 
 
+def test_a_poll_that_returns_after_close_stamps_nothing_that_the_successor_will(log, state):
+    cable, others = Cable(log), set(threading.enumerate())
+    cable.flowing.clear()
+    producer = Producer(cable, "node", state_dir=state, stall_seconds=0.05)
+    producer.note("m")
+    assert producer.close() is False
+    last_seq = producer._delivery.outbox.stamper.seq
+
+    cable.flowing.set()
+    for thread in set(threading.enumerate()) - others:
+        thread.join()
+
+    assert producer._delivery.outbox.stamper.seq == last_seq
+    Producer(log, "node", state_dir=state).close()
+    assert messages(log) == ["m"]
+    assert_sound(log)
+
+
 def test_without_a_spool_flush_waits_for_a_log_that_is_only_busy(log):
     with closing(sqlite3.connect(log.path, check_same_thread=False)) as other_writer:
         other_writer.execute("BEGIN IMMEDIATE")
