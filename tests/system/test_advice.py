@@ -29,6 +29,14 @@ FOLLOWED_BY = {
         "test_answers_tell_of_a_spool_until_it_is_sent_and_its_epoch_closed"
     ),
     "log/embedded.py: copy --salvage": "test_the_store_gives_back_what_the_log_lost",
+    "operations/bases.py: project --share-base": "test_a_follower_shares_its_base",
+    "operations/prune.py: project --rebuild": (
+        "test_nothing_is_pruned_until_a_damaged_only_copy_is_put_back"
+    ),
+    "projections/pipeline/run.py: project --from-base": (
+        "test_a_replica_and_its_subscriber_reach_the_same_state"
+    ),
+    "replay/cuts/horizon.py: gaps accept": "test_pruning_goes_past_a_gap_once_it_is_accepted",
     "operations/copy.py: --skip-lost": "test_a_copy_says_what_it_leaves_behind",
     "operations/copy.py: project --refill": "test_a_copy_is_whole_once_its_log_is_refilled",
     "operations/recorder.py: --allow-gaps": "test_a_refused_checkpoint_is_made_with_its_gaps",
@@ -88,6 +96,20 @@ def test_damage_that_the_quick_check_misses_is_rebuilt(cli, monkeypatch, is_proj
     assert refused.exit_code == 3
     cli.follow(refused.stderr)
     assert cli.value("SELECT count(*) FROM resources") == 1 + is_projecting
+
+
+def test_pruning_goes_past_a_gap_once_it_is_accepted(cli):
+    cli.append(write("s#4@4", 3))
+    prune = ("prune", "--topic", "kv", "--before", "head")
+
+    held_back = cli.run(*prune)
+
+    assert "gaps accept" in held_back.output
+    assert cli.value("SELECT count(*) FROM kv_events") == 1
+    cli.ok("gaps", "accept", "--all")
+    cli.ok(*prune)
+    assert cli.value("SELECT count(*) FROM kv_events") == 0
+    assert cli.rows("SELECT block FROM kv_blocks ORDER BY 1") == [("1",), ("2",), ("3",)]
 
 
 def test_the_kv_fold_finds_such_damage_by_its_checksum_and_needs_no_advice(cli, monkeypatch):

@@ -21,6 +21,7 @@ from fabriclog.replay.detectors.thresholds import default_text, read_thresholds
 from fabriclog.schemas.codec import Codec
 from fabriclog.schemas.tables import to_json_events, to_tables
 from fabriclog.schemas.validation import check_event
+from support import job_logs
 from support.cli import Cli
 from support.histories import random_history, seeds
 from support.model_checks import append
@@ -50,6 +51,17 @@ KV_BATCH = msgspec.msgpack.encode(
         ],
         0,
     ]
+)
+JOB_OUTPUT = (
+    job_logs.joined(4)
+    + job_logs.steps(1, 3)
+    + job_logs.saved(3)
+    + job_logs.uncaught(1, "KeyError: 1")
+    + job_logs.timed_out(0)
+    + job_logs.dump_signal(2, 69, 69)
+    + "srun: error: gpu01: task 3: Killed\n"
+    + job_logs.failed(1, 1)
+    + job_logs.slurm(" DUE TO TIME LIMIT")
 )
 COLLECTIVES = {
     "version": "2.4",
@@ -115,6 +127,7 @@ def corpus():
         "kv-events.jsonl": json.dumps({"frames_hex": frames}).encode() + b"\n",
         "flight-recorder.json": json.dumps(COLLECTIVES).encode(),
         "flight-recorder.pickle": pickle.dumps(COLLECTIVES, 2),
+        "job-output.log": JOB_OUTPUT.encode(),
     }
 
 

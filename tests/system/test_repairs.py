@@ -98,6 +98,21 @@ def test_a_damaged_only_copy_is_kept_and_named_until_it_is_put_back(cli):
     assert (blocks_in(cli), cli.json("state")["complete"]) == ([1, 2, 3], True)
 
 
+def test_nothing_is_pruned_until_a_damaged_only_copy_is_put_back(cli):
+    path, prune = oldest_file_of_events(cli), ("prune", "--topic", "kv", "--before", "head")
+    intact = path.read_bytes()
+    flip(path)
+    cli.ok("project", "--rebuild")
+
+    refused = cli.run(*prune)
+
+    assert "nothing was pruned" in refused.stderr
+    path.write_bytes(intact)
+    cli.follow(refused.stderr)
+    cli.ok(*prune)
+    assert (blocks_in(cli), cli.value("SELECT count(*) FROM kv_events")) == ([1, 2, 3], 0)
+
+
 def test_a_damaged_file_whose_events_the_log_has_is_no_loss(cli):
     flip(max(cli.home.glob("store/data/kv_events-*"), key=os.path.getmtime))
 
