@@ -103,7 +103,7 @@ class ProjectionRun:
             raise LogDamaged(
                 f"{self._log.location} dropped records before they were read: "
                 f"{'; '.join(map(str, lost))}. A new home can start from another's base, with "
-                "`fabriclog project --from-base FOLDER`. To go on without them, and have answers "
+                "--from-base FOLDER. To go on without them, and have answers "
                 "marked incomplete, run `fabriclog project --skip-lost`. It deletes no stored event"
             )
         self._store.manifest.lost += lost

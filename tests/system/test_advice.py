@@ -33,9 +33,6 @@ FOLLOWED_BY = {
     "operations/prune.py: project --rebuild": (
         "test_nothing_is_pruned_until_a_damaged_only_copy_is_put_back"
     ),
-    "projections/pipeline/run.py: project --from-base": (
-        "test_a_replica_and_its_subscriber_reach_the_same_state"
-    ),
     "replay/cuts/horizon.py: gaps accept": "test_pruning_goes_past_a_gap_once_it_is_accepted",
     "operations/copy.py: --skip-lost": "test_a_copy_says_what_it_leaves_behind",
     "operations/copy.py: project --refill": "test_a_copy_is_whole_once_its_log_is_refilled",
