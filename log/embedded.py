@@ -120,6 +120,8 @@ class EmbeddedLog:
                 self._written_file = self.path.stat().st_ino
                 self._writer = self._open("mode=rw")
                 self._writer.execute("PRAGMA synchronous = FULL")
+                # On macOS a plain fsync stops at the disk's cache.
+                self._writer.execute("PRAGMA fullfsync = ON")
                 self._writer.execute(f"PRAGMA journal_size_limit = {64 << 20}")
             with self._writer as connection:
                 connection.execute("BEGIN IMMEDIATE")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fabriclog.operations.import_files import Progress, import_files
+from fabriclog.operations.import_files import Progress, import_files, path_names
 from fabriclog.operations.location import Location
 from fabriclog.operations.recorder import Recorder
 from fabriclog.producers.importers.files import find_files
@@ -34,7 +34,7 @@ def diagnose(
 
     Kernel logs and sacct's rows among the files are used too. `options` are those of `import_files`.
     """
-    names = [os.fspath(one) for one in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    names = path_names(paths)
     named = job or _name_of(names)
     with (
         tempfile.TemporaryDirectory(prefix="fabriclog-diagnose-") as scratch,

@@ -4,7 +4,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +36,8 @@ class ImportReport:
 
     `epochs` are those that got events, as `void` takes them. `skipped` are the files in folders
     that are in no known format. After a dry run, `added` is what would have been added.
+
+    `not_used` counts, by kind, the records that were read and gave no event.
     """
 
     read: int
@@ -47,6 +49,7 @@ class ImportReport:
     epochs: list[str]
     warnings: list[str]
     dry_run: bool
+    not_used: dict[str, int] = field(default_factory=dict)
 
 
 def import_files(
@@ -72,20 +75,20 @@ def import_files(
             f"no format has the option {min(unknown)!r}; there are {', '.join(declared)}"
         )
     values = read_options(declared.values(), **options)
-    names = [os.fspath(one) for one in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    names = path_names(paths)
     with scratch_database() as scratch:
         reading = _read(names, format, values, encoding, notify, scratch)
-        used = options_of(formats[name] for name in reading.files)
-        reading.warnings += (
+        used = options_of(formats[file.format] for file in reading.reports)
+        warnings = [
             f"{declared[name].flag} has no effect on {' or '.join(reading.files)} files"
             for name, value in options.items()
             if value is not None and name not in used
-        )
+        ]
         with _open_head(recorder) as state:
             history = PastEvents() if state is None else PastEventsInLog(state)
             notify(0, None)
             context, staged = (
-                ImportContext(values, history, reading.warnings),
+                ImportContext(values, history, warnings, files=reading.files),
                 StagedEvents(scratch),
             )
             drafts = (
@@ -106,9 +109,15 @@ def import_files(
         files=reading.reports,
         skipped=reading.skipped,
         epochs=[] if dry_run else [str(one) for one in sorted(staged.epochs)],
-        warnings=context.warnings,
+        warnings=[*reading.warnings, *context.warnings],
         dry_run=dry_run,
+        not_used=dict(reading.not_used.most_common()),
     )
+
+
+def path_names(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[str]:
+    """One path or several, as a list of texts."""
+    return [os.fspath(one) for one in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def _signature_with_builtin_options() -> Signature:

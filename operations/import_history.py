@@ -45,12 +45,14 @@ class PastEventsInLog(PastEvents):
     def events(self, type_name: str, fact_prefix: str, fields: Sequence[str]) -> list[Event]:
         return self._events(type_name, fact_prefix, fields, "true")
 
-    def events_about(self, type_name: str, kind: str, subjects: Collection[str]) -> list[Event]:
+    def events_about(
+        self, type_name: str, kind: str, subjects: Collection[str], fields: Sequence[str] = ()
+    ) -> list[Event]:
         if not subjects:
             return []
         wanted = pa.table({"subject": pa.array(list(subjects), pa.string())})
         is_about = "split_part(fact, '/', 2) IN (FROM wanted)"
-        return self._events(type_name, f"{kind}/", (), is_about, wanted=wanted)
+        return self._events(type_name, f"{kind}/", fields, is_about, wanted=wanted)
 
     def has(self, stamps: Sequence[Event]) -> list[bool]:
         if not stamps:
@@ -98,10 +100,9 @@ class PastEventsInLog(PastEvents):
             closing(Database()) as db,
             closing(Store(generation.folder, generation.manifest)) as store,
         ):
+            pruned = PrunedIds(db, store)
             for topic in store.horizons:
-                found[topics == topic] = PrunedIds(db, store).has(
-                    topic, table.filter(topics == topic)
-                )
+                found[topics == topic] = pruned.has(topic, table.filter(topics == topic))
         return list(found.tolist())
 
     def kv_horizon(self) -> KvHorizon:

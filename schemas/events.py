@@ -208,9 +208,10 @@ class KvEvicted(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class KvCleared(Event):
-    """A KV cache lost all its blocks."""
+    """A KV cache lost all its blocks, or all those of one tier."""
 
     holder: str
+    tier: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -79,7 +79,7 @@ EVENT_TYPES = {
         ("tier", "group", "version", "bytes", "parent_block", "hash_space", "model", "request"),
     ),
     "kv.evicted": EventType("kv", ("holder", "blocks"), ("tier", "group")),
-    "kv.cleared": EventType("kv", ("holder",)),
+    "kv.cleared": EventType("kv", ("holder",), ("tier",)),
     "kv.read": EventType(
         "kv",
         ("holder",),

@@ -3,10 +3,11 @@
 import base64
 import http.client
 import json
+import re
 import ssl
 import urllib.error
 import urllib.request
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
 from fabriclog.schemas.errors import InvalidInput, LogUnavailable
@@ -18,8 +19,18 @@ _NO_SCHEMA = 40403
 _Value = TypeVar("_Value")
 
 
+class _Server(NamedTuple):
+    """One of the addresses of a registry. `login` is `user:password`, if the URL has one."""
+
+    location: str
+    login: str
+
+
 class Registry:
-    """A client of a schema registry. `credentials` are `user:password`, or else in the URL."""
+    """A client of a schema registry, whose servers `url` lists with commas between them.
+
+    `credentials` are `user:password`, or else in the URL. `token` is a bearer token in their place.
+    """
 
     def __init__(
         self,
@@ -28,27 +39,29 @@ class Registry:
         credentials: str | None = None,
         ca_file: str | None = None,
         timeout_seconds: float = 5,
+        token: str | None = None,
+        certificate_file: str | None = None,
+        key_file: str | None = None,
+        key_password: str | None = None,
     ) -> None:
-        try:
-            parts = urlsplit(url)
-            # A password with a bare slash would turn up as a port or a path, and then in messages.
-            is_valid = parts.port != 0 and "@" not in parts.path + parts.query + parts.fragment
-            is_valid = is_valid and parts.scheme in ("http", "https") and bool(parts.hostname)
-        except ValueError:
-            is_valid = False
-        if not is_valid:
-            raise InvalidInput(
-                "the schema registry's URL must look like http://host:8081, "
-                "with any special character of a password percent-encoded"
-            )
-        user_info, _, host = parts.netloc.rpartition("@")
-        self.location = f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
-        self._credentials = unquote(user_info) or credentials
+        self._servers = [_server(one) for one in re.split(r",\s*(?=https?://)", url)]
+        self.location = ",".join(server.location for server in self._servers)
+        self._credentials, self._token = credentials, token
         self._timeout_seconds = timeout_seconds
         try:
-            self._tls = ssl.create_default_context(cafile=ca_file) if ca_file else None
+            self._tls = (
+                ssl.create_default_context(cafile=ca_file) if ca_file or certificate_file else None
+            )
         except OSError as error:
             raise InvalidInput(f"cannot read the registry's CA file {ca_file}: {error}") from None
+        try:
+            if self._tls and certificate_file:
+                # With no password at all, OpenSSL would ask for one at the terminal.
+                self._tls.load_cert_chain(certificate_file, key_file, key_password or "")
+        except OSError as error:
+            raise InvalidInput(
+                f"cannot use {certificate_file} as the certificate for the registry: {error}"
+            ) from None
 
     def schema(self, schema_id: int) -> str | None:
         """The schema with this id, or None if the registry says that it has none."""
@@ -71,31 +84,47 @@ class Registry:
     def _call(
         self, method: str, path: str, body: object = None, *, allowed: tuple[int, ...] = ()
     ) -> dict[str, Any]:
-        request = urllib.request.Request(
-            self.location + path,
-            None if body is None else json.dumps(body).encode(),
-            {"Content-Type": _MEDIA_TYPE, "Accept": _MEDIA_TYPE},
-            method=method,
-        )
-        if self._credentials:
-            token = base64.b64encode(self._credentials.encode()).decode()
-            request.add_unredirected_header("Authorization", f"Basic {token}")
-        try:
+        servers = self._servers
+        for turn, server in enumerate(servers):
             try:
-                response = urllib.request.urlopen(
-                    request, timeout=self._timeout_seconds, context=self._tls
-                )
-            except urllib.error.HTTPError as refusal:
-                response = refusal
-            with response:
-                status, answer = response.status, _json_object(response.read())
-        except (OSError, http.client.HTTPException) as error:
-            raise self._unavailable(f"is out of reach: {getattr(error, 'reason', error)}") from None
+                status, answer = self._send(server, method, path, body)
+            except (OSError, http.client.HTTPException) as error:
+                if server is not servers[-1]:
+                    continue
+                raise self._unavailable(
+                    f"is out of reach: {getattr(error, 'reason', error)}"
+                ) from None
+            # The one that answers is asked first from now on.
+            self._servers = servers[turn:] + servers[:turn]
+            break
         if status >= 300 and answer.get("error_code") not in allowed:
             # What a server says about a failed login may repeat the credentials.
             detail = "check the credentials" if status in (401, 403) else answer.get("message", "")
             raise self._unavailable(f"answered {method} {path} with status {status}: {detail}")
         return answer
+
+    def _send(
+        self, server: _Server, method: str, path: str, body: object
+    ) -> tuple[int, dict[str, Any]]:
+        request = urllib.request.Request(
+            server.location + path,
+            None if body is None else json.dumps(body).encode(),
+            {"Content-Type": _MEDIA_TYPE, "Accept": _MEDIA_TYPE},
+            method=method,
+        )
+        if self._token:
+            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        elif login := server.login or self._credentials:
+            encoded = base64.b64encode(login.encode()).decode()
+            request.add_unredirected_header("Authorization", f"Basic {encoded}")
+        try:
+            response = urllib.request.urlopen(
+                request, timeout=self._timeout_seconds, context=self._tls
+            )
+        except urllib.error.HTTPError as refusal:
+            response = refusal
+        with response:
+            return response.status, _json_object(response.read())
 
     def _field(self, answer: dict[str, Any], name: str, kind: type[_Value]) -> _Value:
         if not isinstance(value := answer.get(name), kind):
@@ -104,6 +133,23 @@ class Registry:
 
     def _unavailable(self, what: str) -> LogUnavailable:
         return LogUnavailable(f"the schema registry {self.location} {what}")
+
+
+def _server(url: str) -> _Server:
+    try:
+        parts = urlsplit(url)
+        # A password with a bare slash would turn up as a port or a path, and then in messages.
+        is_valid = parts.port != 0 and "@" not in parts.path + parts.query + parts.fragment
+        is_valid = is_valid and parts.scheme in ("http", "https") and bool(parts.hostname)
+    except ValueError:
+        is_valid = False
+    if not is_valid or "," in (parts.hostname or ""):
+        raise InvalidInput(
+            "the schema registry's URL must look like http://host:8081, "
+            "with any special character of a password percent-encoded"
+        )
+    user_info, _, host = parts.netloc.rpartition("@")
+    return _Server(f"{parts.scheme}://{host}{parts.path.rstrip('/')}", unquote(user_info))
 
 
 def _json_object(text: bytes) -> dict[str, Any]:

@@ -143,6 +143,11 @@ def _summarise(report: "ImportReport") -> None:
         f"already had {report.already_had:,}, "
         f"did not understand {count(report.not_understood, 'line')}."
     )
+    if report.not_used:
+        say("Read and not used:")
+        width = len(f"{max(report.not_used.values()):,}")
+        for kind, number in report.not_used.items():
+            say(f"  {number:>{width},}  {kind}")
     if len(report.epochs) > _EPOCHS_SHOWN:
         say(
             f"To undo: void its {len(report.epochs):,} epochs, which `fabriclog sql 'FROM sources'` lists."

@@ -30,8 +30,10 @@ _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _PROPERTY = re.compile(
     r"([a-z][a-z0-9_]*(?:\.[a-z0-9_]+)+|acks|debug|retries|partitioner|log_level)\s*=(.*)"
 )
-_SECRET_NAME = re.compile(r"pass|secret|key\.pem|jaas|oauthbearer\.config|user\.info|username")
-_REGISTRY_PROPERTIES = ("schema.registry.", "basic.auth.")
+_SECRET_NAME = re.compile(
+    r"pass|secret|key\.pem|jaas|oauthbearer\.config|user\.info|username|auth\.token"
+)
+_REGISTRY_PROPERTIES = ("schema.registry.", "basic.auth.", "bearer.auth.")
 
 
 @dataclass(frozen=True)
@@ -174,10 +176,27 @@ def _registry(
 ) -> Registry | None:
     if not (url := options.get("registry") or properties.get("schema.registry.url")):
         return None
-    login = "basic.auth.user.info"
+
+    def given(name: str) -> str | None:
+        """Confluent's Java client takes the login's properties without the prefix."""
+        is_bare = name.startswith(_REGISTRY_PROPERTIES)
+        return properties.get(f"schema.registry.{name}") or (
+            properties.get(name) if is_bare else None
+        )
+
+    source = (given("bearer.auth.credentials.source") or "STATIC_TOKEN").upper()
+    if source != "STATIC_TOKEN":
+        raise InvalidInput(
+            "the registry can be given a token in bearer.auth.token, and cannot fetch one: "
+            "leave out bearer.auth.credentials.source"
+        )
     return Registry(
         url,
-        credentials=properties.get(f"schema.registry.{login}") or properties.get(login),
-        ca_file=properties.get("schema.registry.ssl.ca.location"),
+        credentials=given("basic.auth.user.info"),
+        ca_file=given("ssl.ca.location"),
         timeout_seconds=timeout_seconds,
+        token=given("bearer.auth.token"),
+        certificate_file=given("ssl.certificate.location"),
+        key_file=given("ssl.key.location"),
+        key_password=given("ssl.key.password"),
     )

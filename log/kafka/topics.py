@@ -18,6 +18,7 @@ ALL_TOPICS = (*TOPICS, SCHEMAS)
 ANNOUNCEMENTS: Partition = ("control", 0)
 
 # The control topic has one partition for round announcements, and one for all else.
+_UNCLEAN_ELECTION = "unclean.leader.election.enable"
 _FIXED_PARTITIONS = {"control": 2, SCHEMAS: 1}
 # A release that changes the format first creates an empty topic for each step.
 _NEXT_FORMAT = f"format-{FORMAT_VERSION + 1}"
@@ -83,8 +84,12 @@ def ensure(
         return found
     replicas = cluster.settings.replication or min(cluster.ping(), 3)
 
-    def request() -> None:
-        wanted = [_new(cluster, topic, replicas, compact) for topic in topics if topic not in found]
+    def create(without: Collection[str] = ()) -> None:
+        wanted = [
+            _new(cluster, topic, replicas, compact, without)
+            for topic in topics
+            if topic not in found
+        ]
         answers = cluster.admin.create_topics(wanted, request_timeout=cluster.timeout_seconds)
         for answer in answers.values():
             try:
@@ -92,6 +97,15 @@ def ensure(
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
+
+    def request() -> None:
+        try:
+            create()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.POLICY_VIOLATION:
+                raise
+            # Managed clusters keep this setting to themselves. `verify` reports an unsafe value.
+            create(without=[_UNCLEAN_ELECTION])
 
     cluster.retry("cannot create its topics", request)
     found = _wait_for_topics(cluster, topics, find(cluster, topics), cluster.election_seconds)
@@ -137,21 +151,24 @@ def _wait_for_topics(
     return found
 
 
-def _new(cluster: KafkaCluster, topic: str, replicas: int, compact: bool) -> NewTopic:
+def _new(
+    cluster: KafkaCluster, topic: str, replicas: int, compact: bool, without: Collection[str]
+) -> NewTopic:
     settings = cluster.settings
+    config = {
+        "message.timestamp.type": "LogAppendTime",
+        "cleanup.policy": "compact" if compact else "delete",
+        "retention.ms": str(settings.retention_ms.get(topic, -1)),
+        "retention.bytes": "-1",
+        "min.insync.replicas": "2" if replicas >= 3 else "1",
+        _UNCLEAN_ELECTION: "false",
+        "max.message.bytes": str(_RECORD_BYTES_MAX * 2),
+    }
     return NewTopic(
         settings.topic_name(topic),
         num_partitions=_FIXED_PARTITIONS.get(topic, settings.partitions),
         replication_factor=replicas,
-        config={
-            "message.timestamp.type": "LogAppendTime",
-            "cleanup.policy": "compact" if compact else "delete",
-            "retention.ms": str(settings.retention_ms.get(topic, -1)),
-            "retention.bytes": "-1",
-            "min.insync.replicas": "2" if replicas >= 3 else "1",
-            "unclean.leader.election.enable": "false",
-            "max.message.bytes": str(_RECORD_BYTES_MAX * 2),
-        },
+        config={key: value for key, value in config.items() if key not in without},
     )
 
 
@@ -176,14 +193,16 @@ def _unsafe_in(
     if wanted_retention_ms and int(config.get("retention.ms", 0)) not in (0, wanted_retention_ms):
         harm = f"{name}_retention, which applies to new topics, has no effect"
         yield unsafe("retention.ms", harm, wanted_retention_ms)
-    if config.get("unclean.leader.election.enable") == "true":
+    if config.get(_UNCLEAN_ELECTION) == "true":
         harm = "a failover can lose acknowledged events"
-        yield unsafe("unclean.leader.election.enable", harm, "false")
+        yield unsafe(_UNCLEAN_ELECTION, harm, "false")
     if topic.replicas >= 3 and config.get("min.insync.replicas") == "1":
         yield unsafe("min.insync.replicas", "an acknowledged event may have only one copy", 2)
     if int(config.get("max.message.bytes", _RECORD_BYTES_MAX)) < _RECORD_BYTES_MAX:
         yield unsafe("max.message.bytes", "large events are refused", _RECORD_BYTES_MAX)
     if topic.replicas == 1 < brokers:
         yield f"one replica among {brokers} brokers, so one lost disk loses events: add replicas"
+    if topic.replicas == 2 < brokers:
+        yield f"two replicas among {brokers} brokers, so an acknowledged event may have one copy: add a third"
     if name == "control" and topic.partitions < 2:
         yield "one partition, so each producer reads every control event: give it two"

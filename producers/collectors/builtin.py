@@ -20,7 +20,7 @@ def _kv_events(
     *,
     replay: Annotated[list[str] | None, Help("Each engine's replay endpoint, in order.")] = None,
     holder: Annotated[list[str] | None, Help("Each engine's name. Default: HOST:PORT.")] = None,
-    ranks: Annotated[int, Help("Data-parallel ranks, on the ports that follow.")] = 1,
+    ranks: Annotated[int, Help("Data-parallel ranks, on the ports or paths that follow.")] = 1,
     bind: Annotated[bool, Help("Listen, for engines that connect.")] = False,
     topic: Annotated[str, Help("Take only the ZeroMQ topics with this prefix.")] = "",
     model: Annotated[str | None, Help("The model that the engines serve.")] = None,
@@ -28,6 +28,13 @@ def _kv_events(
         str | None, Help("Equal for engines whose hashes agree. Default: --model.")
     ] = None,
     block_bytes: Annotated[int | None, Help("The size of one block.")] = None,
+    repeats: Annotated[
+        str | None,
+        Help(
+            "What a second store of a block is. hits suits kv_cache_report_mode=full.",
+            "copies|hits",
+        ),
+    ] = None,
 ) -> Collector:
     # Imported here, as no other collector needs ZeroMQ.
     from fabriclog.producers.collectors.kv_events.collector import KvEvents
@@ -43,6 +50,7 @@ def _kv_events(
         hash_space=hash_space,
         block_bytes=block_bytes,
         source=engine,
+        repeats=repeats,
     )
 
 

@@ -10,12 +10,12 @@ from fabriclog.producers.collectors.streams import Stream
 from fabriclog.producers.collectors.wall_clock import now_micros
 from fabriclog.producers.importers.format import Input, Options
 from fabriclog.producers.importers.kubernetes.dumps import read_document
-from fabriclog.producers.importers.kubernetes.objects import KINDS
-from fabriclog.producers.importers.kubernetes.tracker import Sighting, Tracker
+from fabriclog.producers.importers.kubernetes.objects import KINDS, Sighting
+from fabriclog.producers.importers.kubernetes.tracker import Tracker
 from fabriclog.producers.importers.options import read_options
 from fabriclog.schemas.errors import InvalidInput
 
-_RETRY_SECONDS = 2
+_RETRY_SECONDS, _RETRY_SECONDS_MAX = 2, 30
 # Older clusters have no claims or slices at all.
 _OPTIONAL_KINDS, _OPTIONAL_RETRY_SECONDS = ("ResourceClaim", "ResourceSlice"), 300
 # A connection can die silently, so each watch is restarted after this long.
@@ -76,8 +76,9 @@ class Kubernetes:
 class _Watch:
     """Follows one kind of object with `kubectl get --watch`, and restarts that when it ends.
 
-    Each new watch comes with a list, which shows what was deleted while there was none. Only a
-    list that fails makes the stream blind, as watches end all the time and a list soon follows.
+    Each new watch comes with a list, which shows what was deleted while there was none. The watch
+    lists too, but marks no end of that. Only a list that fails makes the stream blind, as watches
+    end all the time and a list soon follows.
     """
 
     def __init__(
@@ -88,7 +89,7 @@ class _Watch:
         self._get = [*kubectl, "get", f"{kind.lower()}s", "--all-namespaces", "--output=json"]
         self._tracker, self._recording, self._stream = tracker, recording, stream
         self._program: ChildProcess | None = None
-        self._due = 0.0
+        self._due, self._pause = 0.0, _RETRY_SECONDS
 
     def step(self) -> bool:
         """Record what has arrived, without waiting for more. Says whether there was anything."""
@@ -107,14 +108,16 @@ class _Watch:
                     ended.require_success()
             else:
                 self._stream.sees()
+            if lines:
+                self._pause = _RETRY_SECONDS
             return bool(lines)
         except Unreachable as error:
             self.close()
             is_absent = self.kind in _OPTIONAL_KINDS and not self.has_listed
             self.failure = error
-            self._due = time.monotonic() + (
-                _OPTIONAL_RETRY_SECONDS if is_absent else _RETRY_SECONDS
-            )
+            self._due = time.monotonic() + (_OPTIONAL_RETRY_SECONDS if is_absent else self._pause)
+            # An API server in trouble is not helped by a full list every two seconds.
+            self._pause = min(2 * self._pause, _RETRY_SECONDS_MAX)
             self._recording.warn(f"{self.kind} objects are not being read: {error}")
             return False
 
@@ -165,6 +168,7 @@ class _Watch:
                 recording.counts.not_understood += 1
                 recording.warn(str(error))
                 continue
+            recording.take_in(sighting.object.file)
             # A pod's whole life is drafted again with every change to it.
             recorded = memory.get(key := f"told:{self.kind}/{sighting.identity}", [])
             fresh = [one for one in drafts if one.fact not in recorded]

@@ -28,6 +28,7 @@ _BATCH_TABLES = ("unsent_history", "unsent")
 _TABLES = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
+PRAGMA fullfsync = ON;
 CREATE TABLE IF NOT EXISTS positions (
     stream TEXT, key TEXT, value TEXT NOT NULL, PRIMARY KEY (stream, key)
 ) WITHOUT ROWID;

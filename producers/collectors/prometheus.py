@@ -16,7 +16,7 @@ from fabriclog.producers.collectors.settings import checked_flag, one_each, posi
 from fabriclog.producers.collectors.streams import Stream
 from fabriclog.producers.collectors.wall_clock import now_micros
 from fabriclog.producers.importers.format import Input, Options
-from fabriclog.producers.importers.prometheus.exposition import read_scrapes
+from fabriclog.producers.importers.prometheus.exposition import is_wanted, read_scrapes
 from fabriclog.producers.importers.prometheus.readings import Readings
 from fabriclog.schemas.errors import InvalidInput
 
@@ -133,7 +133,7 @@ def _record(
 ) -> None:
     file, readings = Input(target.name, iter(lines), Options()), Readings(position)
     series = [one for scrape in read_scrapes(file) for one in scrape.series]
-    if series:
+    if any(is_wanted(one.name) for one in series):
         stream.sees()
     else:
         # An exporter whose driver has failed goes on answering, with nothing.

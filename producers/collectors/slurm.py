@@ -120,6 +120,8 @@ class Slurm:
         except InvalidInput as error:
             raise Unreachable(str(error)) from None
         recording.take_in(file)
+        for warning in context.warnings:
+            recording.warn(warning)
         return format, drafts
 
 

@@ -6,10 +6,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from fabriclog.producers.importers.format import Draft, ImportContext, draft, natural_key
+from fabriclog.producers.importers.gpu_shares import GPU_MILLI
 from fabriclog.schemas.hardware_names import host_aliases
 from fabriclog.schemas.model import Event
-
-GPU_MILLI = 1000
 
 _ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
 # The smallest part of each quantity that a node is given, where the total allows.

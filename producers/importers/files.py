@@ -3,12 +3,14 @@
 import os
 import re
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fabriclog.producers.importers.file_hosts import hosts_by_name
 from fabriclog.producers.importers.format import HEAD_LINES, Format, Input, Options, ParsedFile
 from fabriclog.producers.importers.registry import installed_formats
 from fabriclog.producers.importers.scratch import Spilled
@@ -22,6 +24,7 @@ from fabriclog.schemas.text import (
     undecodable,
 )
 
+_ALIKE_WARNINGS_MAX = 3
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _FENCE = re.compile(r"```[\w-]*\s*")
 
@@ -54,7 +57,20 @@ class FilesRead:
     files: dict[str, list[ParsedFile[Any]]] = field(default_factory=dict)
     reports: list[FileReport] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    inputs: list[Input] = field(default_factory=list)
+    """Some formats add to their warnings and counts while they relate their records."""
+
+    @property
+    def not_used(self) -> Counter[str]:
+        return sum((file.not_used for file in self.inputs), Counter[str]())
+
+    @property
+    def warnings(self) -> list[str]:
+        alike: dict[str, list[str]] = {}
+        for file in self.inputs:
+            for message, placed in file.warnings.items():
+                alike.setdefault(message, []).append(placed)
+        return [one for its in alike.values() for one in _folded(its)]
 
 
 def find_files(paths: Iterable[str]) -> list[FoundFile]:
@@ -80,6 +96,7 @@ def read_files(
     """Parse each file as the `forced` format, or else as the first one that recognises it."""
     reading, formats = FilesRead(), installed_formats().values()
     binary = dict(one.binary for one in formats if one.binary)
+    hosts = hosts_by_name([one.path for one in found if len(found) > 1 or not one.is_named])
     finished, total = 0, sum(file.size for file in found)
 
     def on_bytes(count: int) -> None:
@@ -109,10 +126,8 @@ def read_files(
             if (chosen := chosen or forced) is None:
                 list(_decoded(name, head, encoding, None))
                 raise _unrecognised(name, head)
-            file = Input(name, iter(()), options)
-            file.lines = _decoded(
-                name, chain(head, lines), encoding, file if chosen.has_stray_bytes else None
-            )
+            file = _input(name, chain(head, lines), options, encoding, chosen)
+            file.named_host = hosts.get(path)
             parsed = chosen.parse(file)
             records: Any = Spilled(scratch, parsed) if chosen.streams else list(parsed)
         finished += size
@@ -123,25 +138,47 @@ def read_files(
             continue
         reading.files.setdefault(chosen.name, []).append(ParsedFile(name, records))
         reading.reports.append(FileReport(name, chosen.name, file.read, file.not_understood))
-        reading.warnings += file.warnings.values()
+        file.lines = iter(())
+        reading.inputs.append(file)
+    leaders: dict[str, str] = {}
     for one in formats:
-        if one.name in reading.files and one.goes_with in reading.files:
-            reading.files[one.goes_with] += reading.files.pop(one.name)
+        if one.name in reading.files and one.goes_with:
+            leader = one.goes_with if one.goes_with in reading.files else one.name
+            if (leader := leaders.setdefault(one.goes_with, leader)) != one.name:
+                reading.files[leader] += reading.files.pop(one.name)
     progress(total, total)
     return reading
 
 
+def _folded(alike: list[str]) -> list[str]:
+    """One warning for many files that deserve the same."""
+    if len(alike) <= _ALIKE_WARNINGS_MAX:
+        return alike
+    return [f"{alike[0]} (likewise in {len(alike) - 1:,} more files)"]
+
+
+def _input(
+    name: str, lines: Iterable[str], options: Options, encoding: str | None, format: Format[Any]
+) -> Input:
+    """The file for a parser. Bytes that are no text are refused, unless its tool writes such."""
+
+    def forgive(number: int) -> None:
+        file.warn("bytes that are not text were replaced; --encoding may read them", number)
+
+    decoded = _decoded(name, lines, encoding, forgive if format.has_stray_bytes else None)
+    file = Input(name, decoded, options)
+    return file
+
+
 def _decoded(
-    name: str, lines: Iterable[str], encoding: str | None, forgiving: Input | None
+    name: str, lines: Iterable[str], encoding: str | None, forgive: Callable[[int], None] | None
 ) -> Iterator[str]:
-    """The lines, with bytes that are no text refused, or replaced if `forgiving` takes a warning."""
+    """The lines, with bytes that are no text refused, or replaced if there is one to `forgive`."""
     for number, line in enumerate(lines, 1):
         if not line.isascii() and UNDECODED in line:
-            if forgiving is None:
+            if forgive is None:
                 raise undecodable(name, number, line, encoding or "utf-8")
-            forgiving.warn(
-                "bytes that are not text were replaced; --encoding may read them", number
-            )
+            forgive(number)
             line = line.replace(UNDECODED, "\N{REPLACEMENT CHARACTER}")
         yield line
 

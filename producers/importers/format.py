@@ -1,10 +1,11 @@
 """What a format's parser is given, and what it gives back."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from itertools import chain, islice
+from itertools import islice, tee
 from types import SimpleNamespace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -49,8 +50,10 @@ class ImportOption:
 class Options(SimpleNamespace):
     """The value of each `ImportOption`, as an attribute of its name."""
 
-    # Whatever reads a date asks for it.
+    # Whatever reads a date asks for these.
     tz: tzinfo | None = None
+    date_order: str | None = None
+    time_unit: str | None = None
 
 
 @dataclass
@@ -64,6 +67,24 @@ class Input:
     not_understood: int = 0
     warnings: dict[str, str] = field(default_factory=dict)
     _hosts: int = 0
+    not_used: Counter[str] = field(default_factory=Counter)
+    """By kind, what was read and understood, and gave no event."""
+
+    named_host: str | None = None
+    """The host that the file's name suggests, if it is one of several."""
+
+    date_orders: frozenset[str] | None = None
+    """The orders of day, month and year that its dates leave possible, once one was in doubt."""
+
+    def __post_init__(self) -> None:
+        # A tee can be read ahead, also while a parser is looping over it.
+        [self.lines] = tee(self.lines, 1)
+
+    def host(self) -> str | None:
+        """The machine of a file whose text names none: --host, else the one in the file's name."""
+        if (given := getattr(self.options, "host", None)) is None and self.named_host:
+            self.warn("the text names no host, so it is taken from the file's name")
+        return given or self.named_host
 
     def count_hosts(self, count: int) -> None:
         """Refuse a file whose hostlists name too many hosts: a few lines could fill any memory."""
@@ -76,9 +97,11 @@ class Input:
 
     def head(self) -> list[str]:
         """The first lines, which `lines` will still give."""
-        head = list(islice(self.lines, HEAD_LINES))
-        self.lines = chain(head, self.lines)
-        return head
+        return list(islice(self.look_ahead(), HEAD_LINES))
+
+    def look_ahead(self) -> Iterator[str]:
+        """The lines still to come. `lines` will give them too, so they are held in memory."""
+        return tee(self.lines)[1]
 
     def where(self, line: int) -> str:
         return f"{self.name}, line {line}"
@@ -92,6 +115,11 @@ class Input:
         """Count a line as not understood. If its `text` has no line break, the file is cut off."""
         self.not_understood += 1
         self.warn(why if text.endswith("\n") else CUT_OFF, line)
+
+    def leave_unused(self, kind: str, count: int = 1) -> None:
+        """Count records that were read and give no event. `kind` is a plural, such as "job steps"."""
+        if count:
+            self.not_used[kind] += count
 
 
 class Draft(NamedTuple):
@@ -179,9 +207,11 @@ class PastEvents:
         """Effective events in replay order, with source, epoch, fact, time and these fields."""
         return []
 
-    def events_about(self, type_name: str, kind: str, subjects: Collection[str]) -> list[Event]:
-        """As `events`, with no other fields, for the facts that begin `kind/subject/`."""
-        found = self.events(type_name, f"{kind}/", ()) if subjects else []
+    def events_about(
+        self, type_name: str, kind: str, subjects: Collection[str], fields: Sequence[str] = ()
+    ) -> list[Event]:
+        """As `events`, for the facts that begin `kind/subject/`."""
+        found = self.events(type_name, f"{kind}/", fields) if subjects else []
         return [event for event in found if event["fact"].split("/")[1] in subjects]
 
     def has(self, stamps: Sequence[Event]) -> list[bool]:
@@ -218,6 +248,13 @@ class ImportContext:
     warnings: list[str] = field(default_factory=list)
     # Events that the format itself left out, as they have no fact to be known by.
     already_had: int = 0
+    files: "Mapping[str, Sequence[ParsedFile[Any]]]" = field(default_factory=dict)
+    """What each format of this import has parsed, for those that tell of the same things."""
+
+    def warn(self, message: str) -> None:
+        """Add a warning, unless it was given already."""
+        if message not in self.warnings:
+            self.warnings.append(message)
 
 
 class ParsedFile(NamedTuple, Generic[Parsed]):
@@ -261,4 +298,5 @@ class Format(Generic[Parsed]):
     # nothing, the file was not its own.
     may_take: Callable[[str, Options], bool] | None = None
     # A format whose `relate` gets this one's files along with its own, if an import has both.
+    # Without it, the first of those that go with it gets them.
     goes_with: str | None = None

@@ -1,17 +1,27 @@
 """The options that several formats share, and the reading of what the user gave for options."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from fabriclog.producers.importers.format import ImportOption, Options
-from fabriclog.producers.importers.parsers.fields import read_time
+from fabriclog.producers.importers.parsers.dates import DATE_ORDERS
+from fabriclog.producers.importers.parsers.row_times import TIME_UNITS, read_time
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.times import read_zone
 from fabriclog.schemas.validation import check_field
 
 Time = str | float | datetime
+
+
+def one_of(choices: Collection[str], given: str) -> str:
+    """The reader of an option that takes one of a few words."""
+    if given.lower() not in choices:
+        *others, last = choices
+        raise InvalidEvent(None, f"takes {', '.join(others)} or {last}, not {given!r}")
+    return given.lower()
+
 
 TZ = ImportOption(
     "tz",
@@ -19,6 +29,21 @@ TZ = ImportOption(
     "ZONE",
     lambda zone: read_zone(zone) if isinstance(zone, str) else zone,
 )
+DATE_ORDER = ImportOption(
+    "date_order",
+    "The order of day, month and year in dates such as 3/2/26, where no row settles it.",
+    "dmy|mdy|ymd",
+    partial(one_of, DATE_ORDERS),
+)
+TIME_UNIT = ImportOption(
+    "time_unit",
+    "What a table's times count, where they are numbers. days is a spreadsheet's date.",
+    "|".join(TIME_UNITS),
+    partial(one_of, TIME_UNITS),
+)
+TABLE_TIMES = (TZ, DATE_ORDER, TIME_UNIT)
+"""The options of every format whose times people may have saved from a spreadsheet."""
+
 OBSERVED_AT = ImportOption(
     "observed_at", "When a file with no times was taken. Default: time 0.", "TIME", is_time=True
 )
@@ -37,7 +62,7 @@ CLUSTER = ImportOption(
 )
 HOLDER = ImportOption(
     "holder",
-    "mooncake and kv-events: the name of the cache or engine.",
+    "KV events and mooncake: the name of the cache or engine.",
     read=partial(check_field, "holder"),
 )
 _SHARED = (TZ, OBSERVED_AT, HOST, BOOT_TIME, CLUSTER, HOLDER)

@@ -22,7 +22,7 @@ from fabriclog.producers.importers.format import (
     Input,
     ParsedFile,
 )
-from fabriclog.producers.importers.options import TZ
+from fabriclog.producers.importers.options import TABLE_TIMES
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.plugins import describe_bug, load_plugins
 from fabriclog.schemas.validation import check_event
@@ -96,8 +96,8 @@ def _guarded(format: Format[Any]) -> Format[Any]:
         with blamed("to turn its records into events"):
             return [_checked(one) for one in format.relate(files, context)]
 
-    # Every `Row` reads its times in the zone of --tz.
-    options = (TZ, *format.options)
+    # Every `Row` reads its times by these.
+    options = (*TABLE_TIMES, *format.options)
     return replace(format, recognises=recognises, parse=parse, relate=relate, options=options)
 
 

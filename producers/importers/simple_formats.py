@@ -7,7 +7,7 @@ from typing import Any
 
 from fabriclog.producers.importers.format import Draft, Format, ImportOption, Input
 from fabriclog.producers.importers.generic.event_lines import unstamped_draft
-from fabriclog.producers.importers.options import OBSERVED_AT, TZ
+from fabriclog.producers.importers.options import OBSERVED_AT, TABLE_TIMES
 from fabriclog.producers.importers.parsers.fields import Row, object_row, plain_name
 from fabriclog.producers.importers.parsers.rows import find_header, first_lines, table_rows
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
@@ -102,4 +102,6 @@ def _of_rows(
             cause = str(error) if isinstance(error, InvalidInput) else describe_bug(error)
             raise InvalidEvent(None, cause, row.where) from error
 
-    return Format(name, recognises, parse, keeps_order=True, options=(TZ, OBSERVED_AT, *options))
+    return Format(
+        name, recognises, parse, keeps_order=True, options=(*TABLE_TIMES, OBSERVED_AT, *options)
+    )

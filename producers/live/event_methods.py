@@ -171,8 +171,10 @@ class EventMethods(ABC):
         """Remove one copy of each block."""
         return self._record_call("kv.evicted", locals())
 
-    def kv_cleared(self, holder: str, **envelope: Unpack[Envelope]) -> EventId:
-        """Remove all that the holder has."""
+    def kv_cleared(
+        self, holder: str, *, tier: str | None = None, **envelope: Unpack[Envelope]
+    ) -> EventId:
+        """Remove all that the holder has, or all that it has in one tier."""
         return self._record_call("kv.cleared", locals())
 
     def kv_read(

@@ -1,8 +1,8 @@
 """Folds KV steps into spans, with array operations alone.
 
-A *residency* is one block in one cache (a holder's tier and group), until the holder is next
-cleared. Each step of a residency that leaves copies begins a span, which the next step ends, or the
-clear. A span points at its steps, and so has six numbers however wide their events are.
+A *residency* is one block in one cache (a holder's tier and group), until the holder or that
+tier is next cleared. Each step of a residency that leaves copies begins a span, which the next step
+ends, or the clear. A span points at its steps, and so has six numbers however wide their events are.
 
 Holders are independent, so they are folded a few at a time, in groups whose arrays fit in the
 processor's cache. In a group:
@@ -72,6 +72,7 @@ class _Folder:
     def __init__(self, steps: pa.RecordBatch) -> None:
         self._steps = steps
         self._holder, tier, group = (_codes(steps[name]) for name in ("holder", "tier", "group"))
+        self._tier, self._no_tier = tier, steps["tier"].dictionary.index("").as_py()
         self._cache = self._holder
         for name, codes in (("tier", tier), ("group", group)):
             self._cache = self._cache * len(steps[name].dictionary) + codes
@@ -113,13 +114,19 @@ class _Folder:
         return group[np.lexsort((stamps["seq"], stamps["epoch"], source, clock, holder))]
 
     def _next_clears(self, group: Ints) -> Ints:
-        clears = np.flatnonzero(self._delta[group] == 0)
+        """For each step, the first later clear of its holder or of its tier there."""
+        clears, none = np.flatnonzero(self._delta[group] == 0), len(group)
         if not len(clears):
             return np.full(len(group), _NO_STEP)
-        places = np.searchsorted(clears, np.arange(len(group)))
-        following = group[clears[np.minimum(places, len(clears) - 1)]]
-        applies = (places < len(clears)) & (self._holder[following] == self._holder[group])
-        return np.where(applies, following, _NO_STEP)
+        holder, tier, nearest = self._holder[group], self._tier[group], np.full(len(group), none)
+        for cleared in np.unique(tier[clears]):
+            its = clears[tier[clears] == cleared]
+            following = np.append(its, none)[np.searchsorted(its, np.arange(len(group)))]
+            applies = holder.take(following, mode="clip") == holder
+            if cleared != self._no_tier:
+                applies &= tier == cleared
+            nearest = np.where(applies, np.minimum(nearest, following), nearest)
+        return np.append(group, _NO_STEP).take(nearest)
 
     def _fold_blocks(self, block: Blocks, step: Ints, clear: Ints) -> Iterator[tuple[str, Spans]]:
         """Fold rows of one block each, which are in replay order."""

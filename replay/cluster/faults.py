@@ -78,8 +78,14 @@ class Fault:
 
     @property
     def is_hardware_severity(self) -> bool:
-        """Whether it is degraded or fatal. Info and app say nothing against the hardware."""
-        return self.severity not in ("info", "app")
+        """Whether it is degraded or fatal. Info, app and a hung rank say nothing against hardware."""
+        is_a_ranks = bool(self.account) and self.kind == "collective"
+        return self.severity not in ("info", "app") and not is_a_ranks
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether hardware stopped working."""
+        return self.severity == "fatal" and self.is_hardware_severity
 
     @property
     def is_silence(self) -> bool:
@@ -138,7 +144,7 @@ class Faults:
 
     @cached_property
     def fatal(self) -> list[Fault]:
-        return [fault for fault in self.all if fault.severity == "fatal"]
+        return [fault for fault in self.all if fault.is_fatal]
 
     def on(self, resource: str) -> list[Fault]:
         """The faults of a resource itself, without those of its parts."""
@@ -166,7 +172,7 @@ class Faults:
         if resource not in self._on:
             return False
         if resource not in self._fatal_on:
-            fatal = (fault for fault in self._on[resource] if fault.severity == "fatal")
+            fatal = (fault for fault in self._on[resource] if fault.is_fatal)
             self._fatal_on[resource] = Intervals(fatal, open_span)
         return any(self._fatal_on[resource].overlapping(clock, clock))
 

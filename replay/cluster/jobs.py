@@ -7,10 +7,12 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.database import sql_file
 from fabriclog.replay.cluster.rows import RowsByKey, tuples
+from fabriclog.schemas.times import MINUTE
 
 Outcome = Literal[
     "running",
@@ -22,6 +24,7 @@ Outcome = Literal[
     "time_limit",
     "cancelled",
     "requeued",
+    "resized",
     "ended",
 ]
 FAILURES: frozenset[Outcome] = frozenset(("failed", "out_of_memory", "node_failed", "preempted"))
@@ -44,12 +47,23 @@ QUALIFY row_number() OVER (
 ) = 1
 ORDER BY clock
 """
+_PREEMPTIONS = """
+SELECT attrs['job'] AS job, epoch_us(time), id FROM control_events
+WHERE effective AND action = 'preempt' AND attrs['job'] IS NOT NULL AND time IS NOT NULL
+"""
+# A job that is told to go may take this long over it.
+_PREEMPTION_GRACE = 5 * MINUTE
 _RANKS = """
 SELECT attrs['allocation'] AS allocation, rank, attrs['host'], attrs['gpu'] FROM job_events
 WHERE effective AND type = 'job.progressed' AND rank IS NOT NULL
     AND attrs['allocation'] IS NOT NULL AND attrs['host'] IS NOT NULL
 ORDER BY rank
 """
+
+
+def scheduler_id(job: str) -> str:
+    """What its scheduler calls a job. Importers add a scope or a date where two jobs share that."""
+    return job.rpartition("/")[2].partition("@")[0]
 
 
 class Job(NamedTuple):
@@ -138,6 +152,12 @@ class RankPlace(NamedTuple):
     gpu: str | None
 
 
+class _Preemption(NamedTuple):
+    job: str
+    time: int
+    event: str
+
+
 class Jobs:
     """All the jobs of a cut. An allocation that names no job is one by itself."""
 
@@ -155,6 +175,21 @@ class Jobs:
         """The jobs that users gave this name, in the order in which they started."""
         jobs = RowsByKey(self._job_table, "name", Job)[name]
         return sorted(jobs, key=lambda each: self.holdings(each.job)[0].from_clock)
+
+    def namesakes(self, job: str) -> list[str]:
+        """The other jobs that their schedulers call by this id."""
+        names = self._job_table["job"]
+        alike = names.filter(pc.match_substring(names, job)).to_pylist()
+        return sorted(other for other in alike if other != job and scheduler_id(other) == job)
+
+    def preemption(self, ending: Ending) -> str | None:
+        """The event in which a scheduler says for whom it preempted the job."""
+        if ending.outcome != "preempted" or ending.time is None:
+            return None
+        told = self._preemptions[scheduler_id(ending.job)]
+        near = (one for one in told if abs(one.time - ending.time) <= _PREEMPTION_GRACE)
+        nearest = min(near, key=lambda one: abs(one.time - (ending.time or 0)), default=None)
+        return nearest.event if nearest else None
 
     def of_run(self, run: str) -> list[str]:
         return [each.job for each in self._runs[run]] or [run]
@@ -223,3 +258,7 @@ class Jobs:
     @cached_property
     def _ranks(self) -> RowsByKey[RankPlace]:
         return RowsByKey(self._snapshot.arrow(_RANKS), "allocation", RankPlace)
+
+    @cached_property
+    def _preemptions(self) -> RowsByKey[_Preemption]:
+        return RowsByKey(self._snapshot.arrow(_PREEMPTIONS), "job", _Preemption)

@@ -21,7 +21,9 @@ _NOT_KV = f"""(
     UNION ALL SELECT {_ENVELOPE}, NULL, save, job, NULL, ['step ' || step] FROM job_events
     UNION ALL SELECT {_ENVELOPE}, resource, NULL, NULL, NULL, [name, value::VARCHAR]
         FROM metric_events
-    UNION ALL SELECT {_ENVELOPE}, resource, NULL, NULL, NULL, [action, 'by ' || actor, message]
+    UNION ALL SELECT {_ENVELOPE}, resource, NULL, NULL, NULL,
+        CASE WHEN action = 'preempt' AND attrs['by'] IS NOT NULL THEN [message]
+            ELSE [action, 'by ' || actor, message] END
         FROM control_events
 )"""
 _KV = f"""(

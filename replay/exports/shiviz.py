@@ -14,6 +14,15 @@ from fabriclog.schemas.ids import Epoch, split_id
 
 _HEADER = "(?<host>\\S+) (?<clock>{.*})\\n(?<event>.*)\n\n"
 _ENTRIES_MAX = 20_000_000
+EVENTS_IT_LOADS = 10_000
+"""ShiViz scans the whole text for each event, and takes minutes beyond this."""
+
+# ShiViz keeps hosts in JavaScript objects, which have these names already.
+_OF_EVERY_OBJECT = (
+    *("constructor", "hasOwnProperty", "isPrototypeOf", "propertyIsEnumerable", "toLocaleString"),
+    *("toString", "valueOf", "__proto__", "__defineGetter__", "__defineSetter__"),
+    *("__lookupGetter__", "__lookupSetter__"),
+)
 
 # A clock that breaks its rule must not put an event before its epoch's earlier ones.
 _IN_ORDER = """
@@ -34,7 +43,8 @@ def write_shiviz(context: Context, window: Window, path: Path) -> int:
         )
     runs = Counter(source for source, _, _ in counts)
     hosts = {
-        Epoch(source, epoch): quote(source, safe="@:") + (f"/{epoch}" if runs[source] > 1 else "")
+        Epoch(source, epoch): quote(source, safe="@:")
+        + (f"/{epoch}" if runs[source] > 1 or source in _OF_EVERY_OBJECT else "")
         for source, epoch, _ in counts
     }
     keep_lines(snapshot, chosen)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fabriclog.replay.cluster.harm import Harm
-from fabriclog.replay.cluster.jobs import FAILURES
+from fabriclog.replay.cluster.jobs import FAILURES, scheduler_id
 from fabriclog.replay.context import Context
 from fabriclog.replay.cuts.blind_spots import blind_spot_notes
 from fabriclog.replay.cuts.pruned import window_notes
@@ -14,10 +14,10 @@ from fabriclog.replay.postmortem.advice import advice, missing_inputs
 from fabriclog.replay.postmortem.answers import Cause, Why
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.causes.lines import also_seen_lines, cause_lines
-from fabriclog.replay.postmortem.causes.problem import find_problem, of_ending
+from fabriclog.replay.postmortem.causes.problem import Problem, find_problem, of_ending
 from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex, index_suspects
 from fabriclog.replay.postmortem.causes.suspects import area_of
-from fabriclog.replay.subjects import identify
+from fabriclog.replay.subjects import Subject, identify
 from fabriclog.schemas.times import to_naive_utc
 
 _AREAS = ("gpu", "fabric", "pool")
@@ -31,6 +31,12 @@ def why(context: Context, name: str, config: Config = None, *, deep: bool = Fals
     )
     index = index_suspects(context, config, deep=deep)
     diagnosis = Diagnosis(index, problem := find_problem(index, subject))
+    remarks = list(_namesakes(context, subject))
+    is_well = problem.outcome == "succeeded" and diagnosis.first is None
+    if is_well and subject.kind.startswith("job") and (earlier := _last_failure(index, problem)):
+        # Nobody asks why a job succeeded.
+        diagnosis, problem = earlier, earlier.problem
+        remarks.append("this is its last failure: it was started again, and succeeded")
     causes = cause_lines(diagnosis)
     record = context.cluster.records.get(diagnosis.event) if diagnosis.event else None
     job = context.cluster.jobs.get(problem.job) if problem.job else None
@@ -48,7 +54,7 @@ def why(context: Context, name: str, config: Config = None, *, deep: bool = Fals
         areas={} if is_settled or not job else _areas(context, diagnosis, causes),
         complete=context.is_complete("topology", "allocations", "faults")
         and not diagnosis.chain.missing,
-        notes=tuple(_notes(index, diagnosis, causes)),
+        notes=(*remarks, *_notes(index, diagnosis, causes)),
         verdict=diagnosis.verdict,
         advice=advice(index, diagnosis) if job else None,
         also_seen=also_seen_lines(diagnosis),
@@ -58,6 +64,20 @@ def why(context: Context, name: str, config: Config = None, *, deep: bool = Fals
         tenant=job.tenant if job else None,
         hosts=tuple(sorted(diagnosis.dependencies.hosts)),
     )
+
+
+def _last_failure(index: SuspectIndex, problem: Problem) -> Diagnosis | None:
+    """The latest failure of the job before this problem."""
+    endings = reversed(index.cluster.jobs.endings(problem.job) if problem.job else [])
+    before = (of_ending(index.cluster, each) for each in endings if each.to_clock < problem.high)
+    diagnoses = (Diagnosis(index, each) for each in before)
+    return next((each for each in diagnoses if each.is_failure), None)
+
+
+def _namesakes(context: Context, subject: Subject) -> Iterator[str]:
+    """A note on the other jobs that a scheduler gave this id or name."""
+    if subject.kind == "job" and (others := context.cluster.jobs.namesakes(subject.name)):
+        yield f"other jobs had this id too: ask `why` about {some(others)}"
 
 
 def _outcome(context: Context, diagnosis: Diagnosis) -> str:
@@ -70,7 +90,7 @@ def _outcome(context: Context, diagnosis: Diagnosis) -> str:
         return "still running" if problem.claims else "never granted"
     if record.type == "allocation.released":
         # An allocation that Slurm's importer names after its job and a time is that job.
-        is_the_job = problem.job and f"/{problem.job}@" in f"/{record.name}"
+        is_the_job = problem.job and f"/{scheduler_id(problem.job)}@" in f"/{record.name}"
         what = f"{problem.job} ended" if is_the_job else f"{record.name} was released"
         return what + (f" ({record.text})" if record.text else "")
     place = f"on {record.resource}" if record.resource else None
@@ -111,13 +131,8 @@ def _notes(index: SuspectIndex, diagnosis: Diagnosis, causes: tuple[Cause, ...])
     if is_unexplained:
         yield from blind_spot_notes(index.context.head, problem.start, problem.time, ("faults",))
         yield from missing_inputs(index, diagnosis)
-    if problem.job and problem.outcome not in FAILURES:
-        endings = index.cluster.jobs.endings(problem.job)
-        before = (
-            of_ending(index.cluster, e) for e in reversed(endings) if e.to_clock < problem.high
-        )
-        if earlier := next((each for each in before if Diagnosis(index, each).is_failure), None):
-            yield f"it failed before: ask `why {earlier.event}` about the last time"
+    if problem.outcome not in FAILURES and (earlier := _last_failure(index, problem)):
+        yield f"it failed before: ask `why {earlier.event}` about the last time"
     if any(claim.resource is None for claim in problem.claims):
         yield "some of its claims name no resource, so faults there cannot be tied to it"
     if chain.missing:

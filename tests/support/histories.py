@@ -308,7 +308,7 @@ def _fields(rng, type_name, epochs):
         case "kv.evicted":
             return place | blocks
         case "kv.cleared":
-            return holder
+            return holder | pick([{}, {name: place[name] for name in place.keys() & {"tier"}}])
         case "kv.read":
             detail = some(reader=TEXTS, request=["r1"], tokens=[0, 512], hit_tokens=[0, 256])
             return place | pick([blocks, {}]) | detail | some(0.2, version=[0, 2])

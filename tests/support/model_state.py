@@ -192,7 +192,7 @@ class Cluster:
 
     def _clear_holder(self, event):
         for key in list(self.blocks.open):
-            if key[0] == event["holder"]:
+            if key[0] == event["holder"] and event.get("tier", "") in ("", key[1]):
                 self.blocks.end(key, event)
 
     def _read(self, event):

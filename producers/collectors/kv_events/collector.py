@@ -12,6 +12,8 @@ from fabriclog.producers.collectors.kv_events.sockets import EngineRank, RankSoc
 from fabriclog.producers.collectors.session import TICK_SECONDS, Recording, Unreachable
 from fabriclog.producers.collectors.settings import checked_flag, one_each
 from fabriclog.producers.importers.kv.frames import holder_of
+from fabriclog.producers.importers.kv.tiers import REPEATS
+from fabriclog.producers.importers.options import read_options
 from fabriclog.schemas.errors import InvalidInput
 
 PUBLISHERS_MAX = 4096
@@ -44,6 +46,7 @@ class KvEvents:
         hash_space: str | None = None,
         block_bytes: int | None = None,
         source: str = "vllm",
+        repeats: str | None = None,
     ) -> None:
         if not 1 <= ranks * len(endpoints) <= PUBLISHERS_MAX:
             raise InvalidInput(
@@ -66,6 +69,8 @@ class KvEvents:
             "model": checked_flag("--model", "holder", model),
             "hash_space": checked_flag("--hash-space", "holder", hash_space) or model,
             "bytes": checked_flag("--block-bytes", "bytes", block_bytes),
+            # With a version, a write leaves one copy however often it comes.
+            "version": 0 if read_options([REPEATS], repeats=repeats).repeats == "hits" else None,
         }
         self._written = {name: value for name, value in written.items() if value is not None}
         self._streams = [

@@ -108,6 +108,7 @@ class RankFeed:
         else:
             if seq < self.sequence.next:
                 self._restart()
+            self.sequence.begin_with(message.batch)
             self.held = message
         self._last_live = seq
         return True
@@ -125,7 +126,7 @@ class RankFeed:
         if message is None:
             return False
         needs_replay = message.seq > sequence.next or (
-            self._may_have_restarted and sequence.next > 0
+            self._may_have_restarted and sequence.next > message.batch.first_seq
         )
         if needs_replay and self.publisher.replay and self.unanswered < _UNANSWERED_MAX:
             if self._request is None:

@@ -9,13 +9,8 @@ from fabriclog.producers.collectors.kv_events.rows import KvRows
 from fabriclog.producers.collectors.positions import StreamPosition
 from fabriclog.producers.collectors.session import Recording
 from fabriclog.producers.collectors.streams import Stream
-from fabriclog.producers.importers.kv.frames import (
-    CLEARED,
-    LOST_BATCHES_MAX,
-    Batch,
-    Change,
-    holder_of,
-)
+from fabriclog.producers.importers.kv.frames import LOST_BATCHES_MAX, Batch, holder_of
+from fabriclog.producers.importers.kv.tiers import Tiers
 
 # More than an engine's default replay buffer.
 _FINGERPRINTS = 16_384
@@ -69,6 +64,7 @@ class BatchSequence:
         self._rows = rows
         self._recording = recording
         self._holders: set[str] = set(position.get("holders", ()))
+        self._tiers = Tiers(position.get("tiers", ()))
         self._fingerprints = array("Q", bytes(8 * _FINGERPRINTS))
         for seq, fingerprint in position.get("marks", ()):
             self._fingerprints[seq % _FINGERPRINTS] = fingerprint
@@ -90,7 +86,9 @@ class BatchSequence:
         self._holders.add(holder)
         may_be_history = is_replayed and self.stream.is_behind and not self._must_stay_live
         if may_be_history and batch.time is not None and self._emptied <= {holder}:
-            self._replayed.add(message.seq, batch.time, batch, has_restarted=bool(self._emptied))
+            tiers, has_restarted = self._tiers.seen, bool(self._emptied)
+            self._replayed.add(message.seq, batch.time, batch, tiers, has_restarted=has_restarted)
+            self._tiers.recorded(batch.changes)
             # Not the message's size, which is mostly token ids: each commit of history is dear.
             self._rows.size_bytes += sum(
                 _CHANGE_BYTES + 8 * len(change.blocks or ()) for change in batch.changes
@@ -98,7 +96,8 @@ class BatchSequence:
             self._emptied, self._first_time = set(), self._first_time or batch.time
         else:
             self._clear_emptied()
-            self._rows.add(self.stream, holder, batch.time, batch.changes, message.size_bytes)
+            changes = self._tiers.recorded(batch.changes)
+            self._rows.add(self.stream, holder, batch.time, changes, message.size_bytes)
             self._must_stay_live = True
         self._fingerprints[message.seq % _FINGERPRINTS] = message.fingerprint
         self.next, self._has_moved = message.seq + 1, True
@@ -106,6 +105,10 @@ class BatchSequence:
         if batch.unknown:
             self._recording.counts.not_understood += batch.unknown
             self._recording.warn(f"{self.engine}: events of an unknown type were left out")
+
+    def begin_with(self, batch: Batch) -> None:
+        """Expect the number with which this batch's publisher begins, if none has come yet."""
+        self.next = self.next or batch.first_seq
 
     def lose_until(self, seq: int, why: str) -> None:
         """Record the batches before this one as lost, with a gap and a note."""
@@ -144,6 +147,7 @@ class BatchSequence:
             recent = range(max(0, self.next - _FINGERPRINTS_SAVED), self.next)
             marks = [[seq, self._fingerprints[seq % _FINGERPRINTS]] for seq in recent]
             self._position.update(next=self.next, holders=sorted(self._holders), marks=marks)
+            self._position["tiers"] = sorted(self._tiers.seen)
             self._has_moved = False
 
     def sees(self, *, has_replayed: bool) -> None:
@@ -164,6 +168,6 @@ class BatchSequence:
 
     def _clear_emptied(self) -> None:
         for holder in sorted(self._emptied):
-            self._rows.add(self.stream, holder, None, [Change(CLEARED)], 0)
+            self._rows.add(self.stream, holder, None, self._tiers.restart(), 0)
             self._must_stay_live = True
         self._emptied = set()

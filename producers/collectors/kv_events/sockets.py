@@ -32,7 +32,7 @@ class EngineRank(NamedTuple):
 
 
 def read_endpoint(text: str, rank: int = 0, *, bind: bool = False) -> str:
-    """The endpoint of a data-parallel rank, which adds its number to the port."""
+    """The endpoint of a data-parallel rank, whose number is added to the port, or as `_dpN` to a path."""
     endpoint = text.strip() if "://" in text else f"tcp://{text.strip()}"
     match = _ENDPOINT.fullmatch(endpoint)
     if not match or not 0 < int(match["port"] or 1) < 2**16 - rank:
@@ -40,9 +40,7 @@ def read_endpoint(text: str, rank: int = 0, *, bind: bool = False) -> str:
     if match["host"] == "*" and not bind:
         raise InvalidInput(f"{text!r} is the engine's own setting: put its host in place of *")
     if match["host"] is None:
-        if rank:
-            raise InvalidInput(f"--ranks counts up TCP ports, and {text!r} has none")
-        return endpoint
+        return f"{endpoint}_dp{rank}" if rank else endpoint
     return f"tcp://{match['host'].lower()}:{int(match['port']) + rank}"
 
 

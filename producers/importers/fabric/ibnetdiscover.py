@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.declarations import declare_host
-from fabriclog.producers.importers.fabric.link_dumps import declare_link, missing_links
+from fabriclog.producers.importers.fabric.link_dumps import declare_link, link_faults
 from fabriclog.producers.importers.format import (
     Draft,
     Format,
@@ -39,11 +39,11 @@ _DETAIL = re.compile(
     r"(vendid|devid|sysimgguid|switchguid|caguid|rtguid)=|(non-)?chassis|hostname:", re.I
 )
 _GENERATED = re.compile(r"#\s*Topology file: generated on (.*)", re.I)
-_HOST_AND_DEVICE = re.compile(r"([A-Za-z0-9][\w.-]*) ((?:mlx\d|hfi1|qib|ib|HCA-)\w*)", re.I)
+HOST_AND_DEVICE = re.compile(r"([A-Za-z0-9][\w.-]*) ((?:mlx\d|hfi1|qib|ib|HCA-)\w*)", re.I)
 # What a word processor or a chat makes of a pasted dump.
-_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\xa0", "''\"\"-- ", "\0")
+AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\xa0", "''\"\"-- ", "\0")
 _LETTERS = {"CA": "H", "SW": "S", "RT": "R"}
-_LANE_MBPS = {
+LANE_MBPS = {
     **{"SDR": 2500, "DDR": 5000, "QDR": 10_000, "FDR10": 10_000, "FDR": 14_000},
     **{"EDR": 25_000, "HDR": 50_000, "NDR": 100_000, "XDR": 200_000},
 }
@@ -68,6 +68,11 @@ class PortSighting(NamedTuple):
     near: PortEnd
     far: PortEnd | None = None
     bandwidth_mbps: int | None = None
+    could_be: str | None = None
+    """The width or speed that both ends support, if the link has less."""
+
+    is_partial: bool = False
+    """Its dump covers only a part of the fabric."""
 
 
 def recognises(head: list[str]) -> bool:
@@ -78,19 +83,19 @@ def recognises(head: list[str]) -> bool:
 def parse(file: Input) -> Iterator[PortSighting]:
     time, node = file.options.observed_at or 0, None
     for number, raw in enumerate(file.lines, 1):
-        line, where = raw.translate(_AS_TYPED).strip(), file.where(number)
+        line, where = raw.translate(AS_TYPED).strip(), file.where(number)
         if (stamp := _GENERATED.match(line)) and file.options.observed_at is None:
             time = Row(file, number, {"time": stamp[1]}).time("time")
         if not line or line.startswith("#") or _DETAIL.match(line):
             continue
         if found := _NODE.match(line):
-            node = PortEnd(_name(found[1], found[2]), (found[3] or "").strip())
+            node = PortEnd(node_name(found[1], found[2]), (found[3] or "").strip())
             sighting = PortSighting(where, time, node)
         elif (found := _PORT.match(line)) and node:
             description = re.search('"(.*)"', found[5])
             rate = re.search(rf"\b{_RATE}(?!.*\")", found[5], re.I)
             far_text = description[1].strip() if description else ""
-            far = PortEnd(_name(found[2], found[3]), far_text, int(found[4]))
+            far = PortEnd(node_name(found[2], found[3]), far_text, int(found[4]))
             near = node._replace(port=int(found[1]))
             sighting = PortSighting(where, time, near, far, _mbps(*rate.groups()) if rate else None)
         elif found := _PORT_ROW.fullmatch(line):
@@ -107,19 +112,21 @@ def parse(file: Input) -> Iterator[PortSighting]:
 
 def _of_row(where: str, time: int, found: re.Match[str]) -> PortSighting:
     kind, port, guid, lanes, speed, far_kind, far_port, far_guid, own, other, alone = found.groups()
-    near = PortEnd(_name(_LETTERS[kind.upper()], guid), (own or alone or "").strip("' "), int(port))
+    near = PortEnd(
+        node_name(_LETTERS[kind.upper()], guid), (own or alone or "").strip("' "), int(port)
+    )
     if far_kind is None:
         return PortSighting(where, time, near)
-    far = PortEnd(_name(_LETTERS[far_kind.upper()], far_guid), other.strip(), int(far_port))
+    far = PortEnd(node_name(_LETTERS[far_kind.upper()], far_guid), other.strip(), int(far_port))
     return PortSighting(where, time, near, far, _mbps(lanes, speed))
 
 
-def _name(letter: str, guid: str) -> str:
+def node_name(letter: str, guid: str) -> str:
     return f"{letter.upper()}-{guid.lower():0>16}"
 
 
 def _mbps(lanes: str, speed: str) -> int | None:
-    return int(lanes) * _LANE_MBPS.get(speed.upper(), 0) or None
+    return int(lanes) * LANE_MBPS.get(speed.upper(), 0) or None
 
 
 def relate(files: list[ParsedFile[PortSighting]], context: ImportContext) -> Iterator[Draft]:
@@ -128,7 +135,7 @@ def relate(files: list[ParsedFile[PortSighting]], context: ImportContext) -> Ite
         dumps[sighting.time].append(sighting)
     drafts = [one for time in sorted(dumps) for one in _declarations(time, dumps[time])]
     yield from drafts
-    yield from missing_links(NAME, drafts, context)
+    yield from link_faults(NAME, drafts, context)
 
 
 def _declarations(time: int, sightings: list[PortSighting]) -> Iterator[Draft]:
@@ -157,7 +164,7 @@ def _declarations(time: int, sightings: list[PortSighting]) -> Iterator[Draft]:
         elif fields["kind"] == "nic":
             names = names[:1]
             # `host device` is only a convention, and unconfigured hosts all have one name.
-            convention = _HOST_AND_DEVICE.fullmatch(text)
+            convention = HOST_AND_DEVICE.fullmatch(text)
             if convention and uses[text] == 1 and host_name(convention[1]) != "localhost":
                 fields["parent"] = host = host_name(convention[1])
                 names += slot_names(host, convention[2])
@@ -175,6 +182,8 @@ def _declarations(time: int, sightings: list[PortSighting]) -> Iterator[Draft]:
             ends,
             medium="infiniband",
             bandwidth_mbps=link.bandwidth_mbps,
+            attrs={"could_be": link.could_be} if link.could_be else None,
+            is_partial=link.is_partial,
         )
 
 

@@ -1,7 +1,8 @@
-"""Finds the links that are down: one dump had them, and a later dump of their fabric does not."""
+"""Finds the links that are down or slow, by comparing the dumps of their fabric."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -13,58 +14,104 @@ _WATCHED_MEDIA = ("infiniband", "nvlink")
 
 
 def declare_link(
-    format_name: str, where: str, time: int, name: str, ends: tuple[str, str], **fields: Any
+    format_name: str,
+    where: str,
+    time: int,
+    name: str,
+    ends: tuple[str, str],
+    *,
+    is_partial: bool = False,
+    **fields: Any,
 ) -> Draft:
     """The declaration of a link as of one dump.
 
     Each dump declares all its links, so that the log itself says which links each dump had.
+    One that `is_partial` says nothing of the links that it lacks, and so is not compared.
     """
-    fact = f"{format_name}/link/{natural_key(name, time)}"
+    fact = f"{format_name}/{'part' if is_partial else 'link'}/{natural_key(name, time)}"
     named = {"resource": name, "from": ends[0], "to": ends[1]}
     return draft(where, "link.declared", time, fact, (), **named, **fields)
 
 
-def missing_links(format_name: str, drafts: list[Draft], context: ImportContext) -> Iterator[Draft]:
-    """Raises a fault where a dump lacks a link, and clears it where a dump has it again."""
+def link_faults(format_name: str, drafts: list[Draft], context: ImportContext) -> Iterator[Draft]:
+    """Faults for as long as dumps lack a link that one had, or have it slower than one had."""
     held = context.history.events(
-        "link.declared", f"{format_name}/link/", ("resource", "from", "to", "medium")
+        "link.declared",
+        f"{format_name}/link/",
+        ("resource", "from", "to", "medium", "bandwidth_mbps", "attrs"),
     )
-    sightings = [*held, *(one.event for one in drafts if one.event["type"] == "link.declared")]
+    sightings = [
+        *held,
+        *(one.event for one in drafts if one.fact.startswith(f"{format_name}/link/")),
+    ]
     fabrics = _fabrics(sightings)
     dumps: dict[str, set[int]] = defaultdict(set)
-    seen: dict[tuple[str, str], set[int]] = defaultdict(set)
+    seen: dict[tuple[str, str], dict[int, Event]] = defaultdict(dict)
     for each in sightings:
         dumps[fabrics[each["from"]]].add(each["time"])
         if each["medium"] in _WATCHED_MEDIA:
-            seen[each["resource"], fabrics[each["from"]]].add(each["time"])
-    recorded: dict[tuple[str, str], list[Event]] = defaultdict(list)
-    for type_name in ("fault.raised", "fault.cleared"):
-        for event in context.history.events(type_name, f"{format_name}/missing/", ("fault",)):
-            recorded[type_name, event["fault"]].append(event)
-
+            seen[each["resource"], fabrics[each["from"]]][each["time"]] = each
+    missing = _Timelines(format_name, "missing", context, kind="link_missing")
+    slow = _Timelines(format_name, "slow", context, kind="link_slow", severity="degraded")
+    lacks = "an earlier dump had this link, and this one does not"
     for (link, fabric), times in sorted(seen.items()):
-        fault, key = f"{link}/missing", f"{format_name}/missing/{natural_key(link)}"
-        turns = [
-            (later in times, later)
-            for earlier, later in pairwise(sorted(t for t in dumps[fabric] if t >= min(times)))
-            if (earlier in times) != (later in times)
-        ]
-        message = "an earlier dump had this link, and this one does not"
-        fields = {"fault": fault, "resource": link, "kind": "link_missing", "message": message}
+        later = sorted(time for time in dumps[fabric] if time >= min(times))
+        yield from missing.of(link, [(time, None if time in times else lacks) for time in later])
+        yield from slow.of(link, _slowness(times[time] for time in sorted(times)))
+
+
+def _slowness(sightings: Iterable[Event]) -> Iterator[tuple[int, str | None]]:
+    """For each dump that gives a link's speed, what is wrong with that."""
+    best = 0.0
+    for each in sightings:
+        attrs = dict(each.get("attrs") or ())
+        lanes = re.fullmatch(r"NV(\d+)", attrs.get("path", ""))
+        speed, unit = (
+            (int(lanes[1]), "NVLinks")
+            if lanes
+            else ((each.get("bandwidth_mbps") or 0) / 1000, "Gb/s")
+        )
+        if speed < best and speed:
+            yield each["time"], f"it runs at {speed:g} {unit}, and has run at {best:g}"
+        elif could_be := attrs.get("could_be"):
+            yield (
+                each["time"],
+                f"it runs at {speed:g} {unit}, and both its ends could do {could_be}",
+            )
+        elif speed:
+            yield each["time"], None
+        best = max(best, speed)
+
+
+class _Timelines:
+    """One sort of fault of links, as the log has it and as it should have it."""
+
+    def __init__(self, format_name: str, label: str, context: ImportContext, **fields: str) -> None:
+        self._prefix, self._label, self._fields = f"{format_name}/{label}/", label, fields
+        self._recorded: dict[tuple[str, str], list[Event]] = defaultdict(list)
+        for type_name in ("fault.raised", "fault.cleared"):
+            for event in context.history.events(type_name, self._prefix, ("fault",)):
+                self._recorded[type_name, event["fault"]].append(event)
+
+    def of(self, link: str, states: Iterable[tuple[int, str | None]]) -> Iterator[Draft]:
+        """The events of a link. `states` has what was wrong with it at each time, or None."""
+        fault, key = f"{link}/{self._label}", self._prefix + natural_key(link)
+        pairs = pairwise([(0, None), *states])
+        turns = [now for before, now in pairs if (before[1] is None) != (now[1] is None)]
+        fields = {"fault": fault, "resource": link, **self._fields}
         raises = [
-            draft(link, "fault.raised", t, f"{key}/raised@{t}", (), **fields)
-            for is_up, t in turns
-            if not is_up
+            draft(link, "fault.raised", time, f"{key}/raised@{time}", message=message, **fields)
+            for time, message in turns[::2]
         ]
         raises = sorted(
-            still_needed(raises, recorded["fault.raised", fault]), key=lambda one: one.time
+            still_needed(raises, self._recorded["fault.raised", fault]), key=lambda one: one.time
         )
         clears = [
             draft(link, "fault.cleared", time, f"{key}/cleared@{time}", [raised.fact], fault=fault)
-            for raised, time in zip(raises, (t for is_up, t in turns if is_up), strict=False)
+            for raised, (time, _) in zip(raises, turns[1::2], strict=False)
         ]
         yield from raises
-        yield from still_needed(clears, recorded["fault.cleared", fault])
+        yield from still_needed(clears, self._recorded["fault.cleared", fault])
 
 
 def _fabrics(links: list[Event]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import combinations, takewhile
 
 from fabriclog.producers.importers.declarations import declare_host, declare_slot
-from fabriclog.producers.importers.fabric.link_dumps import declare_link, missing_links
+from fabriclog.producers.importers.fabric.link_dumps import declare_link, link_faults
 from fabriclog.producers.importers.format import (
     CUT_OFF,
     Draft,
@@ -26,6 +26,8 @@ _CELL = re.compile(r"X|NV\d{1,3}|PIX|PXB|PHB|NODE|SYS|SOC", re.I)
 _NIC_LEGEND = re.compile(r"\s*(nic\d{1,3})\s*:\s*(\S+)\s*", re.I)
 # Where the escapes around the header were pasted without their first character.
 _BROKEN_ESCAPE = re.compile(r"(\^\[|\\033|\\x1b|\\e)?\[[0-9;]*m")
+# Where a terminal wrapped the header, as in NIC11NIC12.
+_RUN_TOGETHER = re.compile(r"(?<=\d)(?=(?:GPU|NIC|mlx)\d|CPU)", re.I)
 _DEVICES_MAX = 256
 
 
@@ -34,7 +36,7 @@ def _words(line: str) -> list[str]:
 
 
 def _columns(line: str) -> list[str]:
-    words = _words(line)
+    words = _words(_RUN_TOGETHER.sub(" ", line))
     devices = [word.lower() for word in takewhile(_DEVICE.fullmatch, words)]
     is_row = len(words) > len(devices) and _CELL.fullmatch(words[len(devices)])
     return devices if devices[:1] == ["gpu0"] and not is_row else []
@@ -75,11 +77,13 @@ def parse(file: Input) -> Iterator[Draft]:
                 raise InvalidEvent(label, cause, file.where(number))
             else:
                 file.pass_over(number, CUT_OFF)
+    if rowless := [name for name in columns if (name, name) not in cells and cells]:
+        file.warn(f"the matrix has no row for {rowless[0].upper()}, so it may be cut off")
     if not cells:
         raise InvalidInput(f"{file.name}: found no matrix of `nvidia-smi topo -m`")
-    if file.options.host is None:
+    if (host := file.host()) is None:
         raise InvalidInput(f"{file.name}: the matrix names no host: give --host NAME")
-    return _drafts(file, host_name(file.options.host), columns, cells, legend)
+    return _drafts(file, host_name(host), columns, cells, legend)
 
 
 def _drafts(
@@ -108,14 +112,14 @@ def _drafts(
 
 
 def relate(files: list[ParsedFile[Draft]], context: ImportContext) -> Iterator[Draft]:
-    if len(files) > 1:
+    if len(files) > 1 and context.options.host:
         context.warnings.append(
             f"all {len(files)} matrices are taken to be of {context.options.host}: "
             "import each host's file with its own --host"
         )
     drafts = [one for file in files for one in file.records]
     yield from drafts
-    yield from missing_links(NAME, drafts, context)
+    yield from link_faults(NAME, drafts, context)
 
 
 FORMAT = Format(NAME, recognises, parse, relate, options=(TZ, HOST, OBSERVED_AT))

@@ -14,7 +14,7 @@ from typing import Any
 from fabriclog.producers.append.json_lines import check_stamped, check_unstamped, is_stamped
 from fabriclog.producers.importers.format import Draft, Format, Input, fingerprint, natural_key
 from fabriclog.producers.importers.generic.kept_stamps import without_known_stamps
-from fabriclog.producers.importers.options import OBSERVED_AT, TZ
+from fabriclog.producers.importers.options import OBSERVED_AT, TABLE_TIMES
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.parsers.rows import is_json, json_objects
 from fabriclog.schemas.errors import InvalidEvent
@@ -92,6 +92,6 @@ FORMAT = Format(
     parse,
     without_known_stamps,
     keeps_order=True,
-    options=(TZ, OBSERVED_AT),
+    options=(*TABLE_TIMES, OBSERVED_AT),
     streams=True,
 )

@@ -2,23 +2,28 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
-from fabriclog.producers.importers.allocations import GPU_MILLI, events_near, spread, utc_text
+from fabriclog.producers.importers.allocations import events_near, spread, utc_text
 from fabriclog.producers.importers.format import (
     Draft,
     Format,
     ImportContext,
     ImportOption,
     Input,
+    Options,
     ParsedFile,
     draft,
     fingerprint,
     natural_key,
 )
-from fabriclog.producers.importers.options import TZ
+from fabriclog.producers.importers.gpu_shares import GPU_MILLI
+from fabriclog.producers.importers.options import TABLE_TIMES, one_of
 from fabriclog.producers.importers.parsers.fields import Row, plain_name
+from fabriclog.producers.importers.parsers.numbers import read_number, without_float
+from fabriclog.producers.importers.parsers.row_times import is_spreadsheet_day, settle_span
 from fabriclog.producers.importers.parsers.rows import (
     find_header,
     is_json,
@@ -35,7 +40,9 @@ _FOREVER = 1 << 63
 # Other tools' columns of these names hold other words, or text that is better not kept.
 _ONLY_IF_MAPPED = ("severity", "code", "message")
 _OPEN_ENDS = ("unknown", "open", "ongoing", "running")
-_SPREADSHEET_DAY = re.compile(r"4[0-9]{4}[.,][0-9]{4,}")
+_FIVE_DIGITS = re.compile(r"[0-9]{5}(?:[.,][0-9]+)?")
+_DAY_AND_TIME = re.compile(r"[0-9]{5}[.,][0-9]{4,}")
+_DIGITS_OF_A_DATE = re.compile(r"20[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]")
 _SEVERAL_HOSTS = re.compile(r"(?=.*[,\[])(?:[\w.-]++(?:\[[0-9,-]++\][\w.-]*+)*+,?)++")
 
 
@@ -85,6 +92,11 @@ class _TableKind(NamedTuple):
     def parse(self, file: Input) -> Iterator[Interval]:
         columns = self._columns(file)
         versions: defaultdict[str, list[object]] = defaultdict(list)
+        _settle_unit(
+            file,
+            self._rows(Input(file.name, file.look_ahead(), file.options), columns),
+            columns["start"],
+        )
         for row in self._rows(file, columns):
             cells = _MappedRow(row, columns)
             if (start := _start(file, cells)) is None:
@@ -148,7 +160,7 @@ class _TableKind(NamedTuple):
             )
 
     def as_format(self) -> Format[Interval]:
-        options = (TZ, _MAP, _EMPTY_START)
+        options = (*TABLE_TIMES, _MAP, _EMPTY_START)
         return Format(
             self.name, self.recognises, self.parse, self.relate, options=options, is_catch_all=True
         )
@@ -168,12 +180,6 @@ def _read_map(given: str | Mapping[str, str]) -> Mapping[str, str]:
     return columns
 
 
-def _read_empty_start(given: str) -> str:
-    if given.lower() not in ("skip", "origin"):
-        raise InvalidEvent(None, f"takes skip or origin, not {given!r}")
-    return given.lower()
-
-
 _MAP = ImportOption(
     "map",
     "With --as allocations or --as faults: the column that holds each field.",
@@ -181,7 +187,10 @@ _MAP = ImportOption(
     _read_map,
 )
 _EMPTY_START = ImportOption(
-    "empty_start", "What a table's row with no start means.", "skip|origin", _read_empty_start
+    "empty_start",
+    "What a table's row with no start means.",
+    "skip|origin",
+    partial(one_of, ("skip", "origin")),
 )
 
 
@@ -237,15 +246,28 @@ def _likely_header(head: list[str], needed: Mapping[str, str]) -> list[str]:
     )
 
 
+def _settle_unit(file: Input, rows: Iterable[Row], column: str) -> None:
+    """Reads the file's numbers as a spreadsheet's dates, if all its starts look like those."""
+    starts = []
+    for row in (row for row in rows if row.has(column)):
+        starts.append(text := row.text(column))
+        if not (_DIGITS_OF_A_DATE.fullmatch(text) or _FIVE_DIGITS.fullmatch(text)):
+            return
+    if file.options.time_unit or not starts:
+        return
+    if all(is_spreadsheet_day(read_number(text, False)) for text in starts):
+        if any(map(_DAY_AND_TIME.fullmatch, starts)):
+            file.options = Options(**vars(file.options) | {"time_unit": "days"})
+            file.warn("its times are read as a spreadsheet's dates; --time-unit s reads seconds")
+        else:
+            file.warn("its times are read as seconds; --time-unit days reads a spreadsheet's dates")
+    elif all(map(_DIGITS_OF_A_DATE.fullmatch, starts)):
+        file.warn("its times are read as seconds, and look like dates: write those as 2026-03-12")
+
+
 def _start(file: Input, cells: _MappedRow) -> int | None:
     row, column = cells.row, cells.columns["start"]
     if cells.has("start") and cells.text("start") not in ("Unknown", "unknown"):
-        if _SPREADSHEET_DAY.fullmatch(row.text(column)):
-            file.warn(
-                "a number is read as seconds, and this one looks like a spreadsheet's count of "
-                "days: format the column as dates before saving",
-                row.line,
-            )
         return row.time(column)
     if file.options.empty_start is None:
         raise row.error(
@@ -256,13 +278,17 @@ def _start(file: Input, cells: _MappedRow) -> int | None:
     if file.options.empty_start == "origin":
         return 0
     file.warn("rows with an empty start were skipped", row.line)
+    file.leave_unused("rows with an empty start")
     return None
 
 
 def _end(file: Input, cells: _MappedRow, start: int) -> int | None:
     row, end_column, duration_column = cells.row, cells.columns["end"], cells.columns["duration"]
     if cells.has("end") and row.text(end_column).lower() not in _OPEN_ENDS:
-        if (end := row.time(end_column)) < start:
+        ends = row.times(end_column)
+        length = row.duration(duration_column) if ends[1:] and cells.has("duration") else None
+        _, end = settle_span(file, row.line, [start], ends, length)
+        if end < start:
             raise row.error(end_column, f"{row.text(end_column)} is before the start")
         return end
     if cells.has("duration"):
@@ -291,7 +317,7 @@ def _allocation(cells: _MappedRow, start: int) -> tuple[str, str, dict[str, Any]
     name = cells.text("allocation") or job
     if name is None:
         name = f"{utc_text(start)}/{fingerprint(place, tenant or '', gpu_milli)[:8]}"
-    return name, place, {"claims": claims, "job": job or name, "tenant": tenant}
+    return name, place, {"claims": claims, "job": without_float(job or name), "tenant": tenant}
 
 
 def _fault(cells: _MappedRow, start: int) -> tuple[str, str, dict[str, Any]]:
@@ -302,6 +328,7 @@ def _fault(cells: _MappedRow, start: int) -> tuple[str, str, dict[str, Any]]:
         if not fields["severity"]:
             cause = f"must be one of {', '.join(SEVERITIES)}, not {severity[:60]!r}"
             raise cells.row.error(cells.columns["severity"], cause)
+    fields["code"] = fields["code"] and without_float(fields["code"])
     kind = fields["kind"] or ""
     name = cells.text("fault") or f"{resource}{'/' if kind else ''}{kind}@{utc_text(start)}"
     return name, f"{resource} {kind}", {"resource": resource, **fields}

@@ -47,7 +47,11 @@ class MessageContext:
         self, message: str, time: int, bursts: Collection[Burst]
     ) -> Symptom | Recovery | GpuSeen | Garbled | None:
         """The message's meaning, in the light of the host's open bursts."""
-        if "}[Hardware Error]" in message and (found := _FIRMWARE_LINE.search(message)):
+        if (
+            "}[Hardware Error]" in message
+            and "amdgpu" not in message
+            and (found := _FIRMWARE_LINE.search(message))
+        ):
             return self._firmware_error(found[1])
         meaning = meaning_of(self._joined(message))
         if isinstance(meaning, BusRecovery):

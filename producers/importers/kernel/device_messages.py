@@ -10,31 +10,20 @@ from fabriclog.producers.importers.kernel.meanings import (
     Recovery,
     Symptom,
 )
+from fabriclog.producers.importers.kernel.nvidia_codes import (
+    HARMLESS_SXIDS,
+    XID_OFF_THE_BUS,
+    xid_severity,
+)
 from fabriclog.schemas.hardware_names import gpu_uuid, pci_address
 
 _ADDRESS = r"((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}(?:\.[0-7])?)"
 
-# By the immediate action in NVIDIA's catalog: look at the application, ignore it, or reset.
-_XID_SEVERITIES = {
-    **dict.fromkeys((11, 13, 25, 31, 32, 69, 80, 94), "app"),
-    **dict.fromkeys((37, 38, 43, 44, 45, 63, 66, 67, 93, 106, 107, 121, 137, 141), "info"),
-    **dict.fromkeys((152, 153, 160, 161), "info"),
-    **dict.fromkeys((46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143), "fatal"),
-    **dict.fromkeys((151, 155, 156, 158, 167, 169, 171, 172, 173), "fatal"),
-}
 _XIDS_OF_NVLINK_5 = range(144, 151)
 _XID_RECOVERY_ACTION = 154
-_XID_OFF_THE_BUS = "79"
 # The GPU has run out of spare memory rows, and remembers it.
 _XID_REMAPPING_FAILED = 64
 
-# Single-bit errors that the switch corrects, and one interrupt that is of no consequence.
-_HARMLESS_SXIDS = frozenset(
-    (
-        *(11012, 11021, 11022, 11023, 12021, 12023, 15008, 15011, 19049, 19055, 19057, 19059),
-        *(19062, 19065, 19068, 19071, 22013, 24001, 24002, 24003),
-    )
-)
 _SXID_SLOWDOWN_BEGINS, _SXID_SLOWDOWN_ENDS = 10004, 10005
 _SLOWDOWN = f"sxid-{_SXID_SLOWDOWN_BEGINS}/degraded"
 
@@ -59,10 +48,6 @@ _KINDS_BY_DRIVER = {
     "nvme": "storage",
     "cxl_pci": "pool",
 }
-
-
-def xid_severity(code: int) -> str:
-    return _XID_SEVERITIES.get(code, "degraded")
 
 
 def _place(address: str) -> str:
@@ -93,8 +78,48 @@ def _xid(found: re.Match[str]) -> Meaning:
 
 
 def _off_the_bus(found: re.Match[str]) -> Meaning:
-    code, text = _XID_OFF_THE_BUS, "GPU has fallen off the bus."
+    code, text = str(XID_OFF_THE_BUS), "GPU has fallen off the bus."
     return Symptom(_place(found[1]), "gpu", f"xid-{code}", "xid", code, "fatal", text, is_echo=True)
+
+
+def _not_initialised(found: re.Match[str]) -> Meaning:
+    """The driver could not start a GPU. It says so in two lines, at each try."""
+    verdict, is_echo = ("gpu_init", "failed", "fatal"), "_" in found[2].partition(" ")[0]
+    return Symptom(_place(found[1]), "gpu", "init", *verdict, found[2], is_echo=is_echo)
+
+
+# From amdgpu_ras.c, amdgpu_job.c, amdgpu_device.c and gmc_v9_0.c of Linux: the text, the fault's
+# code, its severity, and whether it is over at once.
+_AMDGPU = (
+    (r"(?<![\d.])0 (?:new )?(?:un)?correctable hardware errors", None, None, False),
+    (r"uncorrectable hardware errors?\b.*detected.*", "uncorrectable", "fatal", False),
+    (r"\bcorrectable hardware errors? detected.*", "correctable", "info", True),
+    (r"poison is consumed.*", "poison", "degraded", True),
+    (r"(?:gpu reset\(\d+\)|asic reset|gpu recovery) failed.*", "reset_failed", "fatal", False),
+    (r"gpu reset begin.*", "reset", "degraded", False),
+    (r"device lost from bus.*", "lost", "fatal", False),
+    (r"fatal error during gpu init.*", "init", "fatal", False),
+    (r"ring \S+ timeout.*", "hang", "degraded", True),
+    (r"(?:no-)?retry page fault.*|\] page fault.*", "page_fault", "app", True),
+    (r"over temperature range.*|critical temperature fault.*", "shutdown", "fatal", False),
+    (r"thermal throttling temperature reached.*", "throttling", "degraded", True),
+    (r"bad pages? .*(?:exceed|reach)\w* threshold.*", "bad_pages", "fatal", False),
+)
+
+
+def _amdgpu(found: re.Match[str]) -> Meaning | None:
+    place = _place(found[1])
+    if said := re.search(r"gpu reset\(\d+\) succeeded.*", found[2], re.I):
+        return Recovery(place, "amdgpu", said[0])
+    for pattern, code, severity, is_momentary in _AMDGPU:
+        if said := re.search(pattern, found[2], re.I):
+            if code is None or severity is None:
+                return None
+            verdict, text = ("amdgpu", code, severity), said[0].lstrip("] ")
+            return Symptom(
+                place, "gpu", f"amdgpu/{code}", *verdict, text, is_momentary=is_momentary
+            )
+    return None
 
 
 def _gpu_seen(found: re.Match[str]) -> Meaning:
@@ -112,7 +137,7 @@ def _sxid(found: re.Match[str]) -> Meaning | None:
     severity = said = _SEVERITY_WORDS.get(word, "degraded")
     if "OVERT Threshold" in text:
         severity = "fatal"
-    elif code in _HARMLESS_SXIDS and said != "fatal":
+    elif code in HARMLESS_SXIDS and said != "fatal":
         severity = "info"
     label, former = f"sxid-{code}/{severity}", f"sxid-{code}/{said}" if said != severity else None
     return Symptom(place, "switch", label, "sxid", str(code), severity, text, former_label=former)
@@ -127,6 +152,7 @@ _MLX5 = (
     (r"health recovery succeeded", "health", None),
     (r"device's health compromised.*|fatal error \d+ detected", "health", "fatal"),
     (r"health issue observed.*severity\([0-2]\).*|health recovery failed", "health", "fatal"),
+    (r"pci slot is unavailable|health recovery flow aborted.*", "health", "fatal"),
     (r"high temperature on sensors.*", "temperature", "degraded"),
 )
 # The network interface in "ib0: Link down", or the RDMA device in "mlx5_0: Port: 1 Link DOWN".
@@ -171,6 +197,12 @@ def _pcie(found: re.Match[str]) -> Meaning:
     return Symptom(_place(address), part, f"pcie/{code}", "pcie", code, severity, text)
 
 
+def _containment(found: re.Match[str]) -> Meaning:
+    """A port took its link down to contain an error, which cuts off all that is below it."""
+    verdict = ("pcie", "fatal", "fatal")
+    return Symptom(_place(found[1]), "device", "pcie/fatal", *verdict, found[2], is_echo=True)
+
+
 def _pcie_recovery(found: re.Match[str]) -> Meaning:
     return BusRecovery(_place(found[1]), found[3].lower() == "successful", found[2])
 
@@ -178,10 +210,12 @@ def _pcie_recovery(found: re.Match[str]) -> Meaning:
 def _cxl(found: re.Match[str]) -> Meaning | None:
     device, rest = found[2], found[3]
     word = re.search(r"\blog=(\w+)", rest.lower()) or re.search(
-        r"cxl_aer_(\w+)_error", found.string.lower()
+        r"cxl_(?:port_)?aer_(\w+)_error", found.string.lower()
     )
     if word:
         code = word[1]
+    elif "trace_type=" in rest:
+        code = "poison"
     elif "status:" in rest:
         code = "uncorrectable" if "first_error:" in rest else "correctable"
     else:
@@ -197,9 +231,23 @@ PATTERNS = (
     (rf"NVRM: GPU at (?:PCI:)?{_ADDRESS}: (GPU-\S*)", _gpu_seen),
     (rf"NVRM: (?:The NVIDIA )?GPU (?:at )?(?:PCI:)?{_ADDRESS}.*fallen off the bus", _off_the_bus),
     (rf"(?<!\S)(\S+) {_ADDRESS}: (?:AER: +)?(PCIe Bus Error: severity=([^,]*).*)", _pcie),
+    (rf"NVRM: GPU {_ADDRESS}: ((?:RmInitAdapter|rm_init_adapter) failed.*)", _not_initialised),
+    (rf"{_ADDRESS}: (DPC: containment event.*)", _containment),
     (rf"{_ADDRESS}: (AER: device recovery (successful|failed))", _pcie_recovery),
     (rf"mlx5_core {_ADDRESS}(.*)", _mlx5),
-    (r"\bmemdev=(\w+) host=([\w:.]{1,64}) serial=\w+:?(.*)", _cxl),
+    (rf"amdgpu {_ADDRESS}:(.*)", _amdgpu),
+    (r"\bmemdev=(\w+) host=([\w:.]{1,64}) serial=-?\w+:?(.*)", _cxl),
+    (r"cxl_port_aer_\w+: device=([\w:.]+) host=([\w:.]{1,64}):? (.*)", _cxl),
     (r"\bS?Xid \(", lambda found: Garbled("an Xid")),
 )
-HINTS = ("xid", "nvrm: ", "mlx5_core", "pcie bus", "aer: device recovery", "memdev=")
+HINTS = (
+    "xid",
+    "nvrm: ",
+    "mlx5_core",
+    "pcie bus",
+    "aer: device recovery",
+    "memdev=",
+    "amdgpu ",
+    "dpc: ",
+    "cxl_port_",
+)

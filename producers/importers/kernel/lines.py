@@ -7,29 +7,39 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from fabriclog.producers.importers.data_tables import data_table
 from fabriclog.producers.importers.format import Input
-from fabriclog.producers.importers.parsers.dates import MONTHS
 from fabriclog.producers.importers.parsers.fields import Row
+from fabriclog.producers.importers.parsers.row_times import next_in_order
 from fabriclog.schemas.times import DAY, SECOND
 
-_MONTH = f"(?P<month>{'|'.join(MONTHS)})"
+_MONTHS = {
+    name: number
+    for names in data_table(__package__, "months").values()
+    for number, name in enumerate(names.split(), 1)
+} | {f"{number}{sign}": number for number in range(1, 13) for sign in "月월"}
+_MONTH = rf" ?(?u:(?P<month>{'|'.join(sorted(_MONTHS, key=len, reverse=True))}))\.?"
 _CLOCK = r"(?P<clock>\d\d?:\d\d(?::\d\d)?)(?:[.,](?P<fraction>\d+))?"
 _SECONDS = r"\d{1,10}\.\d{1,9}"
 _UPTIME = rf"\[ *(?P<uptime>{_SECONDS})(?: *<[ \d.]+>)?\]"
-_SENDER = r"(?: (?P<host>[\w.-]+) (?P<tag>[\w./@()-]+)(?:\[\d+\])?(?::| - - -)(?= |$))"
-# What `pdsh`, `dmesg -x` and `dmesg -r` put in front.
+_TAG = r"(?P<tag>[\w./@()-]+)(?:\[\d+\])?"
+_SENDER = rf"(?: (?P<host>[\w.-]+) {_TAG}(?::| - - -)(?= |$))"
+# What `pdsh`, `talosctl`, `dmesg -x` and `dmesg -r` put in front.
 _LEAD = (
     r"(?:(?P<shell_host>[\w.-]+): +)??"
-    r"(?:(?P<facility>[a-z]+\d?) *: ?[a-z]+ *: |<\d{1,3}>(?:1 )?)?"
+    r"(?:(?P<facility>[a-z]+\d?) *: *[a-z]+ *: |<\d{1,3}>(?:1 )?)?"
 )
 _PREFIXES = (
     rf"{_UPTIME}(?:\[ *[TC]\d+\])?(?: (?P<host>[\w.-]+) (?P<tag>kernel):)?",
-    rf"\[(?:\w+ )?{_MONTH} *(?P<day>\d\d?) {_CLOCK}(?: (?P<year>\d{{4}}))?\]",
+    rf"\[(?:\S+ )?{_MONTH} *(?P<day>\d\d?) {_CLOCK}(?: (?P<year>\d{{4}}))?\]",
     r"(?P<priority>\d{1,4}),\d+,(?P<micros>\d{1,16}),[^;]*;",
     rf"(?:[a-z]{{3}} )?\[?(?P<date>\d{{4}}[-/]\d\d[-/]\d\d)[T ]{_CLOCK}"
-    rf" ?(?P<zone>Z|UTC|GMT|[+-]\d\d:?\d\d)?\]?{_SENDER}?(?: {_UPTIME})?",
+    rf" ?(?P<zone>Z|UTC|GMT|[+-]\d\d:?\d\d)?(?:\]:?)?{_SENDER}?(?: {_UPTIME})?",
     rf"{_MONTH} +(?P<day>\d\d?) (?:(?P<year>\d{{4}}) )?{_CLOCK}{_SENDER}(?: {_UPTIME})?",
     rf"(?P<epoch>\d{{10}}\.\d+){_SENDER}",
+    # `journalctl --no-hostname`
+    rf"{_MONTH} +(?P<day>\d\d?) (?:(?P<year>\d{{4}}) )?{_CLOCK} {_TAG}:(?: {_UPTIME})?",
+    rf"(?P<epoch>\d{{10}}\.\d+) {_TAG}:",
     rf"\[ *\+(?P<delta>{_SECONDS})\]",
     # The trace buffer, where CXL errors go.
     rf".{{1,40}}-\d+ +\[\d+\] +(?:\S+ +)?(?P<uptime>{_SECONDS}):(?= \w+:)",
@@ -132,9 +142,10 @@ class PrefixReader:
         self, number: int, clock: str, date: str, zone: str, year: str, month: str, day: str
     ) -> int:
         if not date:
-            month_number = MONTHS.index(month.upper()) + 1
+            month_number = _MONTHS[month.casefold()]
             date = f"{year or self._year(month_number, int(day), number)}-{month_number}-{day}"
-        return self._read(f"{date} {clock}{zone or ''}", number)
+        row = Row(self._file, number, {"time": f"{date} {clock}{zone or ''}"})
+        return next_in_order(row.times("time"), self._last_time)
 
     def _year(self, month: int, day: int, number: int) -> int:
         """The latest year that fits before the log was taken, or the first after the boot."""
@@ -183,8 +194,8 @@ class PrefixReader:
         stamp = fields.get("time")
         if isinstance(stamp, int | float):
             stamp = f"{stamp:.6f}"
-        entry = self._from_text(f"[{stamp}]", number) or LogEntry("")
-        return entry._replace(message=fields["msg"], is_kernels=True)
+        entry = LogEntry("") if stamp is None else self._from_text(f"[{stamp}]", number)
+        return entry and entry._replace(message=fields["msg"], is_kernels=True)
 
     def _from_journal(self, fields: dict[str, Any], number: int) -> LogEntry:
         if fields.get("MESSAGE", "") is None:

@@ -12,6 +12,7 @@ clears it at a recovery or a boot, or once a momentary one has passed. At most o
 is open, and its last count is recorded before it is cleared.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass, field
 from typing import Any
@@ -19,6 +20,7 @@ from typing import Any
 from fabriclog.producers.clock.placement import TIME_LIMIT
 from fabriclog.producers.importers.format import Draft, Input
 from fabriclog.producers.importers.kernel.context import MessageContext
+from fabriclog.producers.importers.kernel.leftovers import PROGRAMS, ROUTINE, suspicious_source
 from fabriclog.producers.importers.kernel.lines import LogEntry, PrefixReader
 from fabriclog.producers.importers.kernel.meanings import (
     Garbled,
@@ -45,6 +47,10 @@ from fabriclog.schemas.times import MINUTE, SECOND
 
 # Lines of different processors and tools are out of order by less than this.
 DISORDER_US = 2 * SECOND
+# The remains of a prefix that no form matched: a bracket, a time of day, or the kernel's tag.
+_UNREAD_PREFIX = re.compile(
+    r"\[(?!Hardware|drm)|.{0,60}?(?<![\w:.])\d\d?:\d\d:\d\d(?![\w:])|.{1,120}? kernel: |\S+: NVRM: "
+)
 _BANNER = "Linux version "
 
 
@@ -108,18 +114,28 @@ class KernelReader:
 
     def _bare(self, line: str) -> list[LogEntry]:
         """The entry of a line with no prefix: it goes on from the last, or is from `dmesg -t`."""
-        text = line.strip()
-        if not text.startswith(("{", "[", '"')) and ("NVRM: " in text or meaning_of(text)):
-            return [(self._previous or LogEntry(""))._replace(message=text)]
-        is_title = self._previous is None and not text.startswith("{")
-        if not is_title and not line.startswith((" ", "\t")):
+        text, previous = line.strip(), self._previous
+        is_telling = not text.startswith(("{", '"')) and bool("NVRM: " in text or meaning_of(text))
+        if is_telling and not _UNREAD_PREFIX.match(text):
+            if previous is None or (previous.time is None and previous.uptime is None):
+                return [LogEntry(text)]
+            if line.startswith((" ", "\t")) or _goes_on(previous.message, text):
+                return [previous._replace(message=text)]
+        is_title = previous is None and not text.startswith("{")
+        if is_telling:
+            why = "a line that may tell of a fault was left out, as its time or host could not be read"
+            self._file.pass_over(self._number, why)
+        elif is_title or line.startswith((" ", "\t")):
+            self._file.read += not is_title
+            self._file.leave_unused(ROUTINE, not is_title)
+        else:
             self._file.pass_over(self._number, "a line in no known form was left out")
         return []
 
     def _host(self, given: str | None) -> _HostState:
         if (host := self._hosts.get(given)) is None:
             options = self._file.options
-            name = options.host or given if given in (None, "localhost") else given
+            name = self._file.host() or given if given in (None, "localhost") else given
             name = name and host_name(name)
             host = self._hosts.get(name) or _HostState(name, options.boot_time)
             self._hosts[given] = self._hosts[name] = host
@@ -131,9 +147,12 @@ class KernelReader:
         if boot:
             yield boot
         if entry.is_kernels is False:
+            self._file.leave_unused(PROGRAMS)
             return
         meaning = host.context.meaning_of(entry.message, now.time, host.bursts.values())
         if meaning is None or _is_routine(meaning, host.bursts.values()):
+            if boot is None:
+                self._leave_unused(entry.message)
             return
         if isinstance(meaning, Garbled):
             self._file.pass_over(self._number, f"{meaning.what} is garbled or cut off")
@@ -155,6 +174,14 @@ class KernelReader:
             host.bursts = {key: one for key, one in host.bursts.items() if not mend.mends(one)}
             host.mended[meaning.place] = now.time
             yield mend
+
+    def _leave_unused(self, message: str) -> None:
+        if source := suspicious_source(message):
+            self._file.leave_unused(f"unknown lines of {source}")
+            warning = f"a line of {source} is not known, and may tell of a fault: read it"
+            self._file.warn(warning, self._number)
+        else:
+            self._file.leave_unused(ROUTINE)
 
     def _require(self, host: _HostState, entry: LogEntry) -> str:
         missing = [] if host.name else ["names no host: give --host NAME"]
@@ -201,6 +228,12 @@ class KernelReader:
                 self._file.warn("a boot was left out, as its host is unknown; --host names it")
             return now, None
         return now, Boot(host.name, host.booted, entry.boot_id)
+
+
+def _goes_on(message: str, line: str) -> bool:
+    """Whether a line is the rest of a message that NVIDIA's driver spreads over several."""
+    is_its_own = "Xid" in line or bool(re.match(r"NVRM: (?:The NVIDIA )?GPU ", line))
+    return "NVRM: " in message and line.startswith("NVRM: ") and not is_its_own
 
 
 def _tells_of_boot(entry: LogEntry) -> bool:

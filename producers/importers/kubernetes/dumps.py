@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
 from fabriclog.producers.importers.format import Draft, Format, ImportContext, Input, ParsedFile
-from fabriclog.producers.importers.kubernetes.objects import KINDS, Fields
-from fabriclog.producers.importers.kubernetes.tracker import NAME, Sighting, Tracker
+from fabriclog.producers.importers.kubernetes.objects import KINDS, NAME, Sighting
+from fabriclog.producers.importers.kubernetes.tracker import Tracker
 from fabriclog.producers.importers.options import CLUSTER, OBSERVED_AT, TZ
+from fabriclog.producers.importers.parsers.objects import Fields
 from fabriclog.producers.importers.parsers.rows import is_json, json_objects
 from fabriclog.producers.importers.parsers.yaml_documents import yaml_documents, yaml_start
 from fabriclog.schemas.errors import InvalidInput
@@ -53,6 +54,7 @@ def read_document(file: Input, line: int, document: Any) -> Listing:
     if change in ("BOOKMARK", "ERROR"):
         if change == "ERROR":
             file.warn("the watch reported an error, and may have missed changes", line)
+        file.leave_unused("bookmarks and errors of a watch")
         return Listing([], False)
     top = top["object"] if change else top
     is_list = "items" in top.values
@@ -70,9 +72,11 @@ def read_document(file: Input, line: int, document: Any) -> Listing:
 def relate(files: list[ParsedFile[Listing]], context: ImportContext) -> Iterator[Draft]:
     now = context.options.observed_at
     tracker = Tracker({}, context.options.cluster)
-    tracker.known.recall(context.history, TIME_LIMIT if now is None else now)
+    tracker.recall(context.history, TIME_LIMIT if now is None else now)
     listings = [listing for file in sorted(files, key=_version) for listing in file.records]
-    for sighting in (each for listing in listings for each in listing.sightings):
+    sightings = [each for listing in listings for each in listing.sightings]
+    tracker.learn(sightings)
+    for sighting in sightings:
         yield from tracker.observe(sighting, now)
     context.already_had += tracker.known.unchanged
     if now is not None:

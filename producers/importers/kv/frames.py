@@ -1,14 +1,18 @@
-"""The frames that vLLM and SGLang publish about their KV caches, in every release's layout.
+"""The frames that vLLM, SGLang and Mooncake Store publish about their KV caches, in every release's layout.
 
 Token ids are never decoded, and no message quotes a payload, as it holds users' prompts.
 """
 
+import math
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
+from fabriclog.producers.importers.parsers.row_times import unit_by_size
+from fabriclog.schemas.times import SECOND
 
 END_OF_REPLAY = 2**64 - 1
 WRITTEN, EVICTED, CLEARED = "kv.written", "kv.evicted", "kv.cleared"
@@ -41,6 +45,7 @@ class Change(Struct, gc=False):
     parent: int | None = None
     tier: str | None = None
     group: str | None = None
+    is_remote: bool = False
 
 
 class Batch(NamedTuple):
@@ -53,6 +58,8 @@ class Batch(NamedTuple):
     rank: int
     changes: list[Change]
     unknown: int
+    first_seq: int = 0
+    """The number with which its publisher begins."""
 
 
 class _Stored(Struct, tag="BlockStored", gc=False):
@@ -65,12 +72,16 @@ class _Stored(Struct, tag="BlockStored", gc=False):
     lora_name: Raw = _SKIPPED
     extra_keys: Raw = _SKIPPED
     group_idx: int | None = None
+    kv_cache_spec_kind: Raw = _SKIPPED
+    kv_cache_spec_sliding_window: Raw = _SKIPPED
+    locality: Raw = _SKIPPED
 
 
 class _Removed(Struct, tag="BlockRemoved", gc=False):
     block_hashes: list[_Hash]
     medium: _Medium = None
     group_idx: int | None = None
+    locality: Raw = _SKIPPED
 
 
 class _Cleared(Struct, tag="AllBlocksCleared", gc=False):
@@ -87,6 +98,15 @@ class _RemovedArray(_Removed, tag="BlockRemoved", array_like=True):
 
 class _ClearedArray(_Cleared, tag="AllBlocksCleared", array_like=True):
     pass
+
+
+class _StoreEvent(Struct, gc=False):
+    """Mooncake Store's own fields, which are all that it sends unless it is to imitate vLLM."""
+
+    event_type: str
+    seq_hashes: list[_Hash] | None = None
+    parent_hash: _Hash | None = None
+    medium: _Medium = None
 
 
 class _Tag(Struct):
@@ -136,8 +156,10 @@ def read_batch(payload: bytes) -> Batch:
             changes.append(Change(CLEARED))
         elif event is not None:
             _add_changes(event, changes)
-    time = round(seconds * 1e6) if 0 <= seconds < TIME_LIMIT / 1e6 else None
-    return Batch(time, rank or 0, changes, events.count(None))
+    unit = float(unit_by_size(seconds)) if math.isfinite(seconds) else SECOND
+    time = round(seconds * unit) if 0 <= seconds < TIME_LIMIT / unit else None
+    # Only Mooncake Store counts milliseconds, and it numbers its batches from 1.
+    return Batch(time, rank or 0, changes, events.count(None), int(unit != SECOND))
 
 
 def holder_of(engine: str, rank: int) -> str:
@@ -166,6 +188,8 @@ def _decode_events(raw: Raw) -> list[Any]:
 def _decode_event(raw: Raw) -> Any:
     """One event in either layout, or None if its type is unknown."""
     layout: Any
+    with suppress(msgspec.ValidationError):
+        return _as_vllms(msgspec.msgpack.decode(raw, type=_StoreEvent))
     try:
         tag, layout = msgspec.msgpack.decode(raw, type=_Tag).type, _Maps
     except msgspec.ValidationError:
@@ -173,20 +197,30 @@ def _decode_event(raw: Raw) -> Any:
     return msgspec.msgpack.decode(raw, type=layout) if tag in _KNOWN_TAGS else None
 
 
+def _as_vllms(event: _StoreEvent) -> _Maps | None:
+    match event.event_type:
+        case "stored":
+            return _Stored(event.seq_hashes or [], event.parent_hash, medium=event.medium)
+        case "removed":
+            return _Removed(event.seq_hashes or [], event.medium)
+    return _Cleared() if event.event_type == "cleared" else None
+
+
 def _add_changes(event: _Stored | _Removed, changes: list[Change]) -> None:
     blocks = _signed(event.block_hashes)
     group = None if event.group_idx is None else str(event.group_idx)
     type_name, parent = EVICTED, None
+    place = event.medium, group, len(event.locality) > 1 and b"REMOTE" in bytes(event.locality)
     if isinstance(event, _Stored):
         type_name = WRITTEN
         if event.parent_block_hash is not None:
             [parent] = _signed([event.parent_block_hash])
     while len(blocks) > _BLOCKS_MAX:
         piece, blocks = blocks[:_BLOCKS_MAX], blocks[_BLOCKS_MAX:]
-        changes.append(Change(type_name, piece, parent, event.medium, group))
+        changes.append(Change(type_name, piece, parent, *place))
         parent = piece[-1] if type_name == WRITTEN else None
     if blocks:
-        changes.append(Change(type_name, blocks, parent, event.medium, group))
+        changes.append(Change(type_name, blocks, parent, *place))
 
 
 def _signed(hashes: list[int | bytes]) -> list[int]:

@@ -1,8 +1,8 @@
 """Recorded KV event frames: a JSON object a line, with each message's `frames_hex`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.format import (
     Draft,
@@ -18,18 +18,19 @@ from fabriclog.producers.importers.kv.frames import (
     CLEARED,
     END_OF_REPLAY,
     EVICTED,
-    LOST_BATCHES_MAX,
     WRITTEN,
     Batch,
+    Change,
     Unreadable,
     holder_of,
     read_batch,
     split_frames,
 )
+from fabriclog.producers.importers.kv.lost_batches import gap
+from fabriclog.producers.importers.kv.tiers import REPEATS, Tiers
 from fabriclog.producers.importers.options import HOLDER
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.parsers.rows import has_json_keys, json_rows
-from fabriclog.schemas.ids import Epoch
 
 NAME = "kv-events"
 DEFAULT_ENGINE = "engine"
@@ -54,6 +55,7 @@ def parse(file: Input) -> Iterator[Recorded]:
         try:
             seq, payload = split_frames(_frames(row))
             if seq == END_OF_REPLAY:
+                file.leave_unused("marks at the end of a replay")
                 continue
             batch = read_batch(payload)
             if batch.time is None:
@@ -88,10 +90,20 @@ def relate(files: list[ParsedFile[Recorded]], context: ImportContext) -> Iterato
             f"frames do not name their engine, so all {len(files)} files count as {engine!r}; "
             "import each engine's files with a --holder of its own"
         )
-    batches = [one for file in files for one in file.records] + _known(engine, context)
+    yield from drafts_of(engine, [one for file in files for one in file.records], context)
+
+
+def drafts_of(
+    engine: str, given: list[Recorded], context: ImportContext, tiers: Iterable[str] = ()
+) -> Iterator[Draft]:
+    """The events of one engine's batches. `tiers` are those that it is known to have used."""
+    batches = given + _known(engine, context)
+    earlier = context.history.events(WRITTEN, f"{natural_key(NAME, engine)}/", ("tier",))
+    first = min((one.time for one in given), default=0)
+    seen = {*tiers, *(event["tier"] or "" for event in earlier if event["time"] < first)}
     batches.sort(key=lambda one: (one.rank, one.time, one.seq))
     for rank, of_rank in groupby(batches, lambda one: one.rank):
-        yield from _follow(engine, rank, _once_each(list(of_rank), context), context)
+        yield from _follow(engine, rank, _once_each(list(of_rank), context), Tiers(seen), context)
 
 
 def _known(engine: str, context: ImportContext) -> list[Recorded]:
@@ -120,7 +132,7 @@ def _once_each(batches: list[Recorded], context: ImportContext) -> Iterator[Reco
 
 
 def _follow(
-    engine: str, rank: int, batches: Iterator[Recorded], context: ImportContext
+    engine: str, rank: int, batches: Iterator[Recorded], tiers: Tiers, context: ImportContext
 ) -> Iterator[Draft]:
     holder = holder_of(engine, rank)
     last = Recorded(-1, -1, rank)
@@ -129,51 +141,41 @@ def _follow(
         is_news = one.batch is not None or last.batch is not None
         has_restarted = one.seq <= last.seq and one.time > last.time
         if has_restarted and is_news:
-            yield draft(one.where, CLEARED, one.time, f"{key}/restart-{one.time}", holder=holder)
-        first_lost = 0 if has_restarted else last.seq + 1
+            for number, clear in enumerate(tiers.restart()):
+                fact = f"{key}/restart-{one.time}" + f"+{clear.tier}" * bool(number)
+                yield draft(one.where, CLEARED, one.time, fact, holder=holder, tier=clear.tier)
+        start = one.batch.first_seq if one.batch else 1
+        first_lost = start if has_restarted or last.seq < 0 else last.seq + 1
         if one.seq > first_lost and is_news:
-            yield from _gap(holder, first_lost, one, context)
+            yield from gap(NAME, holder, first_lost, one.seq, one.time, context)
         if one.batch is not None:
-            yield from _drafts(holder, key, one, one.batch)
+            are_hits = getattr(context.options, "repeats", None) == "hits"
+            yield from _drafts(holder, key, one, one.batch, tiers, are_hits=are_hits)
         last = one
 
 
-def _drafts(holder: str, key: str, recorded: Recorded, batch: Batch) -> Iterator[Draft]:
-    for index, change in enumerate(batch.changes):
-        given = {
-            "blocks": change.blocks,
-            "parent_block": change.parent,
-            "tier": change.tier,
-            "group": change.group,
-        }
-        fields = {name: value for name, value in given.items() if value is not None}
-        fact = f"{key}/{fingerprint(batch.time, index, change.type, *given.values())}"
+def _drafts(
+    holder: str, key: str, recorded: Recorded, batch: Batch, tiers: Tiers, *, are_hits: bool
+) -> Iterator[Draft]:
+    last = None
+    for index, change in tiers.changes(batch.changes):
+        told = _fields(batch.changes[index]).values()
+        fact = f"{key}/{fingerprint(batch.time, index, change.type, *told)}"
+        # A reset can be a clear for each of several tiers.
+        fact, last = fact + f"+{change.tier}" * (index == last), index
+        fields = {name: value for name, value in _fields(change).items() if value is not None}
+        if are_hits and change.type == WRITTEN:
+            fields["version"] = 0
         yield draft(recorded.where, change.type, recorded.time, fact, holder=holder, **fields)
 
 
-def _gap(holder: str, first_lost: int, after: Recorded, context: ImportContext) -> Iterator[Draft]:
-    """An epoch of its own that lacks all but its close, so that it can be voided once filled."""
-    epoch = Epoch(NAME, int(fingerprint(holder, first_lost, after.seq, after.time), 16) >> 11)
-    if epoch in context.history.epochs([NAME]):
-        return
-    context.warnings.append(
-        f"{holder} lacks batches {first_lost} to {after.seq - 1}, which shows as a gap; "
-        f"if you import them later, close it with `fabriclog void {epoch}`"
-    )
-    count = min(after.seq - first_lost, LOST_BATCHES_MAX)
-    yield Draft(
-        {
-            **epoch._asdict(),
-            "seq": count + 1,
-            "clock": context.history.placement().clock_at(after.time),
-            "prev": 0,
-            "inferred": True,
-            "time": after.time,
-            "type": "source.closed",
-            "last_on_topic": {"kv": count},
-            "dropped": [{"from_seq": 1, "to_seq": count}],
-        }
-    )
+def _fields(change: Change) -> dict[str, Any]:
+    return {
+        "blocks": change.blocks,
+        "parent_block": change.parent,
+        "tier": change.tier,
+        "group": change.group,
+    }
 
 
 FORMAT = Format(
@@ -182,5 +184,5 @@ FORMAT = Format(
     parse,
     relate,
     keeps_order=True,
-    options=(HOLDER,),
+    options=(HOLDER, REPEATS),
 )

@@ -1,7 +1,9 @@
 """Dates and durations, in the spellings that leave no doubt."""
 
 import re
-from datetime import datetime
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime
 from decimal import Decimal
 
 from fabriclog.schemas.errors import InvalidInput
@@ -14,15 +16,18 @@ _DAY = r"(?P<day>[0-9]{1,2})(?:ST|ND|RD|TH)?"
 _YEAR = r"(?P<year>[0-9]{4})"
 _WEEKDAY = re.compile(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? ")
 _DATES = [
-    re.compile(rf"{date}(?:(?:T|,? (?:AT )?|[:_])(?P<clock>.+))?")
-    for date in (
+    re.compile(rf"{day}(?:(?:T|,? (?:AT )?|[:_])(?P<clock>.+))?")
+    for day in (
         rf"{_YEAR}[-/.](?P<month>[0-9]{{1,2}})[-/.]{_DAY}",
-        rf"{_DAY}\.(?P<month>[0-9]{{1,2}})\.{_YEAR}",
         rf"{_DAY}\.?[-/ ]{_MONTH},?[-/ ]{_YEAR}",
         rf"{_MONTH} {_DAY},? {_YEAR}",
     )
 ] + [re.compile(rf"{_MONTH} {_DAY} (?P<clock>.+) {_YEAR}")]
-_EITHER_ORDER = re.compile(r"([0-9]{1,2})[-/]([0-9]{1,2})[-/]([0-9]{4})(?![0-9])(.*)")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+NUMERIC_DATE = r"([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})(?![0-9])"
+"""A date whose order differs between countries, such as 3/2/2026."""
+
+_EITHER_ORDER = re.compile(rf"{NUMERIC_DATE}(.*)")
 _CLOCK = re.compile(
     r"([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?) ?([AP]M)? ?"
     r"(?:(?:UTC|GMT)?([+-][0-9:]{2,5})(?: UTC)?|(Z|UTC|GMT))?"
@@ -39,6 +44,26 @@ _UNIT_DURATION = re.compile(
 )
 
 
+Readings = dict[str, date]
+"""The days that a date may mean, by the order of its parts."""
+
+
+class DateInDoubt(InvalidInput):
+    """A date can be read in several ways."""
+
+
+def readings_of(found: re.Match[str]) -> Readings:
+    """The readings of a match of `NUMERIC_DATE`. Dots always go with the day first."""
+    first, mark, second, third = found.groups()[:4]
+    orders = DATE_ORDERS[: 1 if mark == "." else 2 if len(third) == 4 or len(first) == 1 else 3]
+    readings = {}
+    for order in orders:
+        part = dict(zip(order, map(int, (first, second, third)), strict=True))
+        with suppress(ValueError):
+            readings[order] = date(part["y"] + 2000 * (len(third) == 2), part["m"], part["d"])
+    return readings
+
+
 def iso_moment(value: object) -> datetime | None:
     """The date if it is spelled as ISO 8601, which is usual and quick to read."""
     if isinstance(value, str) and len(value) > 10 and value[4] == "-" and value[10] in "T ":
@@ -49,15 +74,20 @@ def iso_moment(value: object) -> datetime | None:
     return None
 
 
-def read_date(given: str) -> datetime:
-    """A date in any spelling that leaves no doubt. An error's message is the advice alone."""
+def read_date(given: str, settle: Callable[[Readings], Readings] = lambda found: found) -> datetime:
+    """A date in any spelling that leaves no doubt. An error's message is the advice alone.
+
+    `settle` narrows the readings of a date such as 3/2/2026 by what else is known.
+    """
     text = _WEEKDAY.sub("", " ".join(given[:_LENGTH_MAX].upper().split()))
-    if either := _EITHER_ORDER.fullmatch(text):
-        low, high = sorted((int(either[1]), int(either[2])))
-        if low < high <= len(MONTHS):
-            raise InvalidInput(f"its day and month could be either way round; {_ADVICE}")
-        text = f"{either[3]}-{low}-{high}{either[4]}"
-    if match := next(filter(None, (date.fullmatch(text) for date in _DATES)), None):
+    if (either := _EITHER_ORDER.fullmatch(text)) and (found := readings_of(either)):
+        if len(days := set(settle(found).values())) > 1:
+            raise DateInDoubt(
+                f"its day and month could be either way round, as in "
+                f"{' and '.join(map(str, sorted(days)))}; {_ADVICE}"
+            )
+        text = f"{days.pop()}{either[5]}"
+    if match := next(filter(None, (form.fullmatch(text) for form in _DATES)), None):
         month = MONTHS.index(match["month"]) + 1 if match["month"].isalpha() else match["month"]
         text = f"{match['year']}-{month:0>2}-{match['day']:0>2}T{_clock(match['clock'] or '0:00')}"
     try:

@@ -3,30 +3,23 @@
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
 from fabriclog.producers.importers.format import Input
-from fabriclog.producers.importers.parsers.dates import iso_moment, read_date, read_duration
-from fabriclog.schemas.errors import InvalidEvent, InvalidInput
+from fabriclog.producers.importers.parsers.dates import read_duration
+from fabriclog.producers.importers.parsers.numbers import read_number, shown
+from fabriclog.producers.importers.parsers.row_times import TimeReader, warn_of_repeated_hour
+from fabriclog.schemas.errors import InvalidEvent
 from fabriclog.schemas.ids import INT64_LIMIT
-from fabriclog.schemas.times import SECOND, to_micros
+from fabriclog.schemas.times import SECOND
 from fabriclog.schemas.validation import check_field
 
 Value = TypeVar("Value")
 
 _ABSENT = frozenset(("", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n", "-"))
-_PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
-_SPACED = re.compile(r"[+-]?[0-9]{1,3}([ \xa0\u202f\u2009'\u2019_][0-9]{3})+([.,][0-9]+)?")
-_GROUPED = {
-    ",": re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?"),
-    ".": re.compile(r"[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?"),
-}
-_EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_ROUNDED = re.compile(r"[+-]?[0-9][.,][0-9]{1,5}E\+[0-9]{2}")
 
 
 @lru_cache(maxsize=1024)
@@ -89,7 +82,7 @@ class Row:
         """The value as text."""
         value = self.value(field)
         if isinstance(value, bool | list | dict):
-            raise self.error(field, f"must be text, not {_show(value)}")
+            raise self.error(field, f"must be text, not {shown(value)}")
         return str(value)
 
     def texts(self, *fields: str) -> dict[str, str]:
@@ -100,32 +93,32 @@ class Row:
         """A JSON object inside this one."""
         value = self.value(field)
         if not isinstance(value, dict):
-            raise self.error(field, f"must be an object, not {_show(value)}")
+            raise self.error(field, f"must be an object, not {shown(value)}")
         return object_row(self.file, self.line, value)
 
     def number(self, field: str) -> float:
         """Any number."""
         value = self.value(field)
-        if (number := self.read(field, _number, value, self._decimal_comma)) is None:
-            raise self.error(field, f"must be a number, not {_show(value)}")
+        if (number := self.read(field, read_number, value, self._decimal_comma)) is None:
+            raise self.error(field, f"must be a number, not {shown(value)}")
         return float(number)
 
     def count(self, field: str) -> int:
         """A whole number from 0 up."""
         value = self.value(field)
-        number = self.read(field, _number, value, self._decimal_comma)
+        number = self.read(field, read_number, value, self._decimal_comma)
         if number is None or not 0 <= number < INT64_LIMIT or number != int(number):
             raise self.error(
-                field, f"must be a whole number from 0 to below 2^63, not {_show(value)}"
+                field, f"must be a whole number from 0 to below 2^63, not {shown(value)}"
             )
         return int(number)
 
     def amount(self, field: str, scale: int) -> int:
         """A number that may have a fraction, in parts of which `scale` make one."""
         value = self.value(field)
-        number = self.read(field, _number, value, self._decimal_comma)
+        number = self.read(field, read_number, value, self._decimal_comma)
         if number is None or not 0 <= number < INT64_LIMIT // scale:
-            raise self.error(field, f"must be a number from 0 up, not {_show(value)}")
+            raise self.error(field, f"must be a number from 0 up, not {shown(value)}")
         return round(number * scale)
 
     def duration(self, field: str) -> int:
@@ -138,7 +131,7 @@ class Row:
     def time_after(self, start: int, field: str) -> int:
         """The end of the duration in this field."""
         if (end := start + self.duration(field)) >= TIME_LIMIT:
-            cause = f"{_show(self.value(field))} ends past the year 2112: is it in another unit?"
+            cause = f"{shown(self.value(field))} ends past the year 2112: is it in another unit?"
             raise self.error(field, cause)
         return end
 
@@ -155,85 +148,16 @@ class Row:
 
     def time(self, field: str, unit_us: int = SECOND) -> int:
         """Microseconds since 1970, from a date or from a number of `unit_us`."""
-        return self.read(field, self._time, self.value(field), unit_us)
+        return self.times(field, unit_us, warns=True)[0]
 
-    def _time(self, value: object, unit_us: int) -> int:
-        moment = iso_moment(value)
-        if moment is None and (number := _number(value, self._decimal_comma)) is not None:
-            return _placeable(number, unit_us, value)
-        moment = moment or _moment(value)
-        return _placeable(to_micros(moment if moment.tzinfo else self._in_zone(moment)), 1, value)
-
-    def _in_zone(self, moment: datetime) -> datetime:
-        zone = self.file.options.tz
-        if zone is None:
-            self.file.warn("times with no zone are read as UTC; --tz names another", self.line)
-        elif zone.utcoffset(moment) != zone.utcoffset(moment.replace(fold=1)):
-            self.file.warn(
-                f"the clocks of {zone} changed at this time; the earlier offset is used", self.line
-            )
-        return moment.replace(tzinfo=zone or UTC)
+    def times(self, field: str, unit_us: int = SECOND, *, warns: bool = False) -> tuple[int, ...]:
+        """As `time`, with both moments of a local time that the end of summer time repeats."""
+        value, reader = self.value(field), TimeReader(self.file, self.line, self._decimal_comma)
+        found = self.read(field, reader.moments, value, unit_us)
+        if warns and len(found) > 1:
+            warn_of_repeated_hour(self.file, self.line)
+        return found
 
 
 def object_row(file: Input, line: int, given: dict[str, Any]) -> Row:
     return Row(file, line, {plain_name(name): value for name, value in given.items()})
-
-
-def read_time(value: str | float | datetime, zone: tzinfo) -> int:
-    """A time that the user gave: a date, read in `zone` if it has none, or seconds since 1970."""
-    if isinstance(value, datetime):
-        moment = value
-    elif (number := _number(str(value).strip(), False)) is not None:
-        return _placeable(number, SECOND, value)
-    else:
-        moment = _moment(value)
-    return _placeable(to_micros(moment.replace(tzinfo=moment.tzinfo or zone)), 1, value)
-
-
-def _placeable(number: int | Decimal, unit_us: int, value: object) -> int:
-    if number < 0:
-        raise InvalidInput(
-            f"{_show(value)} is before 1970, or time 0, where clocks start: shift the times forward"
-        )
-    if number >= TIME_LIMIT // unit_us:
-        raise InvalidInput(f"{_show(value)} is past the year 2112: is it in another unit?")
-    return round(number * unit_us)
-
-
-def _moment(value: object) -> datetime:
-    try:
-        return read_date(str(value))
-    except InvalidInput as error:
-        raise InvalidInput(f"{_show(value)} is not a time: {error}") from None
-
-
-def _number(value: object, decimal_comma: bool) -> int | Decimal | None:
-    if type(value) is int or isinstance(value, Decimal):
-        return value
-    if not isinstance(value, str):
-        return None
-    if value.isascii() and value.isdigit() and len(value) < 20:
-        return int(value)
-    if decimal_comma and _EITHER.fullmatch(value):
-        raise InvalidInput(
-            f"{value!r} may have a decimal mark or a thousands separator: "
-            "save the file without thousands separators, with commas between the columns"
-        )
-    if _ROUNDED.fullmatch(value) and int(value[-2:]) > len(value) - len("0.E+00"):
-        raise InvalidInput(
-            f"{value!r} has lost digits in a spreadsheet: save the column as plain numbers"
-        )
-    text = value.replace("\u2212", "-")
-    if _SPACED.fullmatch(text):
-        text = re.sub("[^-+0-9.,]", "", text)
-    elif _GROUPED[","].fullmatch(text):
-        text = text.replace(",", "")
-    elif _GROUPED["."].fullmatch(text) and not _PLAIN.fullmatch(text):
-        text = text.replace(".", "")
-    text = text.replace(",", ".")
-    return Decimal(text) if _PLAIN.fullmatch(text) else None
-
-
-def _show(value: object) -> str:
-    text = str(value) if isinstance(value, Decimal | datetime) else repr(value)
-    return text if len(text) <= 60 else text[:57] + "..."

@@ -7,8 +7,15 @@ from typing import NamedTuple
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
 from fabriclog.producers.importers.format import Input
-
-DCGM, INFINIBAND = "DCGM_", "node_infiniband_"
+from fabriclog.producers.importers.prometheus.labels import places_of, uuid_of
+from fabriclog.producers.importers.prometheus.series import (
+    DCGM,
+    HOST_NAME,
+    INFINIBAND,
+    error_counter,
+    is_recorded,
+    short_name,
+)
 
 _LABEL = r'\s*([a-zA-Z_][\w.]*)\s*=\s*"((?:[^"\\]|\\.)*+)"\s*'
 _LABELS = re.compile(_LABEL)
@@ -18,6 +25,11 @@ _SERIES = re.compile(
     r"(?:\s+#.*)?",
     re.IGNORECASE,
 )
+# Other exporters also count errors of HTTP requests and the like.
+_OF_HARDWARE = re.compile(
+    r"gpu|ecc|edac|nvlink|nvswitch|xgmi|pcie|rdma|infiniband|network|ethtool|mce"
+)
+_NAMES_WARNED_OF = 10
 _ESCAPE = re.compile(r"\\(.)")
 # What DCGM gives for a field that it could not read, as 32-bit, floating and 64-bit numbers.
 _DCGM_BLANKS = frozenset((*(base + n for base in (0x7FFFFFF0, 2**47) for n in range(4)), 2**63))
@@ -42,10 +54,12 @@ class Scrape(NamedTuple):
 
     time: int | None
     series: list[Series]
+    has_xids: bool = True
+    """Whether it would have the Xid series of a GPU that had one."""
 
 
 def is_wanted(line: str) -> bool:
-    return line[: len(INFINIBAND)].lower().startswith((DCGM.lower(), INFINIBAND))
+    return line[: len(INFINIBAND)].lower().startswith((DCGM, INFINIBAND))
 
 
 def recognises(head: list[str]) -> bool:
@@ -79,12 +93,12 @@ def read_scrapes(file: Input) -> Iterator[Scrape]:
                 file.pass_over(number, "a line that is no metric was left out", raw)
             continue
         file.read += 1
-        if match is None or not is_wanted(line) or not math.isfinite(value):
+        if match is None:
             continue
         name = match["name"].lower()
-        if name.startswith(DCGM.lower()) and value in _DCGM_BLANKS:
+        labels = _labels(match["labels"] or "") if is_wanted(name) or name == HOST_NAME else {}
+        if not is_kept(file, series := Series(name, labels, value, number)):
             continue
-        series = Series(name, _labels(match["labels"] or ""), value, number)
         if time is not None:
             timed.setdefault(time, []).append(series)
             continue
@@ -95,6 +109,41 @@ def read_scrapes(file: Input) -> Iterator[Scrape]:
     if untimed:
         yield Scrape(None, list(untimed.values()))
     yield from (Scrape(time, timed[time]) for time in sorted(timed))
+
+
+def is_kept(file: Input, series: Series) -> bool:
+    """Whether a sample goes into its scrape. What gives no event is counted here, and warned of."""
+    name, labels, value, line = series
+    if not math.isfinite(value) or (name.startswith(DCGM) and value in _DCGM_BLANKS):
+        file.leave_unused("samples with no value")
+        return False
+    if name == HOST_NAME:
+        return True
+    if name.startswith(DCGM):
+        is_placed = bool(uuid_of(labels) or places_of(labels))
+    else:
+        is_placed = name.startswith(INFINIBAND) and {"device", "port"} <= labels.keys()
+    if is_placed and is_recorded(name):
+        return True
+    if not is_wanted(name):
+        file.leave_unused("samples of other exporters")
+    elif is_recorded(name):
+        file.leave_unused("samples whose labels name no GPU or port")
+    else:
+        file.leave_unused("samples of series that are not recorded")
+    is_telling = is_recorded(name) if is_wanted(name) else _counts_hardware_errors(name)
+    if is_telling and value and len(file.warnings) < _NAMES_WARNED_OF:
+        why = "names no GPU or port" if is_wanted(name) else "counts errors"
+        file.warn(f"the series {name[:100]} {why}, is above zero, and is not recorded", line)
+    # Any series shows that its device is there.
+    return is_placed
+
+
+def _counts_hardware_errors(name: str) -> bool:
+    is_unhealthy = (
+        error_counter(short_name(name)) is not None or "xid" in name or "uncorrect" in name
+    )
+    return is_unhealthy and bool(_OF_HARDWARE.search(name))
 
 
 def _numbers(match: re.Match[str] | None) -> tuple[float, int | None]:

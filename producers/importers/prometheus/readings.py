@@ -4,51 +4,39 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fabriclog.producers.importers.format import Draft, draft, natural_key
-from fabriclog.producers.importers.kernel.device_messages import xid_severity
-from fabriclog.producers.importers.prometheus.exposition import DCGM, INFINIBAND, Series
+from fabriclog.producers.importers.error_counters import Samples, increase
+from fabriclog.producers.importers.format import Draft
+from fabriclog.producers.importers.gpu_shares import GPU_MILLI
+from fabriclog.producers.importers.kernel.nvidia_codes import xid_severity
+from fabriclog.producers.importers.namesakes import JobNames
+from fabriclog.producers.importers.prometheus.exposition import Series
+from fabriclog.producers.importers.prometheus.labels import (
+    host_of,
+    places_of,
+    stated_host,
+    user_of,
+    uuid_of,
+)
+from fabriclog.producers.importers.prometheus.series import (
+    GAUGES,
+    HEALTH,
+    HOST_NAME,
+    INFINIBAND,
+    PACKETS,
+    TRAFFIC,
+    XID_COUNTS,
+    error_counter,
+    short_name,
+)
 from fabriclog.producers.importers.state_changes import KnownState, Memory
 from fabriclog.schemas.errors import InvalidInput
-from fabriclog.schemas.hardware_names import gpu_uuid, host_aliases, host_name, slot_names
+from fabriclog.schemas.hardware_names import host_aliases, host_name, slot, slot_names
 
 NAME = "prometheus"
-_MIB = 1 << 20
 _ACTIVE = 4
-
-# Each series by its name after the prefix: what it is called here, and its scale.
-_GAUGES = {
-    "gpu_temp": ("temperature_c", 1),
-    "memory_temp": ("memory_temperature_c", 1),
-    "power_usage": ("power_w", 1),
-    "gpu_util": ("utilisation_percent", 1),
-    "sm_clock": ("sm_clock_mhz", 1),
-    "fb_used": ("used_bytes", _MIB),
-    "rate_bytes_per_second": ("link_rate_gbps", 8e-9),
-}
-# And the bits of the basic InfiniBand counter, which sticks at its highest value.
-_ERROR_COUNTERS = {
-    "pcie_replay_counter": ("pcie_replays", 64),
-    "correctable_remapped_rows": ("correctable_remapped_rows", 64),
-    "uncorrectable_remapped_rows": ("uncorrectable_remapped_rows", 64),
-    "ecc_sbe_vol_total": ("single_bit_errors", 64),
-    "ecc_dbe_vol_total": ("double_bit_errors", 64),
-    "nvlink_crc_flit_error_count_total": ("nvlink_flit_errors", 64),
-    "nvlink_crc_data_error_count_total": ("nvlink_data_errors", 64),
-    "nvlink_replay_error_count_total": ("nvlink_replays", 64),
-    "nvlink_recovery_error_count_total": ("nvlink_recoveries", 64),
-    "link_downed_total": ("link_downs", 8),
-    "link_error_recovery_total": ("link_recoveries", 8),
-    "symbol_error_total": ("symbol_errors", 16),
-    "port_errors_received_total": ("receive_errors", 16),
-    "port_discards_transmitted_total": ("transmit_discards", 16),
-    "local_link_integrity_errors_total": ("integrity_errors", 4),
-    "port_transmit_wait_total": ("transmit_wait", 32),
-}
-_PACKETS = ("port_packets_received_total", "port_packets_transmitted_total")
-_TRAFFIC = {
-    "port_data_received_bytes_total": "receive_gbps",
-    "port_data_transmitted_bytes_total": "transmit_gbps",
-}
+# DCGM's results of a health watch.
+_HEALTH_SEVERITIES = {10: "degraded", 20: "fatal"}
+_XID_MAX = 100_000
 _LOSSES = ("receive_errors", "transmit_discards")
 _PACKETS_FOR_A_RATIO = 10_000
 
@@ -67,6 +55,7 @@ class Readings:
 
     def __init__(self, memory: Memory) -> None:
         self.known = KnownState(NAME, memory)
+        self.samples = Samples(self.known)
         self._memory = memory
 
     def observe(
@@ -76,42 +65,61 @@ class Readings:
         time: int,
         host: str | None,
         fallback: str | None = None,
+        *,
+        has_xids: bool = True,
     ) -> Iterator[Draft]:
         """The events that one scrape gives.
 
         `host` overrides what the labels say, and `fallback` serves where they say nothing.
         """
-        devices: dict[tuple[str, str, str], list[Series]] = defaultdict(list)
-        for each in series:
-            labels = each.labels
-            instance = labels.get("instance", "").rpartition(":")[0]
-            machine = host or labels.get("hostname") or instance or fallback
-            if uuid := gpu_uuid(labels.get("uuid") or labels.get("gpu_uuid") or ""):
-                devices["gpu", host_name(machine or ""), uuid].append(each)
-            elif each.name.startswith(INFINIBAND) and {"device", "port"} <= labels.keys():
-                if not machine:
-                    raise InvalidInput(f"{where}: InfiniBand series name no host: give --host NAME")
-                port = "" if labels["port"] == "1" else f":{labels['port']}"
-                devices["port", host_name(machine), labels["device"] + port].append(each)
+        devices = self._by_device(where, series, host, fallback)
         for machine in sorted({key[1] for key in devices} - {""}):
             aliases = host_aliases(machine) or None
             yield from self.known.declare(where, time, time, machine, kind="node", aliases=aliases)
         for (kind, machine, name), its in devices.items():
-            values = {
-                _short(each.name): each.value
-                for each in its
-                if "gpu_i_id" not in each.labels or "fb_" not in each.name
-            }
+            device = _Device(where, name, time, _values(its))
             if kind == "gpu":
-                yield from self._gpu(_Device(where, name, time, values), machine, its)
+                yield from self._gpu(device, machine, its)
+                yield from self._xids(device, its, is_complete=has_xids)
+                yield from self._health(device, its)
+                yield from self._users(device, its)
             else:
                 name, *aliases = slot_names(machine, name)
-                yield from self._port(_Device(where, name, time, values), machine, aliases)
+                yield from self._port(device._replace(name=name), machine, aliases)
+
+    def _by_device(
+        self, where: str, series: list[Series], host: str | None, fallback: str | None
+    ) -> dict[tuple[str, str, str], list[Series]]:
+        unames = {
+            each.labels.get("instance", ""): each.labels.get("nodename", "")
+            for each in series
+            if each.name == HOST_NAME and not fallback
+        }
+        devices: dict[tuple[str, str, str], list[Series]] = defaultdict(list)
+        for each in (one for one in series if one.name != HOST_NAME):
+            labels = each.labels
+            machine = host_name(host or host_of(labels, unames) or fallback or "")
+            is_port = each.name.startswith(INFINIBAND)
+            if not is_port and (uuid := uuid_of(labels)):
+                devices["gpu", machine, uuid].append(each)
+                continue
+            # A port is named after its host, and keeps the name under which the log has it.
+            if is_port and not host and f"port-host:{stated_host(labels)}" in self._memory:
+                machine = stated_host(labels)
+            if not machine:
+                sort = "InfiniBand series" if is_port else "series with no UUID"
+                raise InvalidInput(f"{where}: {sort} name no host: give --host NAME")
+            if is_port:
+                port = "" if labels["port"] == "1" else f":{labels['port']}"
+                devices["port", machine, labels["device"] + port].append(each)
+            else:
+                devices["gpu", machine, slot(machine, places_of(labels)[0])].append(each)
+        return devices
 
     def _gpu(self, gpu: _Device, host: str, series: list[Series]) -> Iterator[Draft]:
         labels = {name: value for each in series for name, value in each.labels.items()}
-        places = [f"gpu{labels['gpu']}"] if "gpu" in labels else []
-        places += [labels["pci_bus_id"]] if "pci_bus_id" in labels else []
+        places = places_of(labels)
+        aliases = [name for name in slot_names(host, *places) if name != gpu.name] if host else []
         model = labels.get("modelname") or labels.get("model_name")
         yield from self.known.declare(
             gpu.where,
@@ -120,32 +128,55 @@ class Readings:
             gpu.name,
             kind="gpu",
             parent=host or None,
-            aliases=slot_names(host, *places) if host and places else None,
-            gpu_milli=1000,
+            aliases=aliases or None,
+            gpu_milli=GPU_MILLI,
             attrs={"model": model} if model else None,
         )
-        if host and places:
+        if host and places and uuid_of(labels):
             yield from self._swapped_out(
                 gpu, slot_names(host, places[-1])[0], "pci_bus_id" in labels
             )
-        increases: dict[str, float] = {}
-        yield from self._samples(gpu, increases)
-        # It is the code of the latest Xid, and stays until the next one or a reset. For a sound
-        # GPU, some exporters give 0 and others leave the series out.
-        if code := gpu.values.get("xid_errors"):
-            fields = {"severity": xid_severity(int(code)), "message": labels.get("err_msg")}
-            yield from self._fault(
-                gpu, f"xid-{int(code)}", True, kind="xid", code=str(int(code)), **fields
-            )
-        else:
-            for fault in self.known.names("fault", f"{gpu.name}/xid-"):
-                # Another file of the same moment may have had the series.
-                if code is not None or self.known.began("fault", fault) < gpu.time:
-                    yield from self.known.end(gpu.where, gpu.time, "fault", fault)
+        yield from self._samples(gpu, {})
         for name, label in (("row_remap_failure", "remap"), ("ecc_dbe_vol_total", "ecc")):
             if name in gpu.values:
                 yield from self._fault(gpu, label, gpu.values[name] > 0, kind=label, message=name)
-        yield from self._users(gpu, series)
+
+    def _xids(self, gpu: _Device, series: list[Series], *, is_complete: bool) -> Iterator[Draft]:
+        """Raises the Xids that a GPU shows, and clears the others once it shows none.
+
+        XID_ERRORS is the code of the latest, and stays until the next or a reset. For a sound GPU,
+        some exporters give 0 and others leave the series out.
+        """
+        shown: dict[int, str | None] = {}
+        has_series = False
+        for each in series:
+            code, is_count = each.labels.get("xid", ""), each.name in XID_COUNTS
+            if is_count or short_name(each.name) == "xid_errors":
+                has_series, code = True, code if is_count else f"{each.value:.0f}"
+                if each.value > 0 and code.isdecimal() and 0 < int(code[:9]) < _XID_MAX:
+                    shown[int(code)] = shown.get(int(code)) or each.labels.get("err_msg")
+        for number, message in shown.items():
+            fields = {"code": str(number), "severity": xid_severity(number), "message": message}
+            yield from self._fault(gpu, f"xid-{number}", True, kind="xid", **fields)
+        for fault in (
+            self.known.names("fault", f"{gpu.name}/xid-") if is_complete and not shown else ()
+        ):
+            # Another file of the same moment may have had the series.
+            if has_series or self.known.began("fault", fault) < gpu.time:
+                yield from self.known.end(gpu.where, gpu.time, "fault", fault)
+
+    def _health(self, gpu: _Device, series: list[Series]) -> Iterator[Draft]:
+        for each in (one for one in series if one.name == HEALTH):
+            watch, severity = (
+                each.labels.get("health_watch", "all"),
+                _HEALTH_SEVERITIES.get(int(each.value)),
+            )
+            said = {"code": watch, "message": each.labels.get("health_error_code")}
+            for level in _HEALTH_SEVERITIES.values():
+                label = f"health-{watch}-{level}".lower()
+                yield from self._fault(
+                    gpu, label, level == severity, kind="health", severity=level, **said
+                )
 
     def _swapped_out(self, gpu: _Device, slot: str, is_sure: bool) -> Iterator[Draft]:
         """Retires the GPU that had this slot before.
@@ -162,10 +193,9 @@ class Readings:
         These claims give no quantity, as the scheduler's own record already counts the GPU.
         """
         users = {}
-        for labels in (each.labels for each in series):
-            if job := labels.get("pod") or labels.get("pod_name") or labels.get("hpc_job"):
-                tenant = labels.get("namespace") or labels.get("pod_namespace")
-                users[f"dcgm/{gpu.name}/{tenant or ''}/{job}"] = {"job": job, "tenant": tenant}
+        for job, tenant in dict.fromkeys(filter(None, (user_of(each.labels) for each in series))):
+            name = JobNames(self._memory).name(tenant, job, gpu.time) if tenant else job
+            users[f"dcgm/{gpu.name}/{tenant or ''}/{job}"] = {"job": name, "tenant": tenant}
         for name in set(self.known.names("allocation", f"dcgm/{gpu.name}/")) - users.keys():
             yield from self.known.end(gpu.where, gpu.time, "allocation", name)
         for name, owner in users.items():
@@ -211,44 +241,30 @@ class Readings:
 
     def _samples(self, device: _Device, increases: dict[str, float]) -> Iterator[Draft]:
         for series, value in device.values.items():
-            if series in _GAUGES:
-                name, scale = _GAUGES[series]
+            if series in GAUGES:
+                name, scale = GAUGES[series]
                 yield from self._sample(device, name, round(value * scale, 6))
-            elif series in _ERROR_COUNTERS:
-                name, bits = _ERROR_COUNTERS[series]
-                before = self._memory.get(f"value:{device.name} {name}_total")
-                is_stuck = value == 2**bits - 1
-                message = f"{name} is at its highest value, so further errors go uncounted"
-                yield from self._fault(
-                    device,
-                    f"{name}-saturated",
-                    is_stuck,
-                    kind="counter_saturated",
-                    severity="info",
-                    message=message,
-                )
-                yield from self._sample(device, f"{name}_total", value)
-                if before is not None and (increase := _increase(before, value)):
-                    increases[name] = increase
-                    yield _sampled(device, name, increase)
+            elif counter := error_counter(series):
+                where, resource, time, _ = device
+                drafts, rise = self.samples.counter(where, time, resource, counter, value)
+                increases[counter.name] = rise
+                yield from drafts
 
     def _traffic(self, port: _Device, increases: dict[str, float]) -> Iterator[Draft]:
-        now = {name: port.values[name] for name in (*_TRAFFIC, *_PACKETS) if name in port.values}
+        now = {name: port.values[name] for name in (*TRAFFIC, *PACKETS) if name in port.values}
         then, before = self._memory.get(f"traffic:{port.name}", (port.time, {}))
         self._memory[f"traffic:{port.name}"] = [port.time, now]
-        moved = {name: _increase(before[name], now[name]) for name in now.keys() & before.keys()}
-        for series in sorted(_TRAFFIC.keys() & moved.keys()) if port.time > then else ():
+        moved = {name: increase(before[name], now[name]) for name in now.keys() & before.keys()}
+        for series in sorted(TRAFFIC.keys() & moved.keys()) if port.time > then else ():
             yield from self._sample(
-                port, _TRAFFIC[series], round(moved[series] * 8e-3 / (port.time - then), 1)
+                port, TRAFFIC[series], round(moved[series] * 8e-3 / (port.time - then), 1)
             )
-        if (packets := sum(moved.get(name, 0) for name in _PACKETS)) >= _PACKETS_FOR_A_RATIO:
+        if (packets := sum(moved.get(name, 0) for name in PACKETS)) >= _PACKETS_FOR_A_RATIO:
             lost = sum(increases.get(name, 0) for name in _LOSSES)
             yield from self._sample(port, "loss_ratio", lost / (packets + lost))
 
     def _sample(self, device: _Device, name: str, value: float) -> Iterator[Draft]:
-        if self._memory.get(key := f"value:{device.name} {name}") != value:
-            self._memory[key] = value
-            yield _sampled(device, name, value)
+        return self.samples.gauge(device.where, device.time, device.name, name, value)
 
     def _fault(
         self, device: _Device, label: str, is_open: bool, **fields: str | None
@@ -257,16 +273,17 @@ class Readings:
         return self.known.set_fault(where, time, name, label, is_open, **fields)
 
 
-def _sampled(device: _Device, name: str, value: float) -> Draft:
-    fact = natural_key(NAME, device.name, name, device.time)
-    sample = {"resource": device.name, "name": name, "value": value}
-    return draft(device.where, "metric.sampled", device.time, fact, (), **sample)
-
-
-def _increase(before: float, now: float) -> float:
-    """How much a counter has risen. One that fell was zeroed, and all of it has come since."""
-    return now - before if now >= before else now
-
-
-def _short(name: str) -> str:
-    return name.removeprefix(INFINIBAND).removeprefix(f"{DCGM.lower()}fi_dev_")
+def _values(series: list[Series]) -> dict[str, float]:
+    """A device's value of each series. Counters that it has for each of its links are added up."""
+    by_link = {
+        (short_name(each.name), each.labels.get("nvlink") or each.labels.get("link")): each.value
+        for each in series
+        if "gpu_i_id" not in each.labels or "fb_" not in each.name
+    }
+    values: dict[str, float] = {}
+    for (name, link), value in by_link.items():
+        if (name, None) not in by_link and error_counter(name):
+            values[name] = values.get(name, 0) + value
+        elif link is None:
+            values[name] = value
+    return values

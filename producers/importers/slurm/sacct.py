@@ -3,15 +3,26 @@
 import re
 from collections import OrderedDict
 from collections.abc import Iterator
-from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property
 
-from fabriclog.producers.importers.allocations import GPU_MILLI, utc_text
+from fabriclog.producers.importers.allocations import utc_text
 from fabriclog.producers.importers.format import Format, Input
-from fabriclog.producers.importers.options import CLUSTER, TZ
+from fabriclog.producers.importers.options import CLUSTER, TABLE_TIMES
 from fabriclog.producers.importers.parsers.fields import Row
+from fabriclog.producers.importers.parsers.numbers import read_number, without_float
+from fabriclog.producers.importers.parsers.row_times import settle_span
 from fabriclog.producers.importers.parsers.rows import first_lines
-from fabriclog.producers.importers.slurm.sacct_runs import JobRun, relate
+from fabriclog.producers.importers.slurm.jobs import (
+    ENDS,
+    RUNS,
+    STATES,
+    STEPS,
+    WAITS,
+    ArrayTasks,
+    JobRun,
+    hosts_of,
+)
+from fabriclog.producers.importers.slurm.sacct_runs import NAME, relate
 from fabriclog.producers.importers.slurm.tables import (
     Cells,
     Check,
@@ -20,39 +31,25 @@ from fabriclog.producers.importers.slurm.tables import (
     is_time,
     read_table,
     refuse_shortened,
-    time_in,
+    times_in,
 )
-from fabriclog.schemas.hardware_names import host_name
-from fabriclog.schemas.hostlists import expand_hostlist, is_hostlist
+from fabriclog.producers.importers.slurm.tres import Tres, is_tres, read_gres, read_tres
+from fabriclog.schemas.hostlists import is_hostlist
+from fabriclog.schemas.times import DAY
 
-_WAITING_TASKS_MAX = 1_000_000
 _JOBS_REMEMBERED = 100_000
 _ADVICE = (
     "Print one with: sacct --allusers --duplicates --parsable2 -S START --format="
     "Cluster,JobID,User,Account,State,Submit,Start,End,NodeList,AllocTRES,ReqTRES,JobName"
 )
-_WAITS = ("PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
-_RUNS = ("RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING", "STOPPED")
-_ENDS = (
-    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "OUT_OF_MEMORY"),
-    *("BOOT_FAIL", "DEADLINE", "REQUEUED", "RESIZING", "REVOKED"),
-)
-_STATES = (*_WAITS, *_RUNS, *_ENDS)
 _JOB_ID = re.compile(r"[0-9]+(_[0-9]+|_\[[^\s|]*|_|\+[0-9]*)?(\.[\w.+-]*)?\+?")
 _STEP = re.compile(r"[0-9_+]+\.")
-_TASKS = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
-_TRES = re.compile(r"([A-Za-z][^\s=,]*)=([0-9]{1,20}(?:\.[0-9]+)?)([KMGTP]?)", re.IGNORECASE)
-_GRES = re.compile(r"(?:^|,)(?:gres[:/])?(?:gpu|7696487)(?::[^:,(]+)?:([0-9]{1,9})(?![\w.])")
+_OTHER_STEP = re.compile(r"[0-9]\.(?:batch|extern|interactive)\b")
 _HEADLESS = re.compile(
-    rf"(^|\|)[0-9][0-9_+]*(\.\w+)?\|(.*\|)?({'|'.join(_STATES)})\b"
-    rf"|^[0-9][0-9_+]* .* ({'|'.join(_STATES)}) +[0-9]+:[0-9]+ *$"
+    rf"(^|\|)[0-9][0-9_+]*(\.\w+)?\|(.*\|)?({'|'.join(STATES)})\b"
+    rf"|^[0-9][0-9_+]* .* ({'|'.join(STATES)}) +[0-9]+:[0-9]+ *$"
 )
 _ATTRS = {"user": "user", "partition": "partition", "qos": "qos", "name": "jobname"}
-
-
-def _is_tres(cell: str) -> bool:
-    entries = [_TRES.fullmatch(entry) for entry in cell.split(",")] if cell else []
-    return len({entry[1] for entry in entries if entry}) == len(entries)
 
 
 _CHECKS: dict[str, Check] = {
@@ -62,13 +59,13 @@ _CHECKS: dict[str, Check] = {
     "exitcode": re.compile(r"([0-9]+:[0-9]+)?").fullmatch,
     "nodelist": is_hostlist,
     **dict.fromkeys(("submit", "eligible", "start", "end", "elapsed"), is_time),
-    **dict.fromkeys(("alloctres", "reqtres"), _is_tres),
+    **dict.fromkeys(("alloctres", "reqtres"), is_tres),
     **dict.fromkeys(
         ("nnodes", "ncpus", "alloccpus", "reqcpus", "elapsedraw"),
         re.compile(r"[0-9.]*[KM]?").fullmatch,
     ),
 }
-_OTHERS = ("cluster", "account", "allocgres", "failednode", *_ATTRS.values())
+_OTHERS = ("cluster", "account", "allocgres", "failednode", "suspended", *_ATTRS.values())
 _TABLE = SlurmTable(
     keys=frozenset(("jobid", "jobidraw")),
     columns=frozenset((*_CHECKS, *_OTHERS)),
@@ -96,7 +93,7 @@ def recognises(head: list[str]) -> bool:
     if columns & {"alloctres", "jobidraw", "alloccpus", "nodelist", "exitcode"}:
         return True
     text = "".join(head).upper()
-    return "state" in columns and any(state in text for state in _STATES)
+    return "state" in columns and any(state in text for state in STATES)
 
 
 def parse(file: Input) -> Iterator[JobRun]:
@@ -112,11 +109,10 @@ class _RunReader:
     """Turns the rows of one file into runs, and notes the steps whose job has no row."""
 
     def __init__(self, file: Input) -> None:
-        self._file = file
+        self._file, self._tasks = file, ArrayTasks(file)
         # A job's steps lie near its own row, so only the latest jobs are remembered.
-        self._jobs: OrderedDict[str, None] = OrderedDict()
+        self._jobs: OrderedDict[str, bool] = OrderedDict()
         self._steps: dict[str, int] = {}
-        self._waiting_tasks = 0
 
     @property
     def lone_step(self) -> int | None:
@@ -125,39 +121,36 @@ class _RunReader:
     def runs(self, row: Row, cells: Cells) -> Iterator[JobRun]:
         column = "JobID" if "jobid" in cells.values else "JobIDRaw"
         job = cells.values[column.lower()]
-        if _STEP.match(job) or (cells.shortened and _is_shortened_step(cells)):
+        if self._is_step(job, cells):
+            self._file.leave_unused(STEPS)
             is_lone = (owner := job.partition(".")[0]) not in self._jobs and "." in job
             if is_lone and len(self._steps) < _JOBS_REMEMBERED:
                 self._steps.setdefault(owner, row.line)
             return
-        if "[" not in job:
+        if "[" not in (job := without_float(job)):
             refuse_shortened(row, cells, column)
-        self._jobs[job] = None
+        self._jobs[job] = _is_a_jobs_row(cells) is True
         self._steps.pop(job, None)
         if len(self._jobs) > _JOBS_REMEMBERED:
             self._jobs.popitem(last=False)
-        run = self._run(row, cells, job)
-        if "[" in job:
-            yield from (run._replace(job=task) for task in self._tasks(row, job))
-        else:
-            yield run
+        yield from self._tasks.each(self._run(row, cells, job), row.line)
 
-    def _tasks(self, row: Row, job: str) -> list[str]:
-        """The tasks of `123_[5-99%8]`, under the ids that they have once they start."""
-        array, _, text = job.partition("_[")
-        parts = re.split(r"[%\]]", text)[0].split(",")
-        if "..." in text or not re.search(r"[%\]]", text):
-            parts.pop()
-            self._file.warn("a list of waiting tasks is cut short: add --array", row.line)
-        matches = [_TASKS.fullmatch(part) for part in parts]
-        spans = [range(int(m[1]), int(m[2] or m[1]) + 1, int(m[3] or 1)) for m in matches if m]
-        count = sum(map(len, spans))
-        if len(spans) < len(parts) or self._waiting_tasks + count > _WAITING_TASKS_MAX:
-            why = f"waiting tasks were left out: unreadable, or over {_WAITING_TASKS_MAX:,} in all"
-            self._file.pass_over(row.line, why)
-            return []
-        self._waiting_tasks += count
-        return [f"{array}_{task}" for span in spans for task in span]
+    def _is_step(self, job: str, cells: Cells) -> bool:
+        """Whether a row is a step. Saved as numbers, job 41 can read 41.0, and its step 0 read 41."""
+        if cells.shortened & _TABLE.keys and _is_a_jobs_row(cells) is False:
+            return True
+        if not _STEP.match(job):
+            return self._jobs.get(job, False) and _is_a_jobs_row(cells) is False
+        if without_float(job) == job:
+            return True
+        if (is_job := _is_a_jobs_row(cells)) is None:
+            # A step follows its job's row, so a file of nothing but steps 0 is none of steps.
+            return without_float(job) in self._jobs or not self._has_float_ids
+        return not is_job
+
+    @cached_property
+    def _has_float_ids(self) -> bool:
+        return not self._jobs and not any(map(_OTHER_STEP.search, self._file.head()))
 
     def _run(self, row: Row, cells: Cells, job: str) -> JobRun:
         values = cells.values
@@ -167,14 +160,14 @@ class _RunReader:
             refuse_shortened(row, cells, "NodeList", "AllocTRES", "AllocGRES")
             if cells.shortened & {"account", "user", "cluster"}:
                 self._file.warn("names that end in + are cut short: use --parsable2", row.line)
-        nodes, held = _nodes(row, cells), self._held(row, cells)
+        nodes, (held, shards) = _nodes(row, cells), self._held(row, cells)
         row.file.count_hosts(len(nodes))
         # Before Slurm 22.05, a job that was cancelled in the queue started when it ended.
         if start == end and not nodes and ("nodelist" in values or not held):
             submit, start = start if submit is None else submit, None
         attrs = {key: values[name] for key, name in _ATTRS.items() if values.get(name)}
-        if (eligible := time_in(row, cells, "Eligible")) not in (None, submit):
-            attrs["eligible"] = utc_text(eligible or 0)
+        if (eligible := times_in(row, cells, "Eligible")) and submit not in eligible:
+            attrs["eligible"] = utc_text(eligible[0])
         ending = {"exit_code": values.get("exitcode"), "failed_node": values.get("failednode")}
         ending["cancelled_by"] = values.get("state", "").lower().partition(" by ")[2]
         return JobRun(
@@ -191,18 +184,22 @@ class _RunReader:
             asked=_asked(row, cells) or held,
             attrs=attrs,
             ending={key: value for key, value in ending.items() if value},
+            shards=shards,
         )
 
     def _times(
         self, row: Row, cells: Cells, state: str | None
     ) -> tuple[int | None, int | None, int | None]:
-        submit, start, end = (time_in(row, cells, one) for one in ("Submit", "Start", "End"))
+        submits, starts, ends = (times_in(row, cells, one) for one in ("Submit", "Start", "End"))
+        submit, start, end = (next(iter(each), None) for each in (submits, starts, ends))
+        if starts[1:] or ends[1:]:
+            start, end = self._in_the_repeated_hour(row, submit, starts, ends, state)
         # A waiting job may show when it is expected to start, and -T gives a running one an end.
-        if state in _WAITS:
+        if state in WAITS:
             return submit, None, None
-        if state in _RUNS:
+        if state in RUNS:
             end = None
-        elif start is not None and (state in _ENDS if end is None else end < start):
+        elif start is not None and (state in ENDS if end is None else end < start):
             elapsed = _elapsed(row)
             if elapsed is None and end is None:
                 raise row.error("End", f"is needed for a job that is {state}. {_ADVICE}")
@@ -220,40 +217,69 @@ class _RunReader:
                 submit = None
         return submit, start, end
 
-    def _held(self, row: Row, cells: Cells) -> dict[str, int]:
+    def _in_the_repeated_hour(
+        self,
+        row: Row,
+        submit: int | None,
+        starts: tuple[int, ...],
+        ends: tuple[int, ...],
+        state: str | None,
+    ) -> tuple[int | None, int | None]:
+        """The start and the end that agree with Submit, Elapsed and each other."""
+        later = tuple(one for one in starts if one >= (submit or 0)) or starts
+        if later and ends and state not in RUNS:
+            length = _elapsed(row)
+            if length is not None and row.has("Suspended"):
+                length += _duration(row, "Suspended")
+            return settle_span(self._file, row.line, later, ends, length)
+        _, time = settle_span(self._file, row.line, [submit or 0], later or ends)
+        return (time, None) if later else (None, time)
+
+    def _held(self, row: Row, cells: Cells) -> Tres:
         values = cells.values
         if "alloctres" not in values and "allocgres" not in values:
             self._file.warn("there is no AllocTRES column, so the jobs' GPUs are unknown")
-        held = dict(_tres(row, cells, "AllocTRES"))
-        if "gpu_milli" not in held and (counts := _GRES.findall(values.get("allocgres", ""))):
-            held["gpu_milli"] = sum(map(int, counts)) * GPU_MILLI
-        cpus = values.get("alloccpus") or values.get("ncpus", "")
+        tres = _tres(row, cells, "AllocTRES")
+        held = dict(tres.quantities)
+        if "gpu_milli" not in held and (generic := values.get("allocgres")):
+            held |= read_gres(generic).quantities
+        cpus = without_float(values.get("alloccpus") or values.get("ncpus", ""))
         if "cpu_milli" not in held and re.fullmatch("[1-9][0-9]{0,9}", cpus):
             held["cpu_milli"] = int(cpus) * 1000
-        return held
+        return Tres(held, tres.shards)
 
 
-def _is_shortened_step(cells: Cells) -> bool:
-    values = cells.values
-    is_ownerless = "" in (values.get("user"), values.get("partition"))
-    return bool(cells.shortened & _TABLE.keys) and is_ownerless
+def _is_a_jobs_row(cells: Cells) -> bool | None:
+    """Whether it has what only jobs do, and steps do not. None if it has no such column."""
+    own = [cells.values[name] for name in ("user", "partition", "reqtres") if name in cells.values]
+    if any(own) or "billing=" in cells.values.get("alloctres", ""):
+        return True
+    return False if own else None
 
 
 def _state(row: Row, cells: Cells) -> str | None:
     state = cells.values.get("state", "").upper().partition(" BY")[0].replace(" ", "_")
     if state.endswith("+"):
-        state = next((one for one in _STATES if one.startswith(state[:-1])), state[:-1])
-    if cells.unfinished == "state" and state not in _STATES:
+        state = next((one for one in STATES if one.startswith(state[:-1])), state[:-1])
+    if cells.unfinished == "state" and state not in STATES:
         raise row.error("State", "is cut off")
     return state or None
 
 
 def _elapsed(row: Row) -> int | None:
-    return next((row.duration(one) for one in ("ElapsedRaw", "Elapsed") if row.has(one)), None)
+    if row.has("ElapsedRaw"):
+        return row.duration("ElapsedRaw")
+    return _duration(row, "Elapsed") if row.has("Elapsed") else None
+
+
+def _duration(row: Row, column: str) -> int:
+    """sacct writes hours and minutes, so a fraction is what a spreadsheet made of those: days."""
+    number = read_number(row.text(column), False)
+    return round(number * DAY) if number and number % 1 else row.duration(column)
 
 
 def _nodes(row: Row, cells: Cells) -> tuple[str, ...]:
-    nodes = row.read("NodeList", _hosts, cells.values.get("nodelist", ""))
+    nodes = row.read("NodeList", hosts_of, cells.values.get("nodelist", ""))
     if cells.unfinished == "nodelist":
         count = re.search(r"\bnode=([0-9]{1,9})$", cells.values.get("alloctres", ""))
         if not cells.values["nodelist"] or (count and int(count[1]) != len(nodes)):
@@ -261,46 +287,27 @@ def _nodes(row: Row, cells: Cells) -> tuple[str, ...]:
     return nodes
 
 
-@lru_cache(maxsize=4096)
-def _hosts(text: str) -> tuple[str, ...]:
-    if text.lower() in ("none assigned", "none", "(null)"):
-        return ()
-    return tuple(dict.fromkeys(map(host_name, expand_hostlist(text))))
-
-
 def _asked(row: Row, cells: Cells) -> dict[str, int]:
-    return {} if "reqtres" in cells.shortened else _tres(row, cells, "ReqTRES")
+    return {} if "reqtres" in cells.shortened else _tres(row, cells, "ReqTRES").quantities
 
 
-def _tres(row: Row, cells: Cells, column: str) -> dict[str, int]:
+def _tres(row: Row, cells: Cells, column: str) -> Tres:
     text = cells.values.get(column.lower(), "")
     if cells.unfinished == column.lower() and "node=" not in text.lower():
         has_started = cells.values.get("start", "")[:1].isdigit()
         if text or has_started:
             raise row.error(column, "is cut off")
-    if (quantities := _quantities(text)) is None:
+    if (tres := read_tres(text)) is None:
         raise row.error(column, f"{text[:60]!r} is not a list such as cpu=8,gres/gpu=2,mem=64G")
-    return quantities
-
-
-@lru_cache(maxsize=4096)
-def _quantities(text: str) -> dict[str, int] | None:
-    amounts: dict[str, Decimal] = {}
-    for entry in filter(None, text.lower().replace(" ", "").split(",")):
-        if not (match := _TRES.fullmatch(entry)):
-            return None
-        unit = match[3] or ("m" if match[1] == "mem" else " ")
-        amounts[match[1]] = Decimal(match[2]) * 1024 ** " kmgtp".index(unit)
-    # Typed entries are the same GPUs again.
-    typed = [amount for name, amount in amounts.items() if name.startswith("gres/gpu:")]
-    totals = {
-        "gpu_milli": (amounts.get("gres/gpu") or sum(typed)) * GPU_MILLI,
-        "cpu_milli": amounts.get("cpu", 0) * 1000,
-        "bytes": amounts.get("mem", 0),
-    }
-    return {quantity: round(total) for quantity, total in totals.items() if total}
+    return tres
 
 
 FORMAT = Format(
-    "sacct", recognises, parse, relate, options=(TZ, CLUSTER), has_stray_bytes=True, streams=True
+    NAME,
+    recognises,
+    parse,
+    relate,
+    options=(*TABLE_TIMES, CLUSTER),
+    has_stray_bytes=True,
+    streams=True,
 )

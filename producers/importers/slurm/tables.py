@@ -9,6 +9,12 @@ from typing import NamedTuple, TypeVar
 
 from fabriclog.producers.importers.format import CUT_OFF, Input
 from fabriclog.producers.importers.parsers.fields import Row, plain_name
+from fabriclog.producers.importers.parsers.numbers import read_number
+from fabriclog.producers.importers.parsers.row_times import (
+    TimeReader,
+    is_spreadsheet_day,
+    spreadsheet_moment,
+)
 from fabriclog.producers.importers.parsers.rows import (
     HEADER_LENGTH_MAX,
     allow_long_cells,
@@ -254,8 +260,8 @@ def refuse_shortened(row: Row, cells: Cells, *columns: str) -> None:
             raise row.error(column, cause)
 
 
-def time_in(row: Row, cells: Cells, column: str) -> int | None:
-    """The time in a column, or None for Slurm's `Unknown` (not yet) and `None` (never)."""
+def times_in(row: Row, cells: Cells, column: str) -> tuple[int, ...]:
+    """The moments that a column may mean: none for Slurm's `Unknown` (not yet) and `None` (never)."""
     name = plain_name(column)
     text = cells.values.get(name)
     if name == cells.unfinished:
@@ -266,7 +272,15 @@ def time_in(row: Row, cells: Cells, column: str) -> int | None:
         ):
             raise row.error(column, "is cut off")
     if not text or text.lower() in ("unknown", "none") or not row.has(column):
-        return None
+        return ()
     if cells.shortened:
         refuse_shortened(row, cells, column)
-    return row.time(column)
+    is_number = text[4:5].isdigit() and row.file.options.time_unit is None
+    # Slurm has no times in 1970, so a number of this size is a spreadsheet's count of days.
+    if is_number and is_spreadsheet_day(days := row.read(column, read_number, text, False)):
+        if len(text) < len("46083.3368") and not row.file.read:
+            row.file.warn(
+                "a spreadsheet may have rounded these times: save more decimals", row.line
+            )
+        return TimeReader(row.file, row.line).in_zone(spreadsheet_moment(days or 0), text)
+    return row.times(column)

@@ -1,8 +1,8 @@
-"""Slurm's topology.conf, and what `scontrol show topology` prints of it."""
+"""Slurm's topology.conf or topology.yaml, and what `scontrol show topology` prints of them."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.format import (
@@ -17,7 +17,9 @@ from fabriclog.producers.importers.format import (
     natural_key,
 )
 from fabriclog.producers.importers.options import OBSERVED_AT, TZ
+from fabriclog.producers.importers.parsers.objects import Fields
 from fabriclog.producers.importers.parsers.rows import first_lines
+from fabriclog.producers.importers.parsers.yaml_documents import yaml_documents
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.hardware_names import host_aliases, host_name
 from fabriclog.schemas.hostlists import expand_hostlist
@@ -27,6 +29,13 @@ _KINDS = {"switchname": "switch", "blockname": "block", "ringname": "ring"}
 _GROUP = re.compile(r"\s*(switch|block|ring)name\s*=", re.IGNORECASE)
 _SETTING = re.compile(r"\s*(blocksizes?|aggregatedblock)\s*=", re.IGNORECASE)
 _KEY = re.compile(r"(?:^|(?<=\s))([A-Za-z]+)\s*=")
+_YAML = re.compile(r"\s*-\s+topology\s*:")
+# Each kind of topology: its list, the key that names an item, and our kind for it.
+_YAML_KINDS = {
+    "tree": ("switches", "switch"),
+    "block": ("blocks", "block"),
+    "ring": ("rings", "ring"),
+}
 _FIELDS = ("kind", "parent", "domains")
 
 
@@ -41,15 +50,39 @@ class Place(NamedTuple):
 
 
 def recognises(head: list[str]) -> bool:
-    return any(_GROUP.match(line) for _, line in first_lines(head))
+    return any(_GROUP.match(line) or _YAML.match(line) for _, line in first_lines(head))
 
 
 def parse(file: Input) -> Iterator[Place]:
+    is_yaml = any(_YAML.match(line) for _, line in first_lines(file.head()))
+    return _of_yaml(file) if is_yaml else _of_conf(file)
+
+
+def _of_yaml(file: Input) -> Iterator[Place]:
+    start = next(one for one in first_lines(file.lines) if _YAML.match(one[1]))
+    for line, document in yaml_documents(file, start):
+        for topology in Fields(file, line, {"topologies": document}).each("topologies"):
+            if not (kinds := [kind for kind in _YAML_KINDS if topology[kind]]):
+                file.read += 1
+                file.leave_unused("topologies that place no node, such as flat ones")
+                if not topology.is_true("flat"):
+                    file.warn("a topology is no tree, block or ring, and was left out", line)
+            for kind in kinds:
+                items, key = _YAML_KINDS[kind]
+                for item in topology[kind].each(items):
+                    given = {"switches": item.text("children"), "nodes": item.text("nodes")}
+                    places = list(_places(item.where, item.name(key), key, given))
+                    file.count_hosts(len(places))
+                    file.read += 1
+                    yield from places
+
+
+def _of_conf(file: Input) -> Iterator[Place]:
     members = 0
     for number, text, is_terminated in _statements(file):
         if _GROUP.match(text):
             try:
-                places = list(_places(file.where(number), text))
+                places = list(_of_statement(file.where(number), text))
             except InvalidEvent:
                 if is_terminated or not file.read:
                     raise
@@ -81,13 +114,17 @@ def _statements(file: Input) -> Iterator[tuple[int, str, bool]]:
         file.pass_over(number, CUT_OFF)
 
 
-def _places(where: str, text: str) -> Iterator[Place]:
+def _of_statement(where: str, text: str) -> Iterator[Place]:
     _, *parts = _KEY.split(text)
     pairs = zip(parts[::2], parts[1::2], strict=True)
     given = {key.lower(): value.strip().strip('"') for key, value in pairs}
     name, kind = given[parts[0].lower()], _KINDS[parts[0].lower()]
     if len(name.split()) != 1:
         raise InvalidEvent(parts[0], f"must be one name, not {name[:60]!r}", where)
+    return _places(where, name, kind, given)
+
+
+def _places(where: str, name: str, kind: str, given: Mapping[str, str | None]) -> Iterator[Place]:
     yield Place(where, name, kind)
     if switches := _members(where, "Switches", given):
         # scontrol also lists all the nodes below such a switch.
@@ -98,9 +135,9 @@ def _places(where: str, text: str) -> Iterator[Place]:
         yield Place(where, host_name(node), "node", parent, domain)
 
 
-def _members(where: str, key: str, given: dict[str, str]) -> list[str]:
+def _members(where: str, key: str, given: Mapping[str, str | None]) -> list[str]:
     try:
-        return expand_hostlist(given.get(key.lower(), "").replace("(null)", ""))
+        return expand_hostlist((given.get(key.lower()) or "").replace("(null)", ""))
     except InvalidInput as error:
         raise InvalidEvent(key, str(error), where) from None
 

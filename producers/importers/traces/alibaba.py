@@ -15,7 +15,7 @@ from fabriclog.producers.importers.format import (
     fingerprint,
     natural_key,
 )
-from fabriclog.producers.importers.options import OBSERVED_AT, TZ
+from fabriclog.producers.importers.options import OBSERVED_AT, TABLE_TIMES
 from fabriclog.producers.importers.parsers.fields import Row
 from fabriclog.producers.importers.parsers.rows import find_header, table_rows
 
@@ -113,4 +113,4 @@ def _is_namesake(pod: dict[str, str], seen: dict[str, set[str]]) -> bool:
     return pod["allocation"] in seen and pod["fact"] not in seen[pod["allocation"]]
 
 
-FORMAT = Format("alibaba", recognises, parse, relate, options=(TZ, OBSERVED_AT))
+FORMAT = Format("alibaba", recognises, parse, relate, options=(*TABLE_TIMES, OBSERVED_AT))

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import PurePath
 
 from fabriclog.producers.importers.format import ImportContext
-from fabriclog.producers.importers.parsers.fields import read_time
+from fabriclog.producers.importers.parsers.row_times import read_time
 from fabriclog.producers.importers.training.collectives import RankDump
 from fabriclog.producers.importers.training.meanings import Role
 from fabriclog.producers.importers.training.output_reader import ENDING_ROLES, Line, Output

@@ -153,6 +153,8 @@ def _read_groups(top: Row, dump: RankDump, names: dict[str, str], with_p2p: set[
         paired = dict(zip(*ordered, strict=True))
         names = paired if names.items() <= paired.items() else names
     dump.has_p2p = bool(with_p2p)
+    # A group gets its status with its first call, so a dump with neither has lost nothing.
+    dump.is_from_the_start |= dump.last is None and not statuses and top.has_field("pg_status")
     for pg_id, status in statuses.items():
         if (group := names.get(pg_id)) is None or group in with_p2p:
             continue

@@ -247,6 +247,9 @@ class _AttemptEvents:
             {} if self._is_dated else {"undated": "true"}
         )
         is_harmless = blame.basis == "possible" or kind == "scheduler"
+        # A rank that holds up a collective has stopped its whole job, whatever stopped the rank.
+        stops_all = kind == "collective" and rank is not None and not is_harmless
+        is_fatal = kind in HARDWARE_KINDS or stops_all
         # Dumps and output may be imported one after the other, and each then has its say.
         is_plain = rank is not None and not self._attempt.outputs
         return self._draft(
@@ -258,7 +261,7 @@ class _AttemptEvents:
             resource=resource,
             kind=kind,
             code=blame.code,
-            severity="fatal" if kind in HARDWARE_KINDS else "info" if is_harmless else "app",
+            severity="fatal" if is_fatal else "info" if is_harmless else "app",
             message=blame.message,
             attrs=attrs,
         )

@@ -30,8 +30,10 @@ FROM extents AS e
 JOIN raises AS head ON head.fault = e.fault AND head.turn = e.first_turn
 JOIN raises AS tail ON tail.fault = e.fault AND tail.turn = e.last_turn;
 
+-- A rank that holds up a collective is fatal to its job, and is no failure of the cluster.
 CREATE VIEW failures AS
-SELECT * EXCLUDE (severity, raises) FROM fault_episodes WHERE severity = 'fatal';
+SELECT * EXCLUDE (severity, raises) FROM fault_episodes
+WHERE severity = 'fatal' AND NOT (kind IS NOT DISTINCT FROM 'collective' AND starts_with(resource, 'rank-'));
 
 -- A scheduler gives a host no work while it reports the host as down, drained or cordoned, or from
 -- an operator's cordon to the action that undoes it. An action that a fault cites ends with that

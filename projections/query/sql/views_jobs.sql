@@ -76,7 +76,8 @@ FROM reasons;
 
 -- A holding is one allocation from its grant to its release, across resizes. A job's attempts are
 -- made of those with GPUs, so a launcher or a lease of memory neither begins nor ends one. Only a
--- job that never had a GPU has attempts of other holdings.
+-- job that never had a GPU has attempts of other holdings. Slurm ends a job's record as RESIZING and
+-- begins another, and the attempt goes on through both.
 CREATE VIEW store.holdings AS
 WITH grants AS (
     SELECT
@@ -114,9 +115,13 @@ WITH grants AS (
     LEFT JOIN store.outcomes AS o ON o.reason = tail.to_reason
 ), placed AS (
     SELECT
-        *, row_number() OVER in_order AS place,
+        * REPLACE (
+            CASE WHEN to_reason = 'RESIZING' AND lead(from_clock) OVER in_order IS NOT NULL THEN 'resized'
+                ELSE outcome END AS outcome
+        ),
+        row_number() OVER in_order AS place,
         from_clock > coalesce(max(to_clock) OVER (in_order ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0)
-            AS begins_attempt
+            AND lag(to_reason) OVER in_order IS DISTINCT FROM 'RESIZING' AS begins_attempt
     FROM holdings
     WINDOW in_order AS (PARTITION BY job, is_work ORDER BY from_clock, from_event)
 )
@@ -189,7 +194,7 @@ horizons AS (
         END AS stops_all
     FROM holdings AS h
     ASOF JOIN horizons AS z ON z.job = h.job AND h.to_clock >= z.from_clock
-    WHERE h.outcome <> 'running'
+    WHERE h.outcome NOT IN ('running', 'resized')
 ), stops AS (
     SELECT job, min(to_clock) AS first_clock, last_clock FROM releases WHERE stops_all GROUP BY job, last_clock
 ), members AS (

@@ -15,6 +15,8 @@ held AS MATERIALIZED (
     WHERE version IS NOT NULL AND from_clock <= d.clock
         AND from_clock > (SELECT coalesce(max(clock), 0) FROM horizons WHERE topic = 'kv')
         AND (to_clock IS NULL OR to_clock > d.clock OR to_event = d.event)
+        -- A clear of one tier leaves the others.
+        AND (NOT is_clear OR to_event = d.event)
     QUALIFY row_number() OVER (
         PARTITION BY holder, kv_group, hash_space, block, version ORDER BY d.clock, d.event, from_clock DESC
     ) = 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fabriclog.replay.cluster.harm import STATES, Harm
-from fabriclog.replay.cluster.jobs import Progress
+from fabriclog.replay.cluster.jobs import Progress, scheduler_id
 from fabriclog.replay.postmortem.causes.dependencies import Dependencies, Dependency, Reliance
 from fabriclog.replay.postmortem.causes.problem import Problem, of_attempt
 from fabriclog.replay.postmortem.causes.suspect_index import SuspectIndex
@@ -71,7 +71,15 @@ class Candidate:
     @property
     def is_named(self) -> bool:
         """Whether the fault itself says that it is about this job."""
-        return self.suspect.fault is not None and self.suspect.fault.job in self.problem.names
+        named = self.suspect.fault.job if self.suspect.fault else None
+        if named is None or named in self.problem.names:
+            return named is not None
+        # A kernel knows only the id, which the job may share with one of another time.
+        return (
+            self.problem.job is not None
+            and named.isdecimal()
+            and named == scheduler_id(self.problem.job)
+        )
 
     @property
     def is_another_jobs(self) -> bool:
@@ -80,7 +88,7 @@ class Candidate:
         if not other or not job or self.is_named:
             return False
         # A kernel knows the task of an array by an id of its own, from the array's id upwards.
-        task = _ARRAY_TASK.fullmatch(job)
+        task = _ARRAY_TASK.fullmatch(scheduler_id(job))
         is_raw_id = bool(task and other.isdecimal() and int(other) >= int(task[1]))
         return not is_raw_id or bool(self.index.cluster.jobs.holdings(other))
 

@@ -246,7 +246,7 @@ class Diagnosis:
     def _rank(self, ranks: dict[Suspect, Rank]) -> list[Suspect]:
         inferred = sorted(ranks, key=ranks.__getitem__)
         if not any(each.root.is_hardware for each in (*inferred, *self.account.culprits)):
-            inferred = [*self._failed_node(), *inferred]
+            inferred = [*self._failed_node(), *self._preemption(), *inferred]
         named = [each for each in self.cited if not each.account]
         cited = [each for each in named if not self._is_cited_symptom(each, inferred)]
         cited.sort(key=lambda each: (each.harm == Harm.TIMEOUT, not each.is_hardware, each.turn))
@@ -293,6 +293,16 @@ class Diagnosis:
             release = self.cluster.records.fetch([ending.event])[ending.event]
             suspect = self._index.of_failed_node(host, release)
             self.reasons[suspect] = "the job ran on this host"
+            yield suspect
+
+    def _preemption(self) -> Iterator[Suspect]:
+        """The scheduler's own word on whom it made room for."""
+        ending = self.problem.ending
+        if ending and (event := self.cluster.jobs.preemption(ending)):
+            record = self.cluster.records.fetch([event])[event]
+            suspect = self._index.of_event(record)
+            suspect.summary = record.text
+            self.reasons[suspect] = "the scheduler says so"
             yield suspect
 
     def _cited_suspects(self) -> Iterator[tuple[Suspect, str]]:

@@ -138,6 +138,10 @@ def _of_holding(index: SuspectIndex, holding: Holding) -> Problem:
     for ending in jobs.endings(holding.job):
         if holding.to_event in ending.releases:
             return of_ending(index.cluster, ending)
+    if holding.outcome == "resized":
+        same = (each for each in jobs.holdings(holding.job) if each.attempt == holding.attempt)
+        if (last := max(same, key=lambda each: each.from_clock)).outcome != "resized":
+            return _of_holding(index, last)
     together = [holding]
     if holding.outcome == "succeeded":
         together = [each for each in jobs.holdings(holding.job) if each.attempt == holding.attempt]

@@ -57,8 +57,11 @@ def can_do_this_harm(candidate: Candidate) -> str | None:
         case "running":
             is_open = suspect.ended > candidate.problem.high or suspect.ended == CLOCK_LIMIT
             lasts = is_open and (harm in (Harm.SLOWS, Harm.LINK_DOWN) or not candidate.problem.job)
+            # Kubernetes starts a container again inside its pod, which so never ends.
+            is_restarted = candidate.is_named and is_open and harm == Harm.JOB_ERROR
             can = (
                 lasts
+                or is_restarted
                 or suspect.finding is not None
                 or (
                     candidate.is_sure and not candidate.is_named and (is_open or harm == Harm.FATAL)
