@@ -159,12 +159,16 @@ def export(
 
     Example: fabriclog export html --output incident.html
     """
+    from fabriclog.replay.exports.shiviz import EVENTS_IT_LOADS
+
     start = start_position(start, since)
     with open_state(home, log, end) as state:
         report_times(state, start, around)
         done = state.export(kind.lower(), output, start=start, around=around)
         report_caveats(state)
         report_pruned(state, start)
+    if kind.lower() == "shiviz" and done.events > EVENTS_IT_LOADS:
+        warn(f"ShiViz takes minutes to load over {EVENTS_IT_LOADS:,} events: narrow the window")
     if form is Format.TABLE:
         warn(f"{output} ({count(done.events, 'event')}, {units.size(done.bytes)})", label="wrote")
     else:

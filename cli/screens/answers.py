@@ -121,6 +121,8 @@ def _more(left_out: int) -> list[str]:
 def cause_title(cause: "Cause") -> str:
     what = cause.severity or cause.kind.replace("_", " ")
     repeats = f", {cause.repeats:,} times" if cause.repeats > 1 else ""
+    if cause.place is None and cause.kind == "operator.acted":
+        return cause.summary
     return f"{cause.place or 'no resource'} ({what}{repeats}): {cause.summary}"
 
 

@@ -17,8 +17,8 @@ SCHEMAS = "schemas"
 ALL_TOPICS = (*TOPICS, SCHEMAS)
 ANNOUNCEMENTS: Partition = ("control", 0)
 
-# The control topic has one partition for round announcements, and one for all else.
 _UNCLEAN_ELECTION = "unclean.leader.election.enable"
+# The control topic has one partition for round announcements, and one for all else.
 _FIXED_PARTITIONS = {"control": 2, SCHEMAS: 1}
 # A release that changes the format first creates an empty topic for each step.
 _NEXT_FORMAT = f"format-{FORMAT_VERSION + 1}"

@@ -100,6 +100,10 @@ _HEALTH = _words(
     *("link", r"port\b", "hca", "pci", "dimm", "realmemory", "gres", "hardware", "fallen", "psu"),
     *("cuda", "driver", "nccl", "fault", "broken", "bad(?![a-z])", "rma(?![a-z])", "cable"),
 )
+_NETWORK = _words(r"ib\d*\b", "infiniband", "hca", "mlx5", "roce", "cable", "link", r"port\b")
+_IN_A_HOST = _words(
+    "s?xid", "ecc", "gpu", "nv", "dcgm", "pci", "dimm", "mem", "gres", "psu", "cuda"
+)
 
 
 def harm_of(
@@ -159,6 +163,12 @@ def harm_of_account(code: str) -> Harm:
 def is_planned(reason: str | None) -> bool:
     """Whether the reason of a drain tells of work that someone planned, such as an upgrade."""
     return bool(_PLANNED.search(reason or "")) and not _FAILURE.search(reason or "")
+
+
+def is_of_the_network(reason: str | None) -> bool:
+    """Whether a drain's reason names the host's network, and no other hardware."""
+    others = _NETWORK.sub("", reason or "")
+    return others != (reason or "") and not _IN_A_HOST.search(others)
 
 
 def _harm_of_drain(kind: str, severity: str, reason: str) -> Harm:

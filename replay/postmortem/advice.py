@@ -103,6 +103,14 @@ def advice(index: SuspectIndex, diagnosis: Diagnosis) -> str | None:
     what = named(index.cluster, cause)
     if cause.harm == Harm.SLOWS and not diagnosis.is_failure:
         return f"Your job runs slowly because of {what}, and not of your code."
+    if (
+        problem.outcome == "running"
+        and cause.fault
+        and cause.fault.job == problem.job
+        and cause.harm == Harm.JOB_ERROR
+    ):
+        lack = ", out of memory" if cause.fault.kind == "oom" else ""
+        return f"A container of your job keeps dying{lack}, and is started again: see its last log."
     if not diagnosis.is_failure:
         hint = ": check that it still makes progress" if problem.outcome == "running" else ""
         return f"Your job was exposed to {what}{hint}."

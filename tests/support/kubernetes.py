@@ -13,8 +13,16 @@ from support.kafka import wait_until
 
 
 class ApiServer:
-    def __init__(self, folder, port):
-        self._folder, self._port = folder, port
+    def __init__(self, folder, port, start):
+        self._folder, self._port, self._start = folder, port, start
+
+    def start(self):
+        self._process = self._start()
+        wait_until(lambda: self.kubectl("get", "--raw", "/readyz").returncode == 0, 200)
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
 
     def environment(self, token="admin"):
         """An environment in which kubectl reaches this server, and no other."""
@@ -37,9 +45,11 @@ class ApiServer:
 
 
 @contextmanager
-def api_server(folder):
+def api_server(folder, **options):
     if not all(map(shutil.which, ("etcd", "kube-apiserver", "kubectl", "openssl"))):
-        pytest.skip("needs etcd, kube-apiserver, kubectl and openssl")
+        pytest.skip(
+            "needs openssl, and conda-forge's kubernetes-server, kubernetes-client and etcd"
+        )
     clients, peers, port = _free_ports(3)
     subprocess.run(["openssl", "genrsa", "-out", "key", "2048"], cwd=folder, check=True)
     (folder / "tokens").write_text("admin,admin,1,system:masters\n")
@@ -66,12 +76,16 @@ def api_server(folder):
     }
     with ExitStack() as stack:
         output = stack.enter_context((folder / "output").open("w"))
-        for program, options in (("etcd", etcd), ("kube-apiserver", api)):
-            command = [program, *(f"--{name}={value}" for name, value in options.items())]
+
+        def start(program, flags):
+            command = [program, *(f"--{name}={value}" for name, value in flags.items())]
             process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
             stack.callback(stack.enter_context(process).kill)
-        server = ApiServer(folder, port)
-        wait_until(lambda: server.kubectl("get", "--raw", "/readyz").returncode == 0, 200)
+            return process
+
+        start("etcd", etcd)
+        server = ApiServer(folder, port, lambda: start("kube-apiserver", api | options))
+        server.start()
         yield server
 
 

@@ -19,7 +19,7 @@ NAME = "scontrol-nodes"
 _OUT = re.compile(r"DOWN|DRAIN|DRNG|FAIL|INVAL|NOT_RESPONDING|\*")
 # A cloud node that is switched off is DOWN in name alone.
 _SWITCHED_OFF = re.compile(r"(?<![A-Z])POWER(?:ED|ING)?_DOWN")
-_SIGNATURE = re.compile(r"(.*?) ?\[([^\s@\]]+)@([0-9T:-]+)\]$")
+_SIGNATURE = re.compile(r"(.*?) ?\[([^\s@\]]+)@([0-9][^\]]*)\]$")
 
 
 class Node(NamedTuple):

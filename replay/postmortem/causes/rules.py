@@ -7,7 +7,7 @@ under `also_seen`.
 
 from collections.abc import Callable, Iterator
 
-from fabriclog.replay.cluster.harm import STATES, Harm
+from fabriclog.replay.cluster.harm import STATES, Harm, is_of_the_network
 from fabriclog.replay.cluster.jobs import FAILURES, Holding
 from fabriclog.replay.phrases import duration
 from fabriclog.replay.postmortem.causes.candidate import (
@@ -91,6 +91,8 @@ def was_in_use(candidate: Candidate) -> str | None:
     if fault and suspect.harm == Harm.LINK_DOWN and cluster.faults.is_off_the_fabric(fault):
         return "it is an Ethernet port, and jobs here talk over InfiniBand"
     is_network = reliance in (Reliance.NETWORK, Reliance.SPARE) or suspect.harm == Harm.LINK_DOWN
+    if fault and suspect.harm == Harm.HEALTH_CHECK:
+        is_network |= is_of_the_network(fault.message)
     if (
         is_network
         and reliance != Reliance.PEER

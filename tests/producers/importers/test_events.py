@@ -72,7 +72,7 @@ def test_a_stamp_is_kept_and_an_event_comes_after_what_it_cites(home):
     [
         (NOTE, "--observed-at"),
         (NOTE | {"time": "last night"}, "time"),
-        (NOTE | {"time": 1773021600000}, "unit"),
+        (NOTE | {"time": 17730216000}, "unit"),
         (NOTE | {"time": 5, "mesage": ""}, "mesage"),
         (NOTE | {"time": 5, "seq": 1}, "source"),
         ({"type": "job.save", "time": 5}, "job.saved"),

@@ -59,7 +59,7 @@ def test_a_cut_off_line_or_a_total_is_left_out_and_counted(last):
         ('"a,1,0\nb,1,0', "line 2: the row's quotes do not pair up"),
         ("a,1,-5", "field 'start': '-5' is before 1970"),
         ("a,1,1969-12-31", "field 'start': '1969-12-31' is before 1970"),
-        ("a,1,1773000000000", "field 'start': '1773000000000' is past the year 2112"),
+        ("a,1,17730000000", "field 'start': '17730000000' is past the year 2112"),
         ("a,1,01/02/2026", "field 'start': '01/02/2026' is not a time"),
         ("a,1,1.25E+07", "field 'start': '1.25E\\+07' has lost digits"),
     ],
