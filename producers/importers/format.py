@@ -76,6 +76,9 @@ class Input:
     date_orders: frozenset[str] | None = None
     """The orders of day, month and year that its dates leave possible, once one was in doubt."""
 
+    next_row: Sequence[str] = ()
+    """The cells that a table's reader has taken from `lines`, and not yet given."""
+
     def __post_init__(self) -> None:
         # A tee can be read ahead, also while a parser is looping over it.
         [self.lines] = tee(self.lines, 1)

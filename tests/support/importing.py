@@ -3,6 +3,9 @@
 import json
 
 from support.cli import Cli
+from support.paths import TESTS
+
+CORPUS = TESTS / "corpus"
 
 PODS_HEADER = (
     "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,qos,pod_phase,"

@@ -58,6 +58,7 @@ def parse(file: Input) -> Iterator[PortSighting]:
     if not lines:
         raise InvalidInput(f"{file.name}: found no port of iblinkinfo")
     guids = {(one.near.lid, one.near.description): one.near.guid for one in lines}
+    has_own_names = any(HOST_AND_DEVICE.fullmatch(one.near.description) for one in lines)
     listed = {one.near.guid for one in lines}
     ports = Counter(
         guid for guid, _ in {(p.guid, p.number) for one in lines for p in one[1:3] if p}
@@ -68,7 +69,7 @@ def parse(file: Input) -> Iterator[PortSighting]:
             return None
         # With --line nothing says what a node is. Each port of an adapter has a GUID of its own.
         is_adapter = HOST_AND_DEVICE.fullmatch(port.description) or (
-            ports[guid] == 1 and port.number <= 2
+            ports[guid] == 1 and port.number <= 2 and (guid in listed or not has_own_names)
         )
         letter = letters.get(guid) or ("H" if is_adapter else "S")
         return PortEnd(node_name(letter, guid), port.description, port.number)

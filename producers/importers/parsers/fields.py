@@ -152,8 +152,8 @@ class Row:
 
     def times(self, field: str, unit_us: int = SECOND, *, warns: bool = False) -> tuple[int, ...]:
         """As `time`, with both moments of a local time that the end of summer time repeats."""
-        value, reader = self.value(field), TimeReader(self.file, self.line, self._decimal_comma)
-        found = self.read(field, reader.moments, value, unit_us)
+        reader = TimeReader(self.file, self.line, self._decimal_comma, self._values.values())
+        found = self.read(field, reader.moments, self.value(field), unit_us)
         if warns and len(found) > 1:
             warn_of_repeated_hour(self.file, self.line)
         return found

@@ -1,10 +1,10 @@
 """Reads a time, and settles what is in doubt about it by the rest of its file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 from fabriclog.producers.clock.placement import TIME_LIMIT
@@ -43,6 +43,7 @@ class TimeReader(NamedTuple):
     file: Input
     line: int
     decimal_comma: bool = False
+    cells: Iterable[object] = ()
 
     def moments(self, value: object, unit_us: int) -> tuple[int, ...]:
         """Microseconds since 1970. There are two for a local time that occurred twice."""
@@ -90,7 +91,9 @@ class TimeReader(NamedTuple):
             return {order: readings[order]}
         possible = (file.date_orders or frozenset(DATE_ORDERS)).intersection(readings)
         if len({readings[order] for order in possible}) > 1:
-            possible = _narrowed(possible, file)
+            possible = _narrowed(
+                possible, chain(map(str, self.cells), file.next_row, file.look_ahead())
+            )
         if not possible:
             raise InvalidInput(
                 "the file has dates with the day first and with the month first, as happens when "
@@ -100,9 +103,9 @@ class TimeReader(NamedTuple):
         return {order: readings[order] for order in possible}
 
 
-def _narrowed(orders: frozenset[str], file: Input) -> frozenset[str]:
+def _narrowed(orders: frozenset[str], lines: Iterable[str]) -> frozenset[str]:
     """Those of the orders that the coming lines leave possible, read until only one is left."""
-    for line in file.look_ahead():
+    for line in lines:
         for found in _DATE_CELL.finditer(line):
             orders = orders.intersection(readings_of(found)) or orders
         if len(orders) == 1:

@@ -89,6 +89,7 @@ def table_rows(
         else:
             has_rows = True
             file.read += 1
+            file.next_row = following[1]
             values = dict(zip(header.names, cells, strict=False))
             yield Row(file, number, values, decimal_comma=header.delimiter != ",")
 

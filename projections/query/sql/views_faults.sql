@@ -37,7 +37,7 @@ WHERE severity = 'fatal' AND NOT (kind IS NOT DISTINCT FROM 'collective' AND sta
 
 -- A scheduler gives a host no work while it reports the host as down, drained or cordoned, or from
 -- an operator's cordon to the action that undoes it. An action that a fault cites ends with that
--- fault, and so needs no row of its own.
+-- fault, and so needs no row of its own. Nor does one from sacctmgr, whose fault may have come first.
 CREATE VIEW cordons AS
 WITH acts AS (
     SELECT
@@ -47,6 +47,7 @@ WITH acts AS (
     LEFT JOIN aliases AS a ON a.alias = e.resource
         AND a.from_clock <= e.clock AND coalesce(a.to_clock, store.never()) > e.clock
     WHERE e.type = 'operator.acted' AND e.effective AND e.resource IS NOT NULL
+        AND NOT starts_with(coalesce(e.fact, ''), 'sacctmgr/')
         AND lower(e.action) IN ('cordon', 'drain', 'uncordon', 'undrain', 'resume', 'return')
 ), reported AS MATERIALIZED (
     FROM fault_episodes

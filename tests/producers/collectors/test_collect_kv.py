@@ -5,9 +5,11 @@ import subprocess
 import time
 from contextlib import ExitStack, closing
 
+import msgspec
 import pytest
 
 from fabriclog.collecting import KvEvents
+from fabriclog.producers.collectors.kv_events.sockets import read_endpoint
 from support.cli import COMMAND
 from support.engine import Engine, stored
 from support.shared import SAMPLES, needs_shared
@@ -133,3 +135,23 @@ def test_one_engine_has_one_collector(home, engine):
         second = home.run("collect", "vllm", engine.endpoint, "--holder", "e0", "--duration", 1)
 
     assert (second.exit_code, "already follows" in second.stderr) == (2, True)
+
+
+def test_a_reset_leaves_the_offloaded_blocks_and_a_hit_is_no_copy(home, engine):
+    def batch(*events):
+        return msgspec.msgpack.encode([time.time(), events, 0])
+
+    gpu, cpu = (
+        {"type": "BlockStored", "block_hashes": [n], "medium": m}
+        for n, m in ((1, "GPU"), (2, "CPU"))
+    )
+    with home.running(KvEvents([engine.endpoint], repeats="hits")):
+        engine.await_subscriber()
+        engine.publish(batch(gpu, gpu, cpu))
+        home.await_rows(BLOCKS, once_each(1, 2))
+        engine.publish(batch({"type": "AllBlocksCleared"}))
+        home.await_rows(BLOCKS, once_each(2))
+
+
+def test_sglangs_ranks_have_paths_of_their_own():
+    assert [read_endpoint("ipc://kv", rank) for rank in (0, 2)] == ["ipc://kv", "ipc://kv_dp2"]

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from support.importing import Home
-
 JOB = (
     "JobID|State|Start|End|NodeList|AllocTRES\n"
     "7|FAILED|2026-03-09T01:00:00|2026-03-09T03:00:00|n1|gres/gpu=8\n"
@@ -16,11 +14,6 @@ ORDER = (
     "SELECT list(type ORDER BY clock) FROM events "
     "WHERE type IN ('allocation.granted', 'job.saved', 'allocation.released')"
 )
-
-
-@pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
 
 
 def lines(*events):

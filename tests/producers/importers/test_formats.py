@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from support.importing import PODS_HEADER, Home, faults, requests
+from support.importing import PODS_HEADER, faults, requests
 
 NOTES = "SELECT id, clock, causes, message FROM control_events ORDER BY clock, id"
 PING_PONG = [
@@ -20,11 +20,6 @@ PING_PONG_NOTES = [
     ("b/1#2", 2, ["a/1#1"], "Received ping"),
     ("c/1#1", 3, ["b/1#2"], 'Received news {"hops": 2}'),
 ]
-
-
-@pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
 
 
 def vector_log(events, layout="{host} {clock}\n{text}\n"):

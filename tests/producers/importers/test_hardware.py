@@ -7,16 +7,10 @@ from itertools import permutations
 
 import pytest
 
-from support.importing import Home
 from support.kernel_logs import journal
 
 OLD, NEW = (f"GPU-{digit * 8}-0000-4000-8000-000000000000" for digit in "ab")
 XID = "NVRM: Xid (PCI:0000:3b:00): {}, pid=7, name=python, went wrong"
-
-
-@pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
 
 
 def scrape(uuid, xid=0, temp=30):
@@ -170,3 +164,29 @@ def test_a_pickle_that_would_run_something_or_unfold_is_refused(home, tmp_path):
         path.write_bytes(content)
         assert cause in home.refusal(path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_rank_whose_dump_has_no_entry_at_all_never_issued_the_first_collective(home, tmp_path):
+    call = {
+        "record_id": 0,
+        "pg_id": 0,
+        "process_group": ["0", "default_pg"],
+        "collective_seq_id": 1,
+    }
+    call |= {"profiling_name": "nccl:broadcast", "time_created_ns": 10**18, "state": "scheduled"}
+    (folder := tmp_path / "dumps").mkdir()
+    for rank in range(3):
+        dump = {
+            "version": "2.10",
+            "pg_config": {"0": {"name": "0", "ranks": "[0, 1, 2]"}},
+            "pg_status": {},
+        }
+        (folder / f"rank_{rank}").write_text(
+            json.dumps(dump | ({} if rank == 1 else {"entries": [call]}))
+        )
+    home.load(folder, "--job", "train")
+
+    assert home.rows("SELECT resource, code, severity FROM fault_history") == [
+        ("rank-1", "never_issued", "fatal")
+    ]
+    assert (home.json("why", "train")["verdict"], home.rows("FROM failures")) == ("software", [])

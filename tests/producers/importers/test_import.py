@@ -21,11 +21,6 @@ TRACES = pytest.mark.parametrize(
 NIGHT = 1_773_000_000
 
 
-@pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
-
-
 def test_an_import_is_one_closed_epoch_with_rising_clocks(home):
     report = home.load(home.file(pods(*PODS)), home.file(NODES))
     assert (report["read"], report["added"], report["already_had"]) == (5, 11, 0)

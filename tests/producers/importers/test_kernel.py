@@ -6,7 +6,6 @@ import pytest
 
 from fabriclog.producers.importers.kernel.meanings import Symptom
 from fabriclog.producers.importers.kernel.messages import meaning_of
-from support.importing import Home
 from support.kernel_logs import (
     EVICTED,
     LOCKUP,
@@ -33,11 +32,6 @@ GPFS_UNMOUNTED = "File System scratch unmounted by the system with return code 3
 SPANS = (
     "SELECT code, epoch(from_time) - 1e6, epoch(to_time) - 1e6 FROM fault_history ORDER BY 2, 1, 3"
 )
-
-
-@pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
 
 
 @pytest.mark.parametrize(

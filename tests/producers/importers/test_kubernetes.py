@@ -9,11 +9,6 @@ from support.kube import at, listing, node, pod, watch
 HISTORY = "SELECT job, gpu_milli, to_time, to_reason FROM allocation_history ORDER BY ALL"
 
 
-@pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
-
-
 def test_a_watch_with_a_reused_name_and_a_node_that_fails(home):
     stream = watch(
         ("ADDED", node("n1", "True", 0)),

@@ -5,15 +5,9 @@ import re
 
 import pytest
 
-from support.importing import Home
 from support.shared import SAMPLES, TRACES, needs_shared
 
 pytestmark = needs_shared
-
-
-@pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["sonar-2024.txt", "sonar-2025-gpu.txt"])

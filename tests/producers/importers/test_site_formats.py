@@ -9,7 +9,7 @@ import pytest
 import fabriclog
 from fabriclog.extending import HOST, Draft, Format, ImportOption, draft, line_format, table_format
 from fabriclog.producers.importers.registry import installed_formats
-from support.importing import Home, pods
+from support.importing import pods
 from support.paths import TESTS
 
 RACK_LOG = runpy.run_path(TESTS.parent / "examples/site_plugins/site_plugins/rack_log.py")["FORMAT"]
@@ -19,11 +19,6 @@ ALARMS = (
     "firmware check passed\n"
     "2026-03-12 03:20:41 pdu-a CLEAR overcurrent\n"
 )
-
-
-@pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
 
 
 @pytest.fixture

@@ -12,11 +12,6 @@ HEADER = "JobID|Account|State|Submit|Start|End|NodeList|AllocTRES|JobName\n"
 TRES = "cpu=8,gres/gpu:h100=4,gres/gpu=4,mem=64G,node=2"
 
 
-@pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
-
-
 def row(job, state, submit, start, end, nodes="n[1-2]", name="train"):
     """Times are `DAY:HOUR` of March 2026."""
     times = [

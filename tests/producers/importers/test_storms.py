@@ -8,7 +8,6 @@ from fabriclog.producers.importers.format import Input
 from fabriclog.producers.importers.kernel import storms
 from fabriclog.producers.importers.kernel.stream import KernelStream
 from fabriclog.producers.importers.options import read_options
-from support.importing import Home
 from support.kernel_logs import NIC, journal
 
 SPANS = """
@@ -23,11 +22,6 @@ def flaps(count, start=0, every=10):
     seconds = range(start, start + count * every, every)
     steps = ((at + after, state) for at in seconds for after, state in ((0, "down"), (3, "up")))
     return [journal(at, f"{NIC} ib0: Link {state}") for at, state in steps]
-
-
-@pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
 
 
 def load(home, *files):

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from support.importing import Home
 from support.paths import SHARED
 from support.shared import needs_shared
 
@@ -14,11 +13,6 @@ DAY = 86_400
 MOONCAKE = TRACES / "mooncake" / "conversation_trace.jsonl"
 
 pytestmark = needs_shared
-
-
-@pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
 
 
 def peak(home, changes):
