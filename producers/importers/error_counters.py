@@ -19,6 +19,7 @@ class Samples:
         found = history.events(
             "metric.sampled", f"{self._known.prefix}/", ("resource", "name", "value")
         )
+        self._known.latest_held = max([self._known.latest_held, *(one["time"] for one in found)])
         earlier = [event for event in found if event["time"] < before]
         self._memory.update((f"value:{e['resource']} {e['name']}", e["value"]) for e in earlier)
         return earlier
@@ -34,9 +35,19 @@ class Samples:
             yield self._sampled(where, time, resource, name, value)
 
     def counter(
-        self, where: str, time: int, resource: str, counter: ErrorCounter, value: float
+        self,
+        where: str,
+        time: int,
+        resource: str,
+        counter: ErrorCounter,
+        value: float,
+        *,
+        was_zero: bool = False,
     ) -> tuple[list[Draft], float]:
-        """The events of one reading, and by how much the counter has risen."""
+        """The events of one reading, and by how much the counter has risen.
+
+        `was_zero` says that it was at zero when last seen, if it has no earlier reading.
+        """
         name, before = counter.name, self.last(resource, f"{counter.name}_total")
         drafts = [
             *self._known.set_fault(
@@ -51,7 +62,7 @@ class Samples:
             ),
             *self.gauge(where, time, resource, f"{name}_total", value),
         ]
-        if rise := 0 if before is None else increase(before, value):
+        if rise := 0 if before is None and not was_zero else increase(before or 0, value):
             drafts.append(self._sampled(where, time, resource, name, rise))
         return drafts, rise
 

@@ -4,10 +4,18 @@ import re
 
 GPU_MILLI = 1000
 
-# 1g.10gb, also as Kubernetes' DRA driver writes it in a device's name: 1g10gb.
-_MIG_PROFILE = re.compile(r"(?<![a-z0-9])(?:([1-7])c\.)?([1-7])g\.?[0-9]+gb", re.IGNORECASE)
+# 1g.10gb, also as Kubernetes' DRA driver writes it (1g10gb) and as sites name a Slurm type
+# (a100_1g_10gb, a100_3g).
+_MIG_PROFILE = re.compile(
+    r"(?:(?<![a-z0-9])|(?<=mig))(?:([1-7])c\.)?([1-7])g[._-]?[0-9]+gb"
+    r"|(?:[ahb][12]00|a30|mig)[._-]([1-7])g(?![a-z0-9])",
+    re.IGNORECASE,
+)
 _SLICES = 7
-_HAS_FOUR_SLICES = re.compile(r"(?<![a-z0-9])a30(?![0-9])|rtx.?pro.?6000", re.IGNORECASE)
+# These cards, and the profiles that only the A30 has.
+_HAS_FOUR_SLICES = re.compile(
+    r"(?<![a-z0-9])a30(?![0-9])|rtx.?pro.?6000|1g.?6gb|2g.?12gb|4g.?24gb", re.IGNORECASE
+)
 
 
 def mig_milli(name: str) -> int | None:
@@ -15,4 +23,4 @@ def mig_milli(name: str) -> int | None:
     if not (found := _MIG_PROFILE.search(name)):
         return None
     slices = 4 if _HAS_FOUR_SLICES.search(name) else _SLICES
-    return min(int(found[1] or found[2]) * GPU_MILLI // slices, GPU_MILLI)
+    return min(int(found[1] or found[2] or found[3]) * GPU_MILLI // slices, GPU_MILLI)

@@ -3,10 +3,22 @@
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from fabriclog.producers.importers.format import Draft, PastEvents, draft, fingerprint, natural_key
+from fabriclog.producers.importers.format import (
+    Draft,
+    ImportContext,
+    PastEvents,
+    draft,
+    fingerprint,
+    natural_key,
+)
 
 Memory = MutableMapping[str, Any]
 """JSON values. A collector keeps it on disk, and an import works it out from the log."""
+
+UNLIKE_AT_ONE_TIME = (
+    "two dumps of one time differ, and cannot be put in order: import each with its own "
+    "--observed-at"
+)
 
 _SPANS = {"fault": ("raised", "cleared"), "allocation": ("granted", "released")}
 
@@ -17,12 +29,18 @@ class KnownState:
     def __init__(self, prefix: str, memory: Memory) -> None:
         self.prefix, self.memory = prefix, memory
         self.unchanged = 0
+        self.latest_held = 0
+        """The time of the latest event that the log was seen to have."""
+        self._held: set[str] = set()
 
     def recall(self, history: PastEvents, before: int) -> None:
         """Take in what the log's events of this prefix had left open or declared by a time."""
 
         def events(type_name: str, *fields: str) -> list[dict[str, Any]]:
             found = history.events(type_name, f"{self.prefix}/", fields)
+            self.latest_held = max([self.latest_held, *(event["time"] for event in found)])
+            if type_name in ("fault.raised", "allocation.granted"):
+                self._held.update(event["fact"].rpartition("/")[0] for event in found)
             return [event for event in found if event["time"] < before]
 
         for noun, (start, end) in _SPANS.items():
@@ -32,6 +50,19 @@ class KnownState:
                     self.memory[f"{noun}:{event[noun]}"] = [key, event["time"]]
         for event in events("resource.declared", "resource"):
             self.memory[f"declared:{event['resource']}"] = event["fact"].rpartition("/")[2]
+
+    def check_order(self, time: int, context: ImportContext) -> None:
+        """Warn if a dump of `time` leaves open what the log's later dumps may have ended."""
+        is_new = (
+            self.memory[f"{noun}:{name}"][0] not in self._held
+            for noun in _SPANS
+            for name in self.names(noun)
+        )
+        if self.latest_held > time and any(is_new):
+            context.warn(
+                "the log has later dumps, which do not end the faults and allocations that this "
+                "one begins: import those again"
+            )
 
     def declare(
         self, where: str, since: int, now: int, resource: str, **fields: Any

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fabriclog.producers.importers.declarations import declare_host
-from fabriclog.producers.importers.fabric.link_dumps import declare_link, link_faults
+from fabriclog.producers.importers.fabric.link_dumps import check_times, declare_link, link_faults
 from fabriclog.producers.importers.format import (
     Draft,
     Format,
@@ -130,12 +130,50 @@ def _mbps(lanes: str, speed: str) -> int | None:
 
 
 def relate(files: list[ParsedFile[PortSighting]], context: ImportContext) -> Iterator[Draft]:
-    dumps: dict[int, list[PortSighting]] = defaultdict(list)
-    for sighting in (one for file in files for one in file.records):
-        dumps[sighting.time].append(sighting)
-    drafts = [one for time in sorted(dumps) for one in _declarations(time, dumps[time])]
+    by_file = list(_under_known_guids(files, context))
+    drafts = _drafts([one for sightings in by_file for one in sightings])
+    check_times(NAME, map(_drafts, by_file) if files[1:] else [drafts], context)
     yield from drafts
     yield from link_faults(NAME, drafts, context)
+
+
+def _under_known_guids(
+    files: list[ParsedFile[PortSighting]], context: ImportContext
+) -> Iterator[list[PortSighting]]:
+    """Each file's sightings, with an adapter under the GUID that it was first seen by.
+
+    Up to ConnectX-3, a port's GUID is its adapter's plus its number. ibnetdiscover prints the one,
+    and iblinkinfo and `--ports` the other.
+    """
+    declared = context.history.events("resource.declared", f"{NAME}/H-", ("resource", "attrs"))
+    known = {one["resource"]: dict(one["attrs"] or ()).get("description") for one in declared}
+    for file in files:
+        ends = {end for one in file.records for end in (one.near, one.far) if end}
+        own = {end.node: end.description for end in ends if end.node.startswith("H")}
+        names = {
+            end.node: other
+            for end in ends
+            if end.node in own and end.node not in known
+            for step in (-end.port, end.port)
+            if (other := node_name("H", f"{int(end.node[2:], 16) + step:x}")) not in own
+            and known.get(other) == end.description
+        }
+        known |= {node: text for node, text in own.items() if node not in names}
+        yield [
+            one._replace(near=_renamed(one.near, names), far=one.far and _renamed(one.far, names))
+            for one in file.records
+        ]
+
+
+def _renamed(end: PortEnd, names: dict[str, str]) -> PortEnd:
+    return end._replace(node=names.get(end.node, end.node))
+
+
+def _drafts(sightings: list[PortSighting]) -> list[Draft]:
+    dumps: dict[int, list[PortSighting]] = defaultdict(list)
+    for sighting in sightings:
+        dumps[sighting.time].append(sighting)
+    return [one for time in sorted(dumps) for one in _declarations(time, dumps[time])]
 
 
 def _declarations(time: int, sightings: list[PortSighting]) -> Iterator[Draft]:

@@ -23,7 +23,7 @@ from fabriclog.producers.importers.format import (
 from fabriclog.producers.importers.options import OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.rows import first_lines
 from fabriclog.producers.importers.prometheus.series import PORT_COUNTERS, ErrorCounter
-from fabriclog.producers.importers.state_changes import KnownState
+from fabriclog.producers.importers.state_changes import UNLIKE_AT_ONE_TIME, KnownState
 from fabriclog.schemas.hardware_names import host_name
 
 NAME = "ibqueryerrors"
@@ -91,14 +91,24 @@ def relate(files: list[ParsedFile[PortErrors]], context: ImportContext) -> Itera
     known = KnownState(NAME, {})
     samples = Samples(known)
     known.recall(context.history, time)
-    samples.recall(context.history, time)
+    # A dump leaves out the counters that are at zero. Another fabric's dump says nothing of them.
+    polled = {_node_of(one["resource"]) for one in samples.recall(context.history, time)}
+    seen: dict[str, dict[ErrorCounter, int]] = {}
     for port in (one for file in files for one in file.records if one.counters):
         *wholes, declared = _declarations(port, time)
         yield from (*wholes, declared)
+        name = declared.event["resource"]
+        if seen.setdefault(name, port.counters) != port.counters:
+            context.warn(UNLIKE_AT_ONE_TIME)
+            continue
         for counter, value in port.counters.items():
-            yield from samples.counter(
-                port.where, time, declared.event["resource"], counter, value
-            )[0]
+            was_zero = _node_of(name) in polled
+            yield from samples.counter(port.where, time, name, counter, value, was_zero=was_zero)[0]
+
+
+def _node_of(port: str) -> str:
+    """The switch or host in a port's name."""
+    return re.split("[:/]", port)[0]
 
 
 def _declarations(port: PortErrors, time: int) -> list[Draft]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from fabriclog.producers.importers.fault_timeline import still_needed
 from fabriclog.producers.importers.format import Draft, ImportContext, draft, natural_key
+from fabriclog.producers.importers.state_changes import UNLIKE_AT_ONE_TIME
 from fabriclog.schemas.model import Event
 
 _WATCHED_MEDIA = ("infiniband", "nvlink")
@@ -26,7 +27,7 @@ def declare_link(
     """The declaration of a link as of one dump.
 
     Each dump declares all its links, so that the log itself says which links each dump had.
-    One that `is_partial` says nothing of the links that it lacks, and so is not compared.
+    One that `is_partial` says nothing of the links that it lacks.
     """
     fact = f"{format_name}/{'part' if is_partial else 'link'}/{natural_key(name, time)}"
     named = {"resource": name, "from": ends[0], "to": ends[1]}
@@ -35,29 +36,50 @@ def declare_link(
 
 def link_faults(format_name: str, drafts: list[Draft], context: ImportContext) -> Iterator[Draft]:
     """Faults for as long as dumps lack a link that one had, or have it slower than one had."""
-    held = context.history.events(
-        "link.declared",
-        f"{format_name}/link/",
-        ("resource", "from", "to", "medium", "bandwidth_mbps", "attrs"),
-    )
-    sightings = [
-        *held,
-        *(one.event for one in drafts if one.fact.startswith(f"{format_name}/link/")),
-    ]
+    sightings = _sightings(f"{format_name}/link/", drafts, context)
     fabrics = _fabrics(sightings)
     dumps: dict[str, set[int]] = defaultdict(set)
-    seen: dict[tuple[str, str], dict[int, Event]] = defaultdict(dict)
+    seen: dict[tuple[str, str], set[int]] = defaultdict(set)
     for each in sightings:
         dumps[fabrics[each["from"]]].add(each["time"])
         if each["medium"] in _WATCHED_MEDIA:
-            seen[each["resource"], fabrics[each["from"]]][each["time"]] = each
+            seen[each["resource"], fabrics[each["from"]]].add(each["time"])
     missing = _Timelines(format_name, "missing", context, kind="link_missing")
-    slow = _Timelines(format_name, "slow", context, kind="link_slow", severity="degraded")
     lacks = "an earlier dump had this link, and this one does not"
     for (link, fabric), times in sorted(seen.items()):
         later = sorted(time for time in dumps[fabric] if time >= min(times))
         yield from missing.of(link, [(time, None if time in times else lacks) for time in later])
-        yield from slow.of(link, _slowness(times[time] for time in sorted(times)))
+    speeds: dict[str, dict[int, Event]] = defaultdict(dict)
+    for each in (*_sightings(f"{format_name}/part/", drafts, context), *sightings):
+        if each["medium"] in _WATCHED_MEDIA:
+            speeds[each["resource"]][each["time"]] = each
+    slow = _Timelines(format_name, "slow", context, kind="link_slow", severity="degraded")
+    for link, by_time in sorted(speeds.items()):
+        yield from slow.of(link, _slowness(by_time[time] for time in sorted(by_time)))
+
+
+def check_times(format_name: str, files: Iterable[list[Draft]], context: ImportContext) -> None:
+    """Warn if the log and these files have unlike dumps of one fabric at one time."""
+    prefix, first = f"{format_name}/link/", dict[tuple[int, str], dict[str, object]]()
+    new = ([one.event for one in file if one.fact.startswith(prefix)] for file in files)
+    for links in (_sightings(prefix, [], context), *new):
+        fabrics = _fabrics(links)
+        dumps: dict[tuple[int, str], dict[str, object]] = defaultdict(dict)
+        for link in links:
+            speed = dict(link.get("attrs") or ()).get("path") or link.get("bandwidth_mbps")
+            dumps[link["time"], fabrics[link["from"]]][link["resource"]] = speed
+        for (time, _), dump in dumps.items():
+            others = {
+                id(other): other for n in dump if (other := first.setdefault((time, n), dump))
+            }
+            if any(other != dump for other in others.values()):
+                context.warn(UNLIKE_AT_ONE_TIME)
+
+
+def _sightings(prefix: str, drafts: list[Draft], context: ImportContext) -> list[Event]:
+    fields = ("resource", "from", "to", "medium", "bandwidth_mbps", "attrs")
+    held = context.history.events("link.declared", prefix, fields)
+    return [*held, *(one.event for one in drafts if one.fact.startswith(prefix))]
 
 
 def _slowness(sightings: Iterable[Event]) -> Iterator[tuple[int, str | None]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import combinations, takewhile
 
 from fabriclog.producers.importers.declarations import declare_host, declare_slot
-from fabriclog.producers.importers.fabric.link_dumps import declare_link, link_faults
+from fabriclog.producers.importers.fabric.link_dumps import check_times, declare_link, link_faults
 from fabriclog.producers.importers.format import (
     CUT_OFF,
     Draft,
@@ -118,6 +118,7 @@ def relate(files: list[ParsedFile[Draft]], context: ImportContext) -> Iterator[D
             "import each host's file with its own --host"
         )
     drafts = [one for file in files for one in file.records]
+    check_times(NAME, (file.records for file in files), context)
     yield from drafts
     yield from link_faults(NAME, drafts, context)
 

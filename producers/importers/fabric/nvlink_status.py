@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fabriclog.producers.importers.declarations import declare_host
+from fabriclog.producers.importers.declarations import declare_host, declare_slot
 from fabriclog.producers.importers.error_counters import Samples
 from fabriclog.producers.importers.format import Draft, Format, ImportContext, Input, ParsedFile
 from fabriclog.producers.importers.gpu_shares import GPU_MILLI
@@ -12,13 +12,18 @@ from fabriclog.producers.importers.options import HOST, OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.rows import first_lines
 from fabriclog.producers.importers.state_changes import KnownState
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
-from fabriclog.schemas.hardware_names import gpu_uuid, host_name, slot_names
+from fabriclog.schemas.hardware_names import gpu_uuid, host_name, pci_address, slot_names
 
 NAME = "nvlink-status"
 
 _GPU = re.compile(r"GPU (\d{1,3}): (.*) \(UUID: (\S+)\)")
 _LINK = re.compile(r"Link (\d{1,3}): (?:(\d{1,4}(?:[.,]\d+)?) GB/s|<inactive>)")
 _ALL_DOWN = "all links are inactive"
+_NO_HANDLE = re.compile(
+    r"Unable to determine the device handle for GPU ?(?:(\d{1,3}): )?([0-9a-f:.]{7,16}): (.*)", re.I
+)
+# Cards have no NVLink unless a bridge joins two, so one with none up may be as it was built.
+_CARD = re.compile(r"PCIE|NVL\b|RTX|\bA[34]0\b", re.IGNORECASE)
 _ACTIVE = "nvlinks_active"
 
 
@@ -37,12 +42,21 @@ class GpuLinks(NamedTuple):
         return sum(map(bool, self.speeds.values()))
 
 
+class LostGpu(NamedTuple):
+    """A slot whose GPU does not answer."""
+
+    where: str
+    host: str
+    place: str
+    message: str
+
+
 def recognises(head: list[str]) -> bool:
     has_links = any(_LINK.fullmatch(line.strip()) or _ALL_DOWN in line.lower() for line in head)
     return has_links and any(_GPU.fullmatch(line.strip()) for _, line in first_lines(head))
 
 
-def parse(file: Input) -> Iterator[GpuLinks]:
+def parse(file: Input) -> Iterator[GpuLinks | LostGpu]:
     if not (host := file.host()):
         raise InvalidInput(f"{file.name}: the list of links names no host: give --host NAME")
     gpus: dict[int, GpuLinks] = {}
@@ -62,28 +76,36 @@ def parse(file: Input) -> Iterator[GpuLinks]:
         elif gpu and (link := _LINK.fullmatch(text)):
             gpu.speeds[int(link[1])] = float((link[2] or "0").replace(",", "."))
             is_whole = len(gpu.speeds) >= max(len(each.speeds) for each in gpus.values())
+        elif lost := _NO_HANDLE.fullmatch(text):
+            file.read += 1
+            place = f"gpu{lost[1]}" if lost[1] else pci_address(lost[2]) or lost[2]
+            yield LostGpu(file.where(number), host_name(host), place, text)
         elif _ALL_DOWN in text.lower():
             is_whole = True
         elif gpu and text:
             file.pass_over(number, "a line that is no GPU or link was left out", raw)
-    if gpu is None:
+    if not file.read:
         raise InvalidInput(f"{file.name}: found no GPU of `nvidia-smi nvlink -s`")
-    if not is_whole and 0 not in gpu.speeds.values():
+    if gpu and not is_whole and 0 not in gpu.speeds.values():
         file.warn(
             "the last GPU has fewer lines than the others, so it may be cut off, and is not judged"
         )
         del gpus[gpu.number]
+    if gpus and not any(one.active or _CARD.search(one.model) for one in gpus.values()):
+        file.warn("no GPU has an NVLink up, which is a fault unless MIG or a VM turns them off")
     yield from gpus.values()
 
 
-def relate(files: list[ParsedFile[GpuLinks]], context: ImportContext) -> Iterator[Draft]:
+def relate(files: list[ParsedFile[GpuLinks | LostGpu]], context: ImportContext) -> Iterator[Draft]:
     time, known = context.options.observed_at or 0, KnownState(NAME, {})
     known.recall(context.history, time)
     samples, best = Samples(known), dict[str, float]()
     for event in samples.recall(context.history, time):
         best[event["resource"]] = max(best.get(event["resource"], 0), event["value"])
     for file in files:
-        for gpu in file.records:
+        yield from _lost_gpus(file.records, known, time)
+        gpus = [one for one in file.records if isinstance(one, GpuLinks)]
+        for gpu in gpus:
             where, uuid = gpu.where, gpu.uuid
             yield declare_host(where, gpu.host, time)
             yield from known.declare(
@@ -98,7 +120,7 @@ def relate(files: list[ParsedFile[GpuLinks]], context: ImportContext) -> Iterato
                 attrs={"model": gpu.model},
             )
             yield from samples.gauge(where, time, uuid, _ACTIVE, gpu.active)
-            peers = [one for one in file.records if one.model == gpu.model]
+            peers = [one for one in gpus if one.model == gpu.model]
             troubles = {
                 "nvlink_inactive": _lost(gpu, peers, best.get(uuid, 0)),
                 "nvlink_slow": _slow(gpu, peers),
@@ -106,11 +128,29 @@ def relate(files: list[ParsedFile[GpuLinks]], context: ImportContext) -> Iterato
             for kind, message in troubles.items():
                 fields = {"kind": kind, "severity": "degraded", "message": message}
                 yield from known.set_fault(where, time, uuid, kind, message is not None, **fields)
+    known.check_order(time, context)
+
+
+def _lost_gpus(records: list[GpuLinks | LostGpu], known: KnownState, time: int) -> Iterator[Draft]:
+    """Raises a fault for each GPU of a host that does not answer, and clears those of the others."""
+    lost = set()
+    for one in (one for one in records if isinstance(one, LostGpu)):
+        yield declare_host(one.where, one.host, time)
+        yield (declared := declare_slot(one.where, one.host, one.place, "gpu", time))
+        slot, fields = declared.event["resource"], {"severity": "fatal", "message": one.message}
+        lost.add(f"{slot}/gpu_lost")
+        yield from known.set_fault(
+            one.where, time, slot, "gpu_lost", True, kind="gpu_lost", **fields
+        )
+    for where, host, *_ in records[:1]:
+        for fault in sorted(set(known.names("fault", f"{host}/")) - lost):
+            yield from known.end(where, time, "fault", fault)
 
 
 def _lost(gpu: GpuLinks, peers: list[GpuLinks], before: float) -> str | None:
     """Boards leave some links unwired, so it is the count that must match the other GPUs'."""
-    most = max(peer.active for peer in peers)
+    may_lack_a_bridge = not gpu.active and _CARD.search(gpu.model)
+    most = 0 if may_lack_a_bridge else max(peer.active for peer in peers)
     if gpu.active >= max(most, before):
         return None
     down = ", ".join(str(link) for link, speed in gpu.speeds.items() if not speed) or "all"

@@ -23,7 +23,7 @@ _SAME_KILL_US = 10 * SECOND
 _BUS_RECOVERY_US = 5 * MINUTE
 _UNCORRECTED_PCIE = ("pcie/fatal", "pcie/non-fatal")
 
-_FIRMWARE_LINE = re.compile(r"\{\d+\}\[Hardware Error\]: +(.*)")
+_FIRMWARE_LINE = re.compile(r"\[Hardware Error\]: +(.*)")
 _FIRMWARE_SECTION = re.compile(r"Error \d+, type: (corrected|recoverable|fatal)?")
 _PCIE_VERDICTS = {
     "corrected": ("corrected", "info"),
@@ -40,6 +40,7 @@ class MessageContext:
         self._begun: list[str] = []
         # The severity of the section of a firmware's error record that is being printed.
         self._section: str | None = None
+        self._follows_bert = False
         # For each device that its bridge gave up on, when that was.
         self._given_up: dict[str, int] = {}
 
@@ -47,8 +48,9 @@ class MessageContext:
         self, message: str, time: int, bursts: Collection[Burst]
     ) -> Symptom | Recovery | GpuSeen | Garbled | None:
         """The message's meaning, in the light of the host's open bursts."""
+        # A record that the firmware kept from the last boot has no number in front.
         if (
-            "}[Hardware Error]" in message
+            ("}[Hardware Error]" in message or self._is_of_last_boot(message))
             and "amdgpu" not in message
             and (found := _FIRMWARE_LINE.search(message))
         ):
@@ -59,6 +61,12 @@ class MessageContext:
         if isinstance(meaning, Symptom) and meaning.kind == "oom" and meaning.is_echo:
             return _kill(meaning, time, bursts)
         return meaning
+
+    def _is_of_last_boot(self, message: str) -> bool:
+        self._follows_bert = message.startswith("BERT: Error records") or (
+            self._follows_bert and message.startswith("[Hardware Error]")
+        )
+        return self._follows_bert
 
     def _joined(self, message: str) -> str:
         if "The NVIDIA GPU" in message:

@@ -91,10 +91,11 @@ def _not_initialised(found: re.Match[str]) -> Meaning:
 # From amdgpu_ras.c, amdgpu_job.c, amdgpu_device.c and gmc_v9_0.c of Linux: the text, the fault's
 # code, its severity, and whether it is over at once.
 _AMDGPU = (
-    (r"(?<![\d.])0 (?:new )?(?:un)?correctable hardware errors", None, None, False),
+    (r"(?<![\d.])0 (?:new )?(?:(?:un)?correctable|deferred) hardware errors", None, None, False),
     (r"uncorrectable hardware errors?\b.*detected.*", "uncorrectable", "fatal", False),
     (r"\bcorrectable hardware errors? detected.*", "correctable", "info", True),
-    (r"poison is consumed.*", "poison", "degraded", True),
+    (r"poison is consumed.*|poison consumption.*", "poison", "degraded", True),
+    (r"deferred hardware errors? detected.*", "deferred", "degraded", True),
     (r"(?:gpu reset\(\d+\)|asic reset|gpu recovery) failed.*", "reset_failed", "fatal", False),
     (r"gpu reset begin.*", "reset", "degraded", False),
     (r"device lost from bus.*", "lost", "fatal", False),
@@ -103,7 +104,7 @@ _AMDGPU = (
     (r"(?:no-)?retry page fault.*|\] page fault.*", "page_fault", "app", True),
     (r"over temperature range.*|critical temperature fault.*", "shutdown", "fatal", False),
     (r"thermal throttling temperature reached.*", "throttling", "degraded", True),
-    (r"bad pages? .*(?:exceed|reach)\w* threshold.*", "bad_pages", "fatal", False),
+    (r"(?:bad pages? |ras records).*(?:exceed|reach)\w* threshold.*", "bad_pages", "fatal", False),
 )
 
 
@@ -116,9 +117,10 @@ def _amdgpu(found: re.Match[str]) -> Meaning | None:
             if code is None or severity is None:
                 return None
             verdict, text = ("amdgpu", code, severity), said[0].lstrip("] ")
-            return Symptom(
-                place, "gpu", f"amdgpu/{code}", *verdict, text, is_momentary=is_momentary
-            )
+            # Worn-out memory stays so, and is labelled apart from what a reset mends.
+            lasts = code == "bad_pages"
+            label = f"amdgpu{'-' if lasts else '/'}{code}"
+            return Symptom(place, "gpu", label, *verdict, text, None, lasts, False, is_momentary)
     return None
 
 

@@ -23,7 +23,7 @@ _NVIDIA_ROUTINE = re.compile(
 )
 _TROUBLE = re.compile(
     r"(?<![a-z_])(?:fail|fatal|unrecoverable|hang|hung|timed? ?out|lost|not responding|link down"
-    r"|card not present|\*error\*)",
+    r"|uncorrectable hardware error\(|replace this|card not present|\*error\*)",
     re.IGNORECASE,
 )
 # The details that follow a report which is read from its first line.

@@ -24,17 +24,19 @@ _SECONDS = r"\d{1,10}\.\d{1,9}"
 _UPTIME = rf"\[ *(?P<uptime>{_SECONDS})(?: *<[ \d.]+>)?\]"
 _TAG = r"(?P<tag>[\w./@()-]+)(?:\[\d+\])?"
 _SENDER = rf"(?: (?P<host>[\w.-]+) {_TAG}(?::| - - -)(?= |$))"
+# `journalctl -o short-full` starts with the weekday, and abbreviates the zone.
+_ZONE_NAME = r"(?(weekday)(?-i:(?P<zone_name>[A-Z]{2,4}T|MSK|WIB))(?= ))"
 # What `pdsh`, `talosctl`, `dmesg -x` and `dmesg -r` put in front.
 _LEAD = (
-    r"(?:(?P<shell_host>[\w.-]+): +)??"
+    r"(?:(?!\d+:)(?P<shell_host>[\w.-]+): +)??"
     r"(?:(?P<facility>[a-z]+\d?) *: *[a-z]+ *: |<\d{1,3}>(?:1 )?)?"
 )
 _PREFIXES = (
     rf"{_UPTIME}(?:\[ *[TC]\d+\])?(?: (?P<host>[\w.-]+) (?P<tag>kernel):)?",
     rf"\[(?:\S+ )?{_MONTH} *(?P<day>\d\d?) {_CLOCK}(?: (?P<year>\d{{4}}))?\]",
     r"(?P<priority>\d{1,4}),\d+,(?P<micros>\d{1,16}),[^;]*;",
-    rf"(?:[a-z]{{3}} )?\[?(?P<date>\d{{4}}[-/]\d\d[-/]\d\d)[T ]{_CLOCK}"
-    rf" ?(?P<zone>Z|UTC|GMT|[+-]\d\d:?\d\d)?(?:\]:?)?{_SENDER}?(?: {_UPTIME})?",
+    rf"(?P<weekday>[a-z]{{3}} )?\[?(?P<date>\d{{4}}[-/]\d\d[-/]\d\d)[T ]{_CLOCK}"
+    rf" ?(?:(?P<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)|{_ZONE_NAME})?(?:\]:?)?{_SENDER}?(?: {_UPTIME})?",
     rf"{_MONTH} +(?P<day>\d\d?) (?:(?P<year>\d{{4}}) )?{_CLOCK}{_SENDER}(?: {_UPTIME})?",
     rf"(?P<epoch>\d{{10}}\.\d+){_SENDER}",
     # `journalctl --no-hostname`
@@ -131,12 +133,21 @@ class PrefixReader:
             date = (clock, part("date"), part("zone"), part("year"), part("month"), part("day"))
             if date != self._last_date[0]:
                 self._last_date = date, self._whole_seconds(number, *date)
+                if zone := part("zone_name"):
+                    self._check_zone(zone, self._last_date[1], number)
             return self._last_date[1] + _micros(f"0.{part('fraction') or 0}")
         if epoch := part("epoch"):
             return self._read(epoch, number)
         if (delta := part("delta")) and self._last_time is not None:
             return self._last_time + _micros(delta)
         return None
+
+    def _check_zone(self, name: str, moment: int, number: int) -> None:
+        """Warn unless --tz is the zone that a line abbreviates. Many zones share an abbreviation."""
+        local = datetime.fromtimestamp(moment / SECOND, self._file.options.tz or UTC)
+        if local.tzname() != name:
+            advice = "give that zone as --tz, or print with `journalctl -o short-iso`"
+            self._file.warn(f"times in {name} are read as {local.tzname()}: {advice}", number)
 
     def _whole_seconds(
         self, number: int, clock: str, date: str, zone: str, year: str, month: str, day: str

@@ -47,9 +47,11 @@ from fabriclog.schemas.times import MINUTE, SECOND
 
 # Lines of different processors and tools are out of order by less than this.
 DISORDER_US = 2 * SECOND
-# The remains of a prefix that no form matched: a bracket, a time of day, or the kernel's tag.
+# The remains of a prefix that no form matched: a bracket, a time of day, the kernel's tag, or
+# the number that `srun --label` gives a task.
 _UNREAD_PREFIX = re.compile(
     r"\[(?!Hardware|drm)|.{0,60}?(?<![\w:.])\d\d?:\d\d:\d\d(?![\w:])|.{1,120}? kernel: |\S+: NVRM: "
+    r"|\d+: "
 )
 _BANNER = "Linux version "
 

@@ -81,6 +81,7 @@ def relate(files: list[ParsedFile[Listing]], context: ImportContext) -> Iterator
     context.already_had += tracker.known.unchanged
     if now is not None:
         yield from _no_longer_listed(tracker, listings, now, context)
+        tracker.known.check_order(now, context)
 
 
 def _no_longer_listed(
@@ -94,6 +95,13 @@ def _no_longer_listed(
         # A list of one namespace says nothing of the others.
         scope = f"{min(namespaces)}/" if len(namespaces) == 1 else ""
         gone += tracker.missing(kind, present, now, scope) if listed else []
+    kinds = ({each.kind for each in one.sightings} for one in listings if one.is_list)
+    may_list_pods = any("Pod" in listed or not listed for listed in kinds)
+    if may_list_pods and (unsure := tracker.running_pods() - present):
+        context.warn(
+            f"{len(unsure):,} pods are not listed and stay open, as the list has no pod of their "
+            "namespace and may have been of another alone"
+        )
     if gone:
         context.warnings.append(
             f"{len(gone):,} pods or claims are no longer listed, and end at --observed-at; "

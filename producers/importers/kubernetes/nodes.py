@@ -18,7 +18,13 @@ _CONDITIONS = [
     (re.compile(row["pattern"]), row["fault_when"])
     for row in data_table(__package__, "conditions")["conditions"]
 ]
-_XID = re.compile(r"(?<!s)xid[ :_=-]*(?:error[ :]*)?([0-9]{1,3})(?![0-9])", re.IGNORECASE)
+# "Xid 79", the driver's "Xid (PCI:0000:3b:00): 79", "Xid errors: [13, 79]", "ErrorCode:79 ... XID".
+_XIDS = re.compile(
+    r"(?:(?<!s)xid(?: \(PCI[^)]*\))?(?:[ :_=-]*(?:errors?|detected))*[ :_=\[-]*"
+    r"|errorcode: ?(?=.*(?<!s)xid))([0-9]{1,3}(?:, ?[0-9]{1,3})*)(?![0-9])",
+    re.IGNORECASE,
+)
+_OWN_LABELS = ("NotReady", "UnhealthyGpus", "Cordoned")
 
 
 class Nodes:
@@ -69,6 +75,12 @@ class Nodes:
                 )
             elif (is_bad := _is_bad(each)) is not None:
                 yield from fault(label, is_bad, time, severity=_severity(each), **said)
+        # An agent that is taken away takes its conditions with it.
+        if listed := [each.name("type") for each in status.each("conditions")]:
+            for open_fault in known.names("fault", f"{name}/"):
+                label = open_fault.removeprefix(f"{name}/")
+                if "/" not in label and label not in (*listed, *_OWN_LABELS):
+                    yield from fault(label, False, now)
         gpus, free = (each.get("gpu_milli", 0) / GPU_MILLI for each in (capacity, usable))
         message = f"only {free:g} of its {gpus:g} GPUs are allocatable"
         is_short = bool(status["allocatable"]) and free < gpus
@@ -103,5 +115,6 @@ def _is_bad(condition: Fields) -> bool | None:
 
 def _severity(condition: Fields) -> str:
     """As grave as the Xid that it names. An agent has judged the node unwell, so at least degraded."""
-    codes = _XID.findall(f"{condition.text('reason')} {condition.text('message')}")
+    lists = _XIDS.findall(f"{condition.text('reason')} {condition.text('message')}")
+    codes = [code for listed in lists for code in listed.split(",")]
     return "fatal" if any(xid_severity(int(code)) == "fatal" for code in codes) else "degraded"

@@ -94,13 +94,17 @@ class Pods:
         """A fault for each container's last death. It lasts until the container runs again."""
         known = self._known
         for container in _containers(pod["status"]):
-            death = container["lastState"]["terminated"]
+            state = container["state"]
+            # While others run on, or before the kubelet has begun to back off.
+            is_dead = not has_ended and state["terminated"].text("exitCode") not in (None, "0")
+            death = (state if is_dead else container["lastState"])["terminated"]
             if death.text("exitCode") in (None, "0") or not (died := death.time("finishedAt")):
                 continue
             fault = f"{name}/{container.text('name')}"
             if f"fault:{fault}" in known.memory and known.began("fault", fault) < died:
                 yield from known.end(pod.where, death.time("startedAt") or died, "fault", fault)
             reason, count = death.text("reason") or "Error", container.text("restartCount")
+            restarted = "" if is_dead else f", and has been restarted {count or 1} times"
             known.memory[f"crashing:{name}"] = True
             yield from known.begin(
                 pod.where,
@@ -112,12 +116,11 @@ class Pods:
                 severity="app",
                 code=reason,
                 message=f"its container {container.text('name')} exited with status "
-                f"{death.text('exitCode')}, and has been restarted {count or 1} times",
+                f"{death.text('exitCode')}{restarted}",
                 attrs={"job": job, "restarts": count or "1"},
             )
-            state = container["state"]
             again = state["running"].time("startedAt") or state["terminated"].time("startedAt")
-            if again or not (state["waiting"] or has_ended):
+            if not is_dead and (again or not (state["waiting"] or has_ended)):
                 yield from known.end(pod.where, again or died, "fault", fault)
 
 

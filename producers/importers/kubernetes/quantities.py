@@ -12,7 +12,14 @@ Units = Mapping[str, float]
 """For a node, the thousandths of a GPU in one of each resource that is no whole one."""
 
 _NVIDIA = "nvidia.com/gpu"
-_WHOLE = (_NVIDIA, "amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/i915", "volcano.sh/vgpu-number")
+_WHOLE = (
+    *(_NVIDIA, "amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/i915", "gpu.intel.com/xe"),
+    "volcano.sh/vgpu-number",
+)
+# NVIDIA's device plugin can call the resource after the model.
+_MODEL = re.compile(r"nvidia\.com/(?:tesla.|g)?[abhltv][0-9]{1,3}[a-z0-9_-]*", re.IGNORECASE)
+# These ask for a part of a GPU, and do not say how large the whole is.
+_UNSIZED = re.compile(r"gpu.?mem(?:ory)?$|vcuda-|^amd\.com/[cdqs]px")
 _SHARED = ".shared"
 # HAMi's and Volcano's percentages of each GPU that a container is given.
 _PERCENTAGES = (
@@ -62,7 +69,8 @@ def _count(labels: Fields, key: str) -> int:
 
 
 def _is_gpu(name: str) -> bool:
-    return name.removesuffix(_SHARED) in _WHOLE or name.startswith("nvidia.com/mig-")
+    plain = name.removesuffix(_SHARED)
+    return plain in _WHOLE or bool(_MODEL.fullmatch(plain)) or name.startswith("nvidia.com/mig-")
 
 
 def _nominal(name: str) -> float | None:
@@ -91,12 +99,22 @@ def amounts(resources: Fields, units: Units, *, is_capacity: bool = False) -> di
                 "record: import the nodes along with them, or before them"
             )
         gpus += resources.quantity(name) * Decimal(unit or 0)
+    if percent and not is_capacity and not any(map(_is_gpu, resources.values)):
+        # HAMi gives one GPU where no count is asked for.
+        gpus = min(percent, Decimal(100)) * GPU_MILLI / 100
+    if not (percent or is_capacity or units):
+        for name in filter(_UNSIZED.search, resources.values):
+            _warn_of_unsized(resources, name)
     found = {
         "gpu_milli": gpus if is_capacity else int(gpus),
         "cpu_milli": resources.quantity("cpu") * 1000,
         "bytes": resources.quantity("memory"),
     }
     return {name: round(amount) for name, amount in found.items() if amount}
+
+
+def _warn_of_unsized(fields: Fields, name: str) -> None:
+    fields.file.warn(f"pods ask for {name[:60]}, and what share of a GPU that is, is not on record")
 
 
 def pod_amounts(pod: Fields, units: Units) -> dict[str, int]:
@@ -118,8 +136,10 @@ def pod_amounts(pod: Fields, units: Units) -> dict[str, int]:
     stages.append(total([*sidecars, *map(needs, spec.each("containers"))]))
     most = {name: max(stage.get(name, 0) for stage in stages) for name in total(stages)}
     # The KAI scheduler takes a fraction in place of a resource.
-    if re.fullmatch(
-        r"0?\.[0-9]{1,6}", fraction := pod["metadata"]["annotations"].text("gpu-fraction") or ""
-    ):
-        most.setdefault("gpu_milli", int(Decimal(fraction) * GPU_MILLI))
+    notes = pod["metadata"]["annotations"]
+    if re.fullmatch(r"0?\.[0-9]{1,6}", fraction := notes.text("gpu-fraction") or ""):
+        devices = _count(notes, "gpu-fraction-num-devices") or 1
+        most.setdefault("gpu_milli", int(Decimal(fraction) * GPU_MILLI) * devices)
+    elif notes.text("gpu-memory"):
+        _warn_of_unsized(pod, "gpu-memory")
     return total([most | needs(spec), amounts(spec["overhead"], {})])

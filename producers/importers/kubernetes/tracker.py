@@ -86,6 +86,10 @@ class Tracker:
         since = (now or 0) if created is None else created
         return list(observe(sighting, since, self.latest if now is None else now))
 
+    def running_pods(self) -> set[str]:
+        prefix = f"{self._scope}pod/"
+        return {name.removeprefix(prefix) for name in self.known.names("allocation", prefix)}
+
     def missing(self, kind: str, present: set[str], now: int, namespace: str = "") -> list[Draft]:
         """Ends what a whole listing no longer has."""
         if kind == "Node":

@@ -14,7 +14,9 @@ from fabriclog.producers.importers.prometheus.series import (
     INFINIBAND,
     error_counter,
     is_recorded,
+    is_xid,
     short_name,
+    would_have_xids,
 )
 
 _LABEL = r'\s*([a-zA-Z_][\w.]*)\s*=\s*"((?:[^"\\]|\\.)*+)"\s*'
@@ -108,7 +110,13 @@ def read_scrapes(file: Input) -> Iterator[Scrape]:
         untimed[key] = series
     if untimed:
         yield Scrape(None, list(untimed.values()))
-    yield from (Scrape(time, timed[time]) for time in sorted(timed))
+    yield from timed_scrapes(timed)
+
+
+def timed_scrapes(by_time: dict[int, list[Series]]) -> Iterator[Scrape]:
+    """The scrapes in samples that a server has stamped, and has chosen by some query."""
+    has_xids = would_have_xids({one.name for series in by_time.values() for one in series})
+    return (Scrape(time, by_time[time], has_xids) for time in sorted(by_time))
 
 
 def is_kept(file: Input, series: Series) -> bool:
@@ -116,7 +124,8 @@ def is_kept(file: Input, series: Series) -> bool:
     name, labels, value, line = series
     if not math.isfinite(value) or (name.startswith(DCGM) and value in _DCGM_BLANKS):
         file.leave_unused("samples with no value")
-        return False
+        # An Xid that could not be read is not the same as none.
+        return is_xid(name) and bool(uuid_of(labels) or places_of(labels))
     if name == HOST_NAME:
         return True
     if name.startswith(DCGM):
@@ -143,7 +152,8 @@ def _counts_hardware_errors(name: str) -> bool:
     is_unhealthy = (
         error_counter(short_name(name)) is not None or "xid" in name or "uncorrect" in name
     )
-    return is_unhealthy and bool(_OF_HARDWARE.search(name))
+    # Sound hosts drop packets of protocols that they do not speak.
+    return is_unhealthy and "_drop" not in name and bool(_OF_HARDWARE.search(name))
 
 
 def _numbers(match: re.Match[str] | None) -> tuple[float, int | None]:

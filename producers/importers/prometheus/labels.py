@@ -14,8 +14,10 @@ Labels = Mapping[str, str]
 # Where relabelling puts the name that the scheduler has for the machine.
 _NODE_LABELS = (
     *("exported_node", "node", "kubernetes_node", "kubernetes_node_name", "k8s_node_name"),
-    *("node_name", "nodename", "kubernetes_io_hostname", "host_name", "host"),
+    *("node_name", "nodename", "kubernetes_io_hostname"),
 )
+# An agent that forwards series often puts its own name in these.
+_AGENT_LABELS = ("host_name", "host")
 _EXPORTER = re.compile(r"exporter|dcgm")
 _CONTAINER_ID = re.compile(r"[0-9a-f]{12}(?:[0-9a-f]{52})?|localhost")
 
@@ -31,7 +33,15 @@ def host_of(labels: Labels, unames: Mapping[str, str]) -> str:
     if own == labels.get("pod") or _EXPORTER.search(own) or _CONTAINER_ID.fullmatch(own):
         own = ""
     address, nodes = host_name(_address(labels)), (labels.get(key) for key in _NODE_LABELS)
-    others = (*nodes, own, address, unames.get(labels.get("instance", "")))
+    if _EXPORTER.search(address) or ".svc" in address:
+        address = ""
+    others = (
+        *nodes,
+        own,
+        *map(labels.get, _AGENT_LABELS),
+        address,
+        unames.get(labels.get("instance", "")),
+    )
     best = next((host_name(one) for one in others if one and not _is_address(one)), "")
     # A short and a full name are aliases, so the one that the exporter gives can stay.
     stated = own or address
@@ -71,7 +81,8 @@ def user_of(labels: Labels) -> tuple[str, str | None] | None:
         job = labels.get(f"{prefix}pod") or labels.get(f"{prefix}pod_name")
         is_own = (
             job == labels.get("hostname")
-            or "dcgm-exporter" in f"{job} {labels.get(f'{prefix}container')}"
+            or "exporter" in f"{labels.get(f'{prefix}container')}"
+            or re.search("(?:dcgm|metrics|gpu)-exporter", job or "")
         )
         if job and (prefix or not is_own):
             return job, labels.get(f"{prefix}namespace") or labels.get(f"{prefix}pod_namespace")

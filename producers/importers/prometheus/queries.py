@@ -13,7 +13,12 @@ from fabriclog.producers.importers.parsers.objects import Fields
 from fabriclog.producers.importers.parsers.row_times import unit_by_size
 from fabriclog.producers.importers.parsers.rows import is_json, json_objects
 from fabriclog.producers.importers.prometheus import scrapes
-from fabriclog.producers.importers.prometheus.exposition import Scrape, Series, is_kept
+from fabriclog.producers.importers.prometheus.exposition import (
+    Scrape,
+    Series,
+    is_kept,
+    timed_scrapes,
+)
 from fabriclog.schemas.errors import InvalidInput
 
 _MARKS = re.compile(r'"resultType"\s*:|"errorType"\s*:|"metric"\s*:\s*\{[^{}]*"__name__"')
@@ -25,13 +30,12 @@ def recognises(head: list[str]) -> bool:
 
 def parse(file: Input) -> Iterator[Scrape]:
     by_time: defaultdict[int, list[Series]] = defaultdict(list)
-    samples, has_xids = 0, False
+    samples = 0
     for line, document in json_objects(file):
         for result in _results(Fields(file, line, document)):
             metric = result["metric"]
             labels = {key.lower(): text for key in metric.values if (text := metric.text(key))}
             name = labels.pop("__name__", "").lower()
-            has_xids |= "xid" in name
             for time, value in _points(result):
                 samples += 1
                 if not name:
@@ -44,7 +48,7 @@ def parse(file: Input) -> Iterator[Scrape]:
     file.read = samples
     if not samples:
         file.warn("the query found no series: check its names and its times")
-    return (Scrape(time, by_time[time], has_xids) for time in sorted(by_time))
+    return timed_scrapes(by_time)
 
 
 def _results(top: Fields) -> Iterator[Fields]:

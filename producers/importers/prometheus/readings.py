@@ -26,11 +26,13 @@ from fabriclog.producers.importers.prometheus.series import (
     TRAFFIC,
     XID_COUNTS,
     error_counter,
+    is_xid,
     short_name,
 )
 from fabriclog.producers.importers.state_changes import KnownState, Memory
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.hardware_names import host_aliases, host_name, slot, slot_names
+from fabriclog.schemas.times import SECOND
 
 NAME = "prometheus"
 _ACTIVE = 4
@@ -57,6 +59,7 @@ class Readings:
         self.known = KnownState(NAME, memory)
         self.samples = Samples(self.known)
         self._memory = memory
+        self._xid_shown: dict[str, int] = {}
 
     def observe(
         self,
@@ -80,7 +83,7 @@ class Readings:
             device = _Device(where, name, time, _values(its))
             if kind == "gpu":
                 yield from self._gpu(device, machine, its)
-                yield from self._xids(device, its, is_complete=has_xids)
+                yield from self._xids(device, machine, its, is_complete=has_xids)
                 yield from self._health(device, its)
                 yield from self._users(device, its)
             else:
@@ -141,29 +144,33 @@ class Readings:
             if name in gpu.values:
                 yield from self._fault(gpu, label, gpu.values[name] > 0, kind=label, message=name)
 
-    def _xids(self, gpu: _Device, series: list[Series], *, is_complete: bool) -> Iterator[Draft]:
+    def _xids(
+        self, gpu: _Device, host: str, series: list[Series], *, is_complete: bool
+    ) -> Iterator[Draft]:
         """Raises the Xids that a GPU shows, and clears the others once it shows none.
 
         XID_ERRORS is the code of the latest, and stays until the next or a reset. For a sound GPU,
         some exporters give 0 and others leave the series out.
         """
         shown: dict[int, str | None] = {}
-        has_series = False
-        for each in series:
-            code, is_count = each.labels.get("xid", ""), each.name in XID_COUNTS
-            if is_count or short_name(each.name) == "xid_errors":
-                has_series, code = True, code if is_count else f"{each.value:.0f}"
-                if each.value > 0 and code.isdecimal() and 0 < int(code[:9]) < _XID_MAX:
-                    shown[int(code)] = shown.get(int(code)) or each.labels.get("err_msg")
+        own = [each for each in series if is_xid(each.name)]
+        for each in own:
+            code = each.labels.get("xid", "") if each.name in XID_COUNTS else f"{each.value:.0f}"
+            if each.value > 0 and code.isdecimal() and 0 < int(code[:9]) < _XID_MAX:
+                shown[int(code)] = shown.get(int(code)) or each.labels.get("err_msg")
         for number, message in shown.items():
             fields = {"code": str(number), "severity": xid_severity(number), "message": message}
             yield from self._fault(gpu, f"xid-{number}", True, kind="xid", **fields)
-        for fault in (
-            self.known.names("fault", f"{gpu.name}/xid-") if is_complete and not shown else ()
+        if any(each.value != 0 for each in own):
+            self._xid_shown[gpu.name] = gpu.time
+        # The series of one scrape can be stamped a little apart, and lie in several files.
+        elif is_complete and gpu.time - self._xid_shown.get(gpu.name, -SECOND) >= (
+            1 if own else SECOND
         ):
-            # Another file of the same moment may have had the series.
-            if has_series or self.known.began("fault", fault) < gpu.time:
-                yield from self.known.end(gpu.where, gpu.time, "fault", fault)
+            slots = slot_names(host, *places_of(series[0].labels)) if host else []
+            for name in dict.fromkeys((gpu.name, *slots)):
+                for fault in self.known.names("fault", f"{name}/xid-"):
+                    yield from self.known.end(gpu.where, gpu.time, "fault", fault)
 
     def _health(self, gpu: _Device, series: list[Series]) -> Iterator[Draft]:
         for each in (one for one in series if one.name == HEALTH):

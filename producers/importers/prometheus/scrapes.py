@@ -1,6 +1,7 @@
 """Saved scrapes of dcgm-exporter and node_exporter."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from fabriclog.producers.importers.format import (
     Draft,
@@ -15,6 +16,7 @@ from fabriclog.producers.importers.options import HOST, OBSERVED_AT, TZ
 from fabriclog.producers.importers.prometheus.exposition import Scrape, read_scrapes, recognises
 from fabriclog.producers.importers.prometheus.labels import host_of
 from fabriclog.producers.importers.prometheus.readings import NAME, Readings
+from fabriclog.producers.importers.state_changes import UNLIKE_AT_ONE_TIME
 
 
 def parse(file: Input) -> Iterator[Scrape]:
@@ -55,6 +57,21 @@ def relate(files: list[ParsedFile[Scrape]], context: ImportContext) -> Iterator[
                 f"{name}: Hostname is the exporter's own pod or container, and no other label "
                 "names the machine, so its GPUs are in no host: give --host NAME"
             )
+    if scrapes:
+        readings.known.check_order(scrapes[-1][0], context)
+    for _, same_time in groupby(scrapes, key=lambda one: one[0]):
+        if _disagree([scrape for _, _, scrape in same_time]):
+            context.warn(UNLIKE_AT_ONE_TIME)
+
+
+def _disagree(scrapes: list[Scrape]) -> bool:
+    """Whether they have unlike values of one series."""
+    values: dict[object, str] = {}
+    return len(scrapes) > 1 and any(
+        values.setdefault((one.name, *one.labels.items()), str(one.value)) != str(one.value)
+        for scrape in scrapes
+        for one in scrape.series
+    )
 
 
 def _recall(readings: Readings, history: PastEvents, before: int) -> None:

@@ -1,6 +1,7 @@
 """Which series are recorded and under what names, from `series.toml`."""
 
 import re
+from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ TRAFFIC = {
 XID_COUNTS = ("dcgm_exp_xid_errors_count", "dcgm_exp_xid_errors_total")
 HEALTH = "dcgm_exp_gpu_health_status"
 _STATES = ("xid_errors", "row_remap_failure", "state_id", *XID_COUNTS, HEALTH)
+_MANY_NAMES = 8
 
 _TABLE = data_table(__package__, "series")
 GAUGES: dict[str, tuple[str, float]] = _TABLE["gauges"]
@@ -55,3 +57,15 @@ def is_recorded(name: str) -> bool:
     """Whether a series of one of the two exporters gives events, besides naming its device."""
     short = short_name(name)
     return short in (*GAUGES, *PACKETS, *TRAFFIC, *_STATES) or error_counter(short) is not None
+
+
+def is_xid(name: str) -> bool:
+    return name in XID_COUNTS or short_name(name) == "xid_errors"
+
+
+def would_have_xids(names: Collection[str]) -> bool:
+    """Whether a query that gave series of these names asked for Xids too.
+
+    Newer exporters have no Xid series for a sound GPU. So many names mean that all were asked for.
+    """
+    return any(map(is_xid, names)) or sum(name.startswith(DCGM) for name in names) >= _MANY_NAMES

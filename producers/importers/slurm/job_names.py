@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fabriclog.producers.importers.allocations import utc_text
 from fabriclog.producers.importers.format import natural_key
 from fabriclog.producers.importers.slurm.jobs import JobRun
-from fabriclog.schemas.times import DAY
+from fabriclog.schemas.times import DAY, HOUR, MINUTE
 
 # A run that ends so is followed by another of the same job, unless requeueing is off.
 _REQUEUES = ("NODE_FAIL", "PREEMPTED", "REQUEUED", "RESIZING", "BOOT_FAIL", None)
@@ -45,10 +45,37 @@ class KnownRun:
         if _differ(self.cluster, run.cluster):
             return False
         if run.submit is not None and "requested" in self.times:
-            return self.began == run.submit
+            is_same = run.submit in (self.began, self.times["requested"])
+            return not self.is_apart_from(run) if is_same else self._is_nearly(run)
         if run.start is not None:
             return self.times.get("granted") == run.start
         return False
+
+    def is_apart_from(self, run: JobRun) -> bool:
+        """Whether one of the two had ended when the other started."""
+        start, end = self.times.get("granted"), self.times.get("released")
+        if start is None or run.start is None or _is_near(start, run.start):
+            return False
+        return (end is not None and end <= run.start) or (run.end is not None and run.end <= start)
+
+    def _is_nearly(self, run: JobRun) -> bool:
+        """Whether its times are a row's, but for seconds that were lost or the repeated hour."""
+        given = {"requested": run.submit, "granted": run.start, "released": run.end}
+        pairs = [
+            (self.times[step], time)
+            for step, time in given.items()
+            if time is not None and step in self.times
+        ]
+        submits, *others = pairs
+        if abs(submits[0] - submits[1]) == HOUR:
+            # A run that has not ended has no Elapsed to settle its start by.
+            is_unsettled = "released" not in self.times or run.end is None
+            slips = (0, HOUR) if is_unsettled and self.state not in _REQUEUES[:-1] else (0,)
+            return bool(others) and all(abs(one - other) in slips for one, other in others)
+        # The next run can begin within the minute, as after a resize.
+        ended = self.times.get("released")
+        follows = ended == run.submit and ended != self.times.get("granted", ended)
+        return not follows and all(_is_near(*pair) for pair in pairs)
 
     def learn(self, tenant: str | None, attrs: dict[str, str]) -> None:
         self.user, self.title = self.user or attrs.get("user"), self.title or attrs.get("name")
@@ -97,3 +124,8 @@ def name_jobs(runs: Sequence[KnownRun]) -> list[list[KnownRun]]:
 
 def _differ(one: str | None, other: str | None) -> bool:
     return bool(one and other and one != other)
+
+
+def _is_near(one: int, other: int) -> bool:
+    """Whether two times are equal, or one is the other as a spreadsheet saves it."""
+    return min(one, other) in (max(one, other), max(one, other) // MINUTE * MINUTE)

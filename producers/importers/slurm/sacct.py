@@ -194,6 +194,8 @@ class _RunReader:
         submit, start, end = (next(iter(each), None) for each in (submits, starts, ends))
         if starts[1:] or ends[1:]:
             start, end = self._in_the_repeated_hour(row, submit, starts, ends, state)
+            if submits[1:] and starts[1:] and start is not None and submits[1] <= start:
+                submit = submits[1]
         # A waiting job may show when it is expected to start, and -T gives a running one an end.
         if state in WAITS:
             return submit, None, None

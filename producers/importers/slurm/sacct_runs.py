@@ -38,6 +38,7 @@ from fabriclog.producers.importers.scratch import in_groups
 from fabriclog.producers.importers.slurm.job_names import KnownRun, name_jobs
 from fabriclog.producers.importers.slurm.jobs import JobRun
 from fabriclog.producers.importers.slurm.scontrol_nodes import shard_sizes
+from fabriclog.schemas.times import MINUTE
 
 NAME = "sacct"
 _OWNER = ("job", "tenant", "attrs")
@@ -81,7 +82,10 @@ def _relate_jobs(
     """The events of some jobs, from all their rows. `dotted` learns when each full name was first used."""
     # The rows that say most go first, and so name the allocation.
     runs.sort(
-        key=lambda run: (run.began is None, run.submit is None, not run.cluster, run.start is None)
+        key=lambda run: (
+            *(run.began is None, run.submit is None, not run.cluster, run.start is None),
+            *(run.end is None, (run.start or 0) // MINUTE, not (run.start or 0) % MINUTE),
+        )
     )
     attempts = _in_the_log(runs, context)
     matched = [(run, *_match(run, attempts[run.job])) for run in runs if run.began is not None]
@@ -108,6 +112,9 @@ def _match(run: JobRun, attempts: list[KnownRun]) -> tuple[KnownRun, list[Alloca
     """The known run that a row tells of, or a new one, and the row's steps."""
     attempt = next((one for one in attempts if one.is_of(run)), None)
     if attempt is None:
+        # Slurm submits a requeued job anew, but a table that was edited may not show that.
+        if any(one.began == run.began and one.is_apart_from(run) for one in attempts):
+            run = run._replace(submit=None)
         attempts.append(attempt := KnownRun(run.job, run.cluster, run.began or 0))
     # A request that is learnt after its grant would reopen the allocation in a live log.
     is_late = bool(attempt.times) and "requested" not in attempt.times
@@ -144,7 +151,11 @@ def _in_the_log(runs: list[JobRun], context: ImportContext) -> defaultdict[str, 
         for run in runs
     ]
     held = context.history.holders(facts)
-    jobs = {run.job for run, fact in zip(runs, facts, strict=True) if fact not in held}
+    jobs = {
+        run.job
+        for run, fact in zip(runs, facts, strict=True)
+        if fact not in held or run.start not in (None, held[fact].time)
+    }
     found: dict[tuple[str, str, str], KnownRun] = {}
     for step, fields in _FIELDS.items():
         for event in context.history.events_about(f"allocation.{step}", NAME, jobs, fields):

@@ -29,7 +29,7 @@ _KINDS = {"switchname": "switch", "blockname": "block", "ringname": "ring"}
 _GROUP = re.compile(r"\s*(switch|block|ring)name\s*=", re.IGNORECASE)
 _SETTING = re.compile(r"\s*(blocksizes?|aggregatedblock)\s*=", re.IGNORECASE)
 _KEY = re.compile(r"(?:^|(?<=\s))([A-Za-z]+)\s*=")
-_YAML = re.compile(r"\s*-\s+topology\s*:")
+_YAML = re.compile(r"\s*-\s+(?:topology|cluster_default|tree|block|ring|flat)\s*:")
 # Each kind of topology: its list, the key that names an item, and our kind for it.
 _YAML_KINDS = {
     "tree": ("switches", "switch"),

@@ -143,6 +143,15 @@ def test_a_folder_with_a_file_for_each_host_is_one_import(home, tmp_path):
         (["k/ash.dmesg", "k/elm.dmesg"], ["ash", "elm"]),
         (["k/rack7/dmesg.txt"], []),
         (
+            ["k/n1.dmesg.1", "k/n2_dmesg_T.txt", "k/n3-dmesg-after-reboot", "k/n4-1772438400.log"],
+            ["n1", "n2", "n3", "n4"],
+        ),
+        (["k/n1/dmesg_h100.txt", "k/n2/dmesg_h100.txt", "k/dmesg-xid79.txt"], ["n1", "n2"]),
+        (
+            ["k/n1/var/log/dmesg", "k/n2/var/log/dmesg", "k/slurm-n3.dmesg"],
+            ["n1", "n2", "slurm-n3"],
+        ),
+        (
             [
                 "k/job-4431.log",
                 "k/dmesg.1",
@@ -157,3 +166,50 @@ def test_a_folder_with_a_file_for_each_host_is_one_import(home, tmp_path):
 )
 def test_which_names_of_files_are_hosts(paths, hosts):
     assert list(hosts_by_name(paths).values()) == hosts
+
+
+@pytest.mark.parametrize(
+    ("zone", "tz", "hour", "is_warned_of"),
+    [("CEST", "Europe/Berlin", 9, False), ("PDT", "UTC", 11, True), ("+08", "UTC", 3, False)],
+)
+def test_the_journals_full_dates_keep_their_host(home, zone, tz, hour, is_warned_of):
+    line = f"Thu 2025-10-02 11:04:05 {zone} n2 kernel: Kernel panic - not syncing: Fatal\n"
+    report = home.load(home.file(line), "--host", "login1", "--tz", tz)
+
+    assert home.rows("SELECT resource, hour(from_time) FROM fault_history") == [("n2", hour)]
+    assert bool(report["warnings"]) == is_warned_of
+
+
+@pytest.mark.parametrize(
+    ("lines", "code"),
+    [
+        (
+            [
+                "amdgpu 0000:83:00.0: amdgpu: RAS records:1000 exceed threshold:900",
+                "amdgpu 0000:83:00.0: amdgpu: GPU reset(1) succeeded!",
+            ],
+            "bad_pages",
+        ),
+        (
+            [
+                "BERT: Error records from previous boot:",
+                "[Hardware Error]:  Error 0, type: fatal",
+                "[Hardware Error]:   device_id: 0000:5e:00.0",
+            ],
+            "fatal",
+        ),
+    ],
+)
+def test_grave_lines_leave_a_fault_open(home, lines, code):
+    text = "".join(f"[Mon Mar  2 08:00:00 2026] {line}\n" for line in lines)
+    home.load(home.file(text), "--host", "n1", "--tz", "UTC")
+
+    assert home.rows("SELECT code, severity FROM faults") == [(code, "fatal")]
+
+
+def test_a_tasks_number_is_no_host(home):
+    line = "[Mon Mar  2 08:00:00 2026] NVRM: Xid (PCI:0000:3b:00): 79, gone\n"
+    report = home.load(home.file(f"{line}0: {line}"), "--host", "n1", "--tz", "UTC")
+
+    assert report["not_understood"] == 1
+    assert home.rows("SELECT resource FROM faults") == [("n1/0000:3b:00",)]

@@ -23,7 +23,9 @@ def scrapes(home, series, *values):
         ('Hostname="0a1b2c3d4e5f",instance="n1:9400"', "n1"),
         ('Hostname="n1",node="n1.example.org"', "n1"),
         ('Hostname="n1",node="10.0.0.7"', "n1"),
+        ('Hostname="n1",host="telegraf-7d9f"', "n1"),
         ('Hostname="nvidia-dcgm-exporter-q8w2z"', None),
+        ('Hostname="nvidia-dcgm-exporter-q8w2z",instance="metrics.gpu.svc:9400"', None),
     ],
 )
 def test_a_gpus_machine_is_told_by_all_its_labels(home, labels, host):

@@ -183,3 +183,79 @@ def test_topology_yaml(home):
         ("n3", None, ["s1"]),
     ]
     assert sum(report["not_used"].values()) == 1
+
+
+RUNS = "JobID|User|State|Submit|Start|End|Elapsed|NodeList|AllocTRES\n"
+
+
+def run_row(state, submit, start, end, elapsed="", day="2026-03-15"):
+    times = "|".join(f"{day}T{time}" if time else "Unknown" for time in (submit, start, end))
+    return f"7|ana|{state}|{times}|{elapsed}|g1|gres/gpu=8\n"
+
+
+@pytest.mark.parametrize("is_one_import", [True, False])
+@pytest.mark.parametrize(
+    ("rows", "hours"),
+    [
+        # A table that was edited, so that the requeue has the first Submit.
+        (
+            [
+                run_row("NODE_FAIL", "08:00:00", "08:00:00", "09:00:00"),
+                run_row("COMPLETED", "08:00:00", "09:10:00", "19:10:00"),
+            ],
+            [1, 10],
+        ),
+        # The same run, as a spreadsheet saves it.
+        (
+            [
+                run_row("COMPLETED", "08:00:17", "08:00:19", "09:00:19"),
+                run_row("COMPLETED", "08:00", "08:00", "09:00"),
+            ],
+            [1],
+        ),
+        (
+            [
+                run_row("RESIZING", "08:00:00", "08:00:00", "08:00:36"),
+                run_row("RUNNING", "08:00:36", "08:00:36", None),
+            ],
+            [0.01, None],
+        ),
+    ],
+)
+def test_which_rows_are_one_run(home, rows, hours, is_one_import):
+    files = [home.file(RUNS + row) for row in rows]
+    for some in [files] if is_one_import else [[one] for one in files]:
+        home.load(*some, "--tz", "UTC")
+
+    lengths = "SELECT epoch(to_time - from_time) / 3600 FROM allocation_history ORDER BY from_time"
+    assert home.rows(lengths) == [(one,) for one in hours]
+    assert home.load(*files, "--tz", "UTC")["added"] == 0
+
+
+def test_a_finished_row_settles_the_repeated_hour_for_its_submit_and_a_running_row(home):
+    rows = (
+        run_row("RUNNING", "02:20:00", "02:25:00", None, "00:10:00", "2026-10-25"),
+        run_row("COMPLETED", "02:20:00", "02:25:00", "03:25:00", "01:00:00", "2026-10-25"),
+    )
+    home.load(home.file(RUNS + rows[1]), "--tz", "Europe/Berlin")
+    home.load(home.file(RUNS + rows[0]), "--tz", "Europe/Berlin")
+
+    waits = "SELECT strftime(from_time, '%H:%M'), strftime(to_time, '%H:%M') FROM queue_history"
+    assert home.rows(waits) == [("01:20", "01:25")]
+
+
+@pytest.mark.parametrize(
+    ("name", "milli"),
+    [
+        ("a100_1g_10gb", 142),
+        ("a100_3g", 428),
+        ("mig-1g-5gb", 142),
+        ("1g.6gb", 250),
+        ("gtx_6g", 1000),
+    ],
+)
+def test_a_sites_name_for_a_mig_slice(home, name, milli):
+    row = run_row("RUNNING", "08:00:00", "08:00:00", None).replace("gpu=8", f"gpu:{name}=1")
+    home.load(home.file(RUNS + row), "--tz", "UTC")
+
+    assert home.value("SELECT gpu_milli FROM allocation_history") == milli
