@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 PARTS := cli log operations producers projections replay schemas subscription
 # The oldest DuckDB that must open state.duckdb. It has wheels up to Python 3.12.
 OLD_DUCKDB = $(shell $(PYTHON) -c "import sys; print('1.0.0' if sys.version_info < (3, 13) else '1.4.4')")
+# These stay out of the environment itself: Arrow loads pandas where it can, which slows every command.
+NOTEBOOK := pandas matplotlib nbclient ipykernel
 
 .PHONY: install compiled demo test test-fast soak lint typecheck bench accuracy clean
 
@@ -17,6 +19,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 $(VENV)/installed-dev: $(VENV)/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/pip install --quiet --upgrade --no-deps --target $(VENV)/old-duckdb duckdb==$(OLD_DUCKDB)
+	$(BIN)/pip install --quiet --upgrade --constraint constraints.txt --target $(VENV)/notebook $(NOTEBOOK)
 	touch $@
 
 demo: $(VENV)/installed

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fabriclog.operations.copy import copy_log
     from fabriclog.operations.diagnose import diagnose
     from fabriclog.operations.import_files import ImportReport, import_files
+    from fabriclog.operations.kv_index import KvIndex, kv_index
     from fabriclog.operations.open_producer import producer
     from fabriclog.operations.prune import Pruned
     from fabriclog.operations.recorder import Recorder, open
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from fabriclog.replay.reports.report import Assumptions, Report
     from fabriclog.replay.state import State
     from fabriclog.replay.steps import EventFilter
+    from fabriclog.subscription.kv_caches import PrefixMatch
     from fabriclog.subscription.subscription import Subscription
 
 sys.meta_path.insert(0, MovedModules())
@@ -76,6 +78,8 @@ _LOADED_ON_USE = {
     "Hosts": "fabriclog.replay.postmortem.answers",
     "Incident": "fabriclog.replay.postmortem.answers",
     "Incidents": "fabriclog.replay.postmortem.answers",
+    "KvIndex": "fabriclog.operations.kv_index",
+    "PrefixMatch": "fabriclog.subscription.kv_caches",
     "LostWork": "fabriclog.replay.postmortem.answers",
     "JobLoss": "fabriclog.replay.postmortem.answers",
     "Producer": "fabriclog.producers.live.producer",
@@ -93,6 +97,7 @@ _LOADED_ON_USE = {
     "copy_log": "fabriclog.operations.copy",
     "diagnose": "fabriclog.operations.diagnose",
     "import_files": "fabriclog.operations.import_files",
+    "kv_index": "fabriclog.operations.kv_index",
     "list_spools": "fabriclog.operations.spools",
     "open": "fabriclog.operations.recorder",
     "producer": "fabriclog.operations.open_producer",
@@ -125,11 +130,13 @@ __all__ = [
     "InvalidInput",
     "JobDiagnosis",
     "JobLoss",
+    "KvIndex",
     "LogDamaged",
     "LogError",
     "LogUnavailable",
     "LostWork",
     "OutputLine",
+    "PrefixMatch",
     "Producer",
     "Pruned",
     "Recorder",
@@ -144,6 +151,7 @@ __all__ = [
     "copy_log",
     "diagnose",
     "import_files",
+    "kv_index",
     "list_spools",
     "open",
     "producer",

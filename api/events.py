@@ -20,6 +20,7 @@ from fabriclog.schemas.events import (
     KvCleared,
     KvEvicted,
     KvRead,
+    KvTransferred,
     KvWritten,
     LinkDeclared,
     MetricSampled,
@@ -35,7 +36,7 @@ from fabriclog.schemas.events import (
     SourceVoided,
     UnknownEvent,
 )
-from fabriclog.schemas.signals import Gap, Lost, Rejected, Signal, Truncated
+from fabriclog.schemas.signals import CaughtUp, Gap, Lost, Rejected, Signal, Truncated
 
 __all__ = [
     "AllocationGranted",
@@ -44,6 +45,7 @@ __all__ = [
     "AllocationReleased",
     "AllocationRequested",
     "AllocationRequestedInParts",
+    "CaughtUp",
     "CheckpointMarked",
     "Claim",
     "CutOff",
@@ -58,6 +60,7 @@ __all__ = [
     "KvCleared",
     "KvEvicted",
     "KvRead",
+    "KvTransferred",
     "KvWritten",
     "LinkDeclared",
     "Lost",

@@ -171,6 +171,12 @@ def report_pruned(state: "State", start: str = "start") -> None:
         warn(note, label="note")
 
 
+def note_stale_catalog(added: int, form: Format) -> None:
+    """Tell a person that other DuckDB clients do not see new events yet."""
+    if added and form is Format.TABLE:
+        warn("state.duckdb lacks these events until `fabriclog project` refreshes it", label="note")
+
+
 def report_caveats(state: "State", already: tuple[str, ...] = ()) -> None:
     """Say on standard error what an answer about this cut does not know."""
     for note in state.coverage.notes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
@@ -24,9 +24,10 @@ from fabriclog.projections.pipeline.projector import (
     require_intact,
 )
 from fabriclog.projections.pipeline.run import Progress
+from fabriclog.projections.query.model_sets import MODEL_SETS
 from fabriclog.projections.store.cut import SeqRange
 from fabriclog.projections.store.home import Home
-from fabriclog.projections.store.tables import TABLES
+from fabriclog.replay.context import Context
 from fabriclog.replay.cuts import checkpoints, gaps
 from fabriclog.replay.cuts.checkpoints import Checkpoint, CheckpointVerdict
 from fabriclog.replay.cuts.coverage import LogStatus
@@ -211,7 +212,7 @@ class Recorder:
     def at(self, position: str = "head") -> State:
         """The cluster at a position. With the log out of reach, from what was projected before."""
         status = self._catch_up()
-        return State(self._projections.newest(), position, status)
+        return State(self._projections.newest(), position, status, self.log_url)
 
     def clocks_of(self, ids: list[str]) -> dict[str, int]:
         """The clocks of those of the events that the log has."""
@@ -299,10 +300,23 @@ class Recorder:
 
     def save_findings(self, findings: Iterable[Finding], position: str = "head") -> None:
         """Make these the rows of the view `saved_findings`."""
-        rows = [asdict(finding) | {"position": position} for finding in findings]
-        table = pa.Table.from_pylist(rows, TABLES["saved_findings"].schema)
+        from fabriclog.replay.detectors.run import findings_table
+
+        table = findings_table(findings, position)
         with amending(self._projections) as store:
             store.replace("saved_findings", table)
+
+    def save_incidents(self) -> None:
+        """Work out the incidents at head, and save them for `state.duckdb`, unless it has them."""
+        from fabriclog.replay.model_rows import model_table
+
+        status = LogStatus(None, {}, ())
+        with Context(self._projections.newest(), "head", status) as context:
+            if context.snapshot.value("SELECT bool_and(is_current) FROM store.model_ages"):
+                return
+            table = model_table(context, MODEL_SETS)
+        with amending(self._projections) as store:
+            store.replace("saved_model", table)
 
     def verify(self) -> list[Check]:
         """Check the log, the store's files, and the projections against a rebuild."""

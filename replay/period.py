@@ -11,19 +11,13 @@ from fabriclog.replay.window import Window
 from fabriclog.schemas.times import to_micros
 from fabriclog.schemas.typed_times import time_of_position
 
-# An inventory with no time is put at time 0, and a checkpoint or a void may be made months later.
-# Neither says how long the cluster was watched.
 _TIMES = """
 SELECT source, min(earliest), max(latest), bool_and(inferred)
 FROM (
     SELECT source, earliest, latest, inferred FROM kv_stretches ANTI JOIN store.voided USING (source, epoch)
     UNION ALL
-    SELECT source, epoch_us(time), epoch_us(time), inferred FROM events
-    WHERE NOT voided AND clock <= ? AND time IS NOT NULL AND topic <> 'topology' AND topic <> 'kv'
-        AND NOT (regexp_matches(type, '^(source|round|checkpoint)') AND (inferred OR (source, epoch) IN (
-            SELECT (source, epoch) FROM control_events WHERE type IN ('checkpoint.marked', 'source.voided')
-        )))
-        AND {believed}
+    SELECT source, epoch_us(time), epoch_us(time), inferred FROM store.period_events
+    WHERE clock <= ? AND {believed}
 )
 GROUP BY source
 """

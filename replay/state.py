@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
+from fabriclog.projections.query.views import model_sets_behind
 from fabriclog.projections.store.database import Parameters
 from fabriclog.projections.store.home import Generation
 from fabriclog.replay.context import Context
@@ -37,7 +38,10 @@ class State:
     when done.
     """
 
-    def __init__(self, generation: Generation, position: str, status: LogStatus) -> None:
+    def __init__(
+        self, generation: Generation, position: str, status: LogStatus, log_url: str | None = None
+    ) -> None:
+        self.home, self.log_url = generation.folder.parents[1], log_url
         self._context = context = Context(generation, position, status)
         self.position = context.position
         self.head, self.snapshot, self.causality = context.head, context.snapshot, context.causality
@@ -70,13 +74,20 @@ class State:
 
     def sql(self, query: str, parameters: Parameters = None, **tables: pa.Table) -> pa.Table:
         """Query the views. Arrow tables passed by name can be joined with them."""
-        self.snapshot.check_query(query)
+        self._prepare(query)
         return self.snapshot.arrow(query, parameters, **tables)
 
     def sql_batches(self, query: str, parameters: Parameters = None) -> Iterator[pa.RecordBatch]:
         """Like `sql`, for a result too large to hold. Ask nothing else until it has ended."""
-        self.snapshot.check_query(query)
+        self._prepare(query)
         return self.snapshot.batches(query, parameters)
+
+    def _prepare(self, query: str) -> None:
+        self.snapshot.check_query(query)
+        if model_sets_behind(query):
+            from fabriclog.replay.model_rows import supply_model
+
+            supply_model(self._context, query)
 
     def overview(
         self,
@@ -124,7 +135,7 @@ class State:
         return diagnose_job(self._context, job)
 
     def history(self, name: str, *, limit: int | None = None) -> History:
-        """All that happened to one resource, job, allocation or fault."""
+        """All that happened to one resource, job, allocation, fault, KV request or block."""
         from fabriclog.replay.postmortem.history import history
 
         return history(self._context, name, limit)
@@ -168,11 +179,15 @@ class State:
         start: str = "start",
         assumptions: Assumptions | None = None,
         config: Config = None,
+        every: str | None = None,
     ) -> Report:
-        """Figures on capacity, reliability and kv, for the window from `start` to this cut."""
+        """Figures on capacity, reliability and kv, for the window from `start` to this cut.
+
+        With `every`, such as 1d, they are series over time.
+        """
         from fabriclog.replay.reports.report import Assumptions, report
 
-        return report(self._context, topics, start, assumptions or Assumptions(), config)
+        return report(self._context, topics, start, assumptions or Assumptions(), config, every)
 
     def export(
         self,
@@ -181,15 +196,18 @@ class State:
         *,
         start: str = "start",
         around: str | None = None,
+        kv_history: bool = True,
     ) -> Exported:
-        """Write the window from `start` to this cut as html, perfetto, shiviz, parquet or avro."""
+        """Write the window from `start` to this cut as html, perfetto, shiviz, parquet, avro or duckdb."""
         from fabriclog.replay.exports.export import export
 
-        return export(self._context, kind, output, start, around)
+        return export(self._context, kind, output, start, around, kv_history=kv_history)
 
     def at(self, position: str) -> State:
         """Another cut of the very same events."""
-        return State(self._context.generation.reopen(), position, self._context.status)
+        return State(
+            self._context.generation.reopen(), position, self._context.status, self.log_url
+        )
 
     def replay(
         self, start: str = "start", only: EventFilter | None = None, limit: int | None = None

@@ -12,6 +12,7 @@ from fabriclog.projections.query.views import EVENT_VIEWS
 from fabriclog.projections.store.canonical import STATE_COLUMNS
 from fabriclog.replay.cluster.rows import names_table
 from fabriclog.replay.cluster.topology import TopologyHistory
+from fabriclog.replay.subjects import block_named
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT
 from fabriclog.schemas.model import (
@@ -28,7 +29,7 @@ from fabriclog.schemas.tables import to_json_events
 _PAGE_EVENTS = 20_000
 _NAMING_FIELDS = (
     *("resource", "parent", "from", "to", "allocation", "job", "tenant", "fault"),
-    *("holder", "reader", "request"),
+    *("holder", "to_holder", "reader", "request"),
 )
 _SIDES: dict[Literal["added", "removed"], str] = {"removed": "to", "added": "from"}
 _HISTORIES = {
@@ -73,7 +74,7 @@ class EventFilter:
 
     sources: Sequence[str] = ()
     about: str | None = None
-    """A resource with its parts, or an allocation, job, tenant, fault, holder, reader or request."""
+    """A resource with its parts, or an allocation, job, tenant, fault, holder, request or block."""
 
     bookkeeping: bool = False
     """Whether to show rounds, heartbeats, closes and the parts of large grants."""
@@ -136,7 +137,7 @@ def _selection(
         parameters["sources"] = list(only.sources)
     selects = []
     for topic in TOPICS:
-        mentions = "true" if only.about is None else _mentions(topic)
+        mentions = "true" if only.about is None else _mentions(topic, only.about)
         selects.append(
             f"SELECT id, source, epoch, seq, clock, topic FROM {EVENT_VIEWS[topic]}"
             f" WHERE {' AND '.join(conditions)} AND ({mentions})"
@@ -167,7 +168,7 @@ def _names_within(snapshot: Snapshot, name: str) -> set[str]:
     return parts | {alias for part in parts for alias, _, _ in history.other_names.get(part, ())}
 
 
-def _mentions(topic: str) -> str:
+def _mentions(topic: str, name: str) -> str:
     """The SQL condition under which an event of a topic is about the chosen names.
 
     An ending names only what it ends, so it is found through the span that it closed.
@@ -182,6 +183,10 @@ def _mentions(topic: str) -> str:
         )
     elif topic == "faults":
         fields.append("id IN (SELECT to_event FROM fault_history WHERE resource IN (FROM about))")
+    elif topic == "kv" and (block := block_named(name)) is not None:
+        fields.append(f"list_contains(blocks, {block}::UBIGINT)")
+        ends = f"SELECT to_event FROM kv_history WHERE block = {block}::UBIGINT"
+        fields.append(f"(type = 'kv.cleared' AND id IN ({ends}))")
     return " OR ".join(fields)
 
 

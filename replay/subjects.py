@@ -1,6 +1,7 @@
 """Finds what a typed name means: a job, an allocation, a fault, an event or a resource."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -9,7 +10,7 @@ from fabriclog.replay.cluster.names import find_resource
 from fabriclog.replay.context import Context
 from fabriclog.schemas.errors import InvalidInput
 
-Kind = Literal["resource", "fault", "job", "job name", "allocation", "event"]
+Kind = Literal["resource", "fault", "job", "job name", "allocation", "event", "request", "block"]
 
 _NAMED: dict[Kind, str] = {
     "job": "SELECT job AS name FROM store.allocations_spans"
@@ -25,10 +26,11 @@ _NAMED: dict[Kind, str] = {
 _MENTIONS = (
     "SELECT resource AS name FROM store.metrics_events"
     " UNION ALL SELECT resource FROM store.control_events",
-    "SELECT holder AS name FROM store.kv_events UNION ALL SELECT reader FROM store.kv_events",
+    "SELECT unnest([holder, reader, to_holder]) AS name FROM store.kv_events",
     # Its writes may have been pruned.
     "SELECT holder AS name FROM store.kv_live",
 )
+_WITH_BLOCK = "SELECT true FROM store.kv_events WHERE list_contains(blocks, ?::UBIGINT) LIMIT 1"
 _FOR_WHY: tuple[Kind, ...] = ("job", "job name", "allocation")
 _SUGGESTIONS, _CANDIDATES = 3, 200
 
@@ -56,7 +58,20 @@ def identify(context: Context, text: str, kinds: Sequence[Kind]) -> Subject:
             raise InvalidInput(f"{text!r} is a name of kind {kind}: ask `why` about it")
     if any(_has(snapshot, query, text) for query in _MENTIONS):
         return Subject("resource", text)
+    if "request" in kinds and _has(snapshot, "SELECT request AS name FROM store.kv_events", text):
+        return Subject("request", text)
+    block = block_named(text) if "block" in kinds else None
+    if block is not None and snapshot.rows(_WITH_BLOCK, [block]):
+        return Subject("block", str(block))
     raise InvalidInput(_unknown(context, text, kinds))
+
+
+def block_named(text: str) -> int | None:
+    """The unsigned hash that a text spells, as in 42, -7, 0x2a or block:42. None if it spells none."""
+    if not (found := re.fullmatch(r"(?:block:)?(-?[0-9]{1,20}|0x[0-9a-f]{1,16})", text, re.I)):
+        return None
+    number = int(found[1], 16 if "x" in found[1].lower() else 10)
+    return number % 2**64 if -(2**63) <= number < 2**64 else None
 
 
 def _has(snapshot: Snapshot, names: str, text: str) -> bool:

@@ -25,7 +25,7 @@ _RENAMED = {"from": "from_resource", "to": "to_resource"}
 @cache
 def event_class(type_name: str) -> type[Event]:
     """The class that is named after an event type: `FaultRaised` for `fault.raised`."""
-    found: type[Event] = getattr(events, type_name.title().replace(".", "").replace("_", ""))
+    found: type[Event] = getattr(events, events.CLASS_NAMES[type_name])
     return found
 
 

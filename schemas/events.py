@@ -5,6 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from fabriclog.schemas.ids import EventId
+from fabriclog.schemas.model import EVENT_TYPES
+
+CLASS_NAMES = {name: name.title().replace(".", "").replace("_", "") for name in EVENT_TYPES}
+"""The class of each type of event: `FaultRaised` for `fault.raised`."""
+
+
+def type_of(event_class: type) -> str | None:
+    """The type of event that a class stands for, if it is one of these."""
+    return next((name for name, own in CLASS_NAMES.items() if own == event_class.__name__), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,20 +47,25 @@ class CutOff:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
-    """The envelope that all events share."""
+    """The envelope that all events share. A test can leave it out: `FaultCleared(fault="f")`."""
 
-    source: str
-    epoch: int
-    seq: int
-    clock: int
-    type: str
-    topic: str
+    source: str = "test"
+    epoch: int = 1
+    seq: int = 1
+    clock: int = 1
+    type: str = ""
+    topic: str = ""
     causes: tuple[str, ...] = ()
     prev: int | None = None
     time: datetime | None = None
     inferred: bool = False
     fact: str | None = None
     attrs: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if not self.topic and (name := type_of(type(self))):
+            object.__setattr__(self, "type", self.type or name)
+            object.__setattr__(self, "topic", EVENT_TYPES[name].topic)
 
     @property
     def id(self) -> EventId:
@@ -227,6 +241,21 @@ class KvRead(Event):
     request: str | None = None
     tokens: int | None = None
     hit_tokens: int | None = None
+    tenant: str | None = None
+    model: str | None = None
+    hash_space: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class KvTransferred(Event):
+    """KV was moved from `holder` to `to_holder`, as from prefill to decode. It changes no state."""
+
+    holder: str
+    to_holder: str
+    blocks: tuple[int, ...] | None = None
+    bytes: int | None = None
+    duration_us: int | None = None
+    request: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -83,7 +83,13 @@ EVENT_TYPES = {
     "kv.read": EventType(
         "kv",
         ("holder",),
-        ("blocks", "tier", "group", "version", "reader", "request", "tokens", "hit_tokens"),
+        (
+            *("blocks", "tier", "group", "version", "reader", "request", "tokens", "hit_tokens"),
+            *("tenant", "model", "hash_space"),
+        ),
+    ),
+    "kv.transferred": EventType(
+        "kv", ("holder", "to_holder"), ("blocks", "bytes", "duration_us", "request")
     ),
     "job.saved": EventType("jobs", ("job", "save", "rank", "ranks", "step")),
     "job.progressed": EventType("jobs", ("job",), ("rank", "step")),
@@ -194,9 +200,9 @@ _AVRO_RULES: dict[str, Rule] = {
 _STRICTER_RULES: dict[str, Rule] = {
     **dict.fromkeys(("source", "type", "resource", "from", "to", "allocation", "fault"), Kind.NAME),
     **dict.fromkeys(("holder", "job", "save", "name", "action", "voided_source"), Kind.NAME),
-    **dict.fromkeys(("parent", "fact", "events_hash", "digest", "stream"), Kind.NAME),
+    **dict.fromkeys(("parent", "fact", "events_hash", "digest", "stream", "to_holder"), Kind.NAME),
     **dict.fromkeys((*QUANTITIES, "epoch", "voided_epoch", "prev", "events"), _COUNT),
-    **dict.fromkeys(("tokens", "hit_tokens", "folds_version"), _COUNT),
+    **dict.fromkeys(("tokens", "hit_tokens", "duration_us", "folds_version"), _COUNT),
     **dict.fromkeys(("seq", "part", "parts"), _SEQ),
     **dict.fromkeys(("domains", "aliases", "topics"), ListOf(Kind.NAME, is_set=True)),
     **dict.fromkeys(("causes", "vector"), ListOf(Kind.EVENT_ID, is_set=True)),

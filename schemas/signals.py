@@ -1,4 +1,4 @@
-"""What a subscription says about events that it cannot deliver."""
+"""What a subscription says besides events: what it cannot deliver, and that it has caught up."""
 
 from dataclasses import dataclass
 
@@ -42,4 +42,9 @@ class Rejected:
     reason: str
 
 
-Signal = Gap | Lost | Rejected
+@dataclass(frozen=True, slots=True)
+class CaughtUp:
+    """All that the log had when it was first read, or reached again, has been delivered."""
+
+
+Signal = Gap | Lost | Rejected | CaughtUp

@@ -7,14 +7,20 @@ too much is held.
 
 Invariant: `position` is valid between any two items. Its offsets lie before every event that is
 held or leaving, and its ranges of delivered ids filter out what is then read twice.
+
+The turns are one generator, which never sleeps: it yields a `_Pause`, and whoever drives it waits.
 """
 
+import asyncio
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -22,15 +28,17 @@ import pyarrow as pa
 from fabriclog.log.protocol import Log
 from fabriclog.schemas.errors import LogUnavailable
 from fabriclog.schemas.model import TOPICS
-from fabriclog.schemas.signals import Signal
+from fabriclog.schemas.signals import CaughtUp, Signal
 from fabriclog.subscription.arrivals import Arrivals
 from fabriclog.subscription.bookmark import Bookmark, of_topics
 from fabriclog.subscription.closed_epochs import ClosedEpochs
 from fabriclog.subscription.delivered import IdTracker
+from fabriclog.subscription.elsewhere import Elsewhere
 from fabriclog.subscription.large_grants import join_parts
 from fabriclog.subscription.order import Dependencies, Ordering, Waiver, always, never, of_rows
 from fabriclog.subscription.ranges import Mask
 from fabriclog.subscription.reader import PartitionReader
+from fabriclog.subscription.selection import Selection
 
 Item = TypeVar("Item")
 Present = Callable[[pa.Table], Iterator[tuple[Item, int]]]
@@ -51,17 +59,31 @@ class WaitLimits:
     wait_seconds: float
     settle_seconds: float
     held_events_max: int
+    signal_caught_up: bool = False
+
+
+class _Pause(NamedTuple):
+    """There is no item for now, and nothing to do for so many seconds."""
+
+    seconds: float = 0.0
 
 
 class Subscription(Generic[Item]):
     """An iterator over a log's events, and over signals about those that it cannot deliver.
 
-    It is for one thread. Only `stop` may be called from another, or from a signal handler.
+    It works with `for` and with `async for`, in one thread or task. Only `stop`, `lag` and
+    `caught_up` are for others too, and `stop` for a signal handler.
     """
 
     def __init__(
-        self, log: Log, start: Bookmark, limits: WaitLimits, present: Present[Item]
+        self,
+        log: Log,
+        start: Bookmark,
+        limits: WaitLimits,
+        present: Present[Item],
+        selection: Selection | None = None,
     ) -> None:
+        self._selection = selection or Selection()
         self._log, self._topics = log, start.topics
         self._limits, self._present = limits, present
         self._tracker = tracker = IdTracker(start.topics, filtered=start.topics != TOPICS)
@@ -74,12 +96,20 @@ class Subscription(Generic[Item]):
         self._held = self._leaving = Arrivals.none(start.topics)
         # How many of the leaving events the caller has been given.
         self._given = 0
-        self._is_stopped = False
+        self._elsewhere = Elsewhere(log, tracker, start.topics)
+        self._is_stopped = self._has_ended = False
         self._items = self._run()
+        self._working, self._resume_at, self._looks = threading.Lock(), -math.inf, 0
+        # For `async for`: a worker's search for the next item, and the position before that item.
+        self._worker = ThreadPoolExecutor(1, "fabriclog-subscription")
+        self._search: Future[Item | Signal | None] | None = None
+        self._position_before: str | None = None
 
     @property
     def position(self) -> str:
         """Where it stands. Pass it as `start` to go on just after the last item yielded."""
+        if self._position_before is not None:
+            return self._position_before
         reader, tracker = self._reader, self._tracker
         offsets = dict(reader.cursor.offsets)
         for waiting, first in ((self._held, 0), (self._leaving, self._given)):
@@ -97,6 +127,52 @@ class Subscription(Generic[Item]):
             )
         )
 
+    @property
+    def lag(self) -> int:
+        """How many records of its topics it has yet to deliver or pass over. It asks the log."""
+        end = self._reader.end
+        # While a turn is under way, that has just asked.
+        if not self._is_stopped and self._working.acquire(blocking=False):
+            try:
+                with suppress(LogUnavailable):
+                    end = of_topics(self._log.end(), self._topics)
+            finally:
+                self._working.release()
+        offsets, search = self._reader.cursor.offsets, self._search
+        unread = sum(max(at - offsets.get(name, 0), 0) for name, at in end.items())
+        is_found = bool(search and search.done() and not search.exception() and search.result())
+        return unread + len(self._held) + max(len(self._leaving) - self._given, 0) + is_found
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether it has delivered all that the log has now."""
+        return self.lag == 0 and self._looks > 0
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it was stopped, or has come to its end without `follow`."""
+        return self._is_stopped or self._has_ended
+
+    def poll(self, timeout: float = 0.0) -> Item | Signal | None:
+        """The next item, or None if none comes within `timeout` seconds, or it has ended.
+
+        It looks at the log at least once, and so may take longer than that.
+        """
+        deadline, looks = time.monotonic() + timeout, self._looks
+        while not self.has_ended:
+            # Not a threading.Event: setting one from a signal handler can deadlock.
+            if (wait := self._resume_at - time.monotonic()) > _POLL_SECONDS or (
+                wait > 0 and timeout
+            ):
+                if (left := deadline - time.monotonic()) <= 0:
+                    break
+                time.sleep(min(wait, left, _POLL_SECONDS))
+            elif (item := self._step()) is not None:
+                return item
+            elif self._looks > looks and time.monotonic() >= deadline:
+                break
+        return None
+
     def stop(self) -> None:
         """End the iteration before its next item."""
         self._is_stopped = True
@@ -104,6 +180,7 @@ class Subscription(Generic[Item]):
     def close(self) -> None:
         """Stop, and close the log. `position` can still be read afterwards."""
         self.stop()
+        self._worker.shutdown()
         self._items.close()
         self._log.close()
 
@@ -111,9 +188,34 @@ class Subscription(Generic[Item]):
         return self
 
     def __next__(self) -> Item | Signal:
-        if self._is_stopped:
+        if (item := self.poll(math.inf)) is None:
             raise StopIteration
-        return next(self._items)
+        return item
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Item | Signal:
+        """The next item. If the wait is cancelled, that item goes to the next call."""
+        await asyncio.sleep(0)
+        while not self._is_stopped:
+            # What is leaving takes no reading, and so no other thread.
+            if self._search is None and self._given < len(self._leaving):
+                item = self._step()
+            else:
+                item = await self._from_worker()
+            if item is not None:
+                return item
+            if self._has_ended:
+                break
+        raise StopAsyncIteration
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stop()
+        await asyncio.to_thread(self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -121,14 +223,32 @@ class Subscription(Generic[Item]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self) -> Generator[Item | Signal, None, None]:
-        is_reachable, reached_at = True, -math.inf
-        # Without `follow`, the events that were read by this time are all that is owed.
+    async def _from_worker(self) -> Item | Signal | None:
+        if self._search is None:
+            self._position_before = self.position
+            self._search = self._worker.submit(self.poll, _RETRY_SECONDS)
+        await asyncio.wait([asyncio.wrap_future(self._search)])
+        search, self._search, self._position_before = self._search, None, None
+        return search.result()
+
+    def _step(self) -> Item | Signal | None:
+        with self._working:
+            found = next(self._items, None)
+        if isinstance(found, _Pause):
+            self._resume_at = time.monotonic() + found.seconds
+            return None
+        self._has_ended = found is None
+        return found
+
+    def _run(self) -> Generator[Item | Signal | _Pause, None, None]:
+        is_reachable, reached_at, owes_signal = True, -math.inf, self._limits.signal_caught_up
+        # It has caught up once it has delivered the events that were read by this time.
         owed_until = math.inf
         while not self._is_stopped:
             looked_at = time.monotonic()
             try:
                 yield from self._reader.find_end()
+                self._looks += 1
                 self._closed.read(self._reader.end_of_all_topics)
                 is_idle = not self._reader.behind()
                 yield from self._catch_up()
@@ -138,25 +258,29 @@ class Subscription(Generic[Item]):
                 if is_reachable:
                     logger.warning("%s; still trying", error)
                 is_reachable = False
-                self._pause(_RETRY_SECONDS)
+                yield _Pause(_RETRY_SECONDS)
                 continue
             if self._is_stopped:
                 return
             if not is_reachable:
                 # Producers were cut off too, and get their full time to send what they kept.
                 is_reachable, reached_at = True, time.monotonic()
+                owed_until, owes_signal = math.inf, self._limits.signal_caught_up
             owed_until = min(owed_until, time.monotonic())
             if is_idle and not self._limits.follow:
                 yield from self._release(always, always)
             else:
                 yield from self._release_overdue(looked_at, reached_at)
-            if not self._limits.follow and not (self._held["read_at"] <= owed_until).any():
+            is_caught_up = not (self._held["read_at"] <= owed_until).any()
+            if is_caught_up and owes_signal:
+                owes_signal = False
+                yield CaughtUp()
+            if is_caught_up and not self._limits.follow:
                 self._warn_of_withheld()
                 return
-            if is_idle or not self._limits.follow:
-                self._pause(_POLL_SECONDS)
+            yield _Pause(_POLL_SECONDS if is_idle or not self._limits.follow else 0)
 
-    def _catch_up(self) -> Iterator[Item | Signal]:
+    def _catch_up(self) -> Iterator[Item | Signal | _Pause]:
         """Read to the reader's end. No wait runs out meanwhile: the awaited may lie just ahead."""
         while self._reader.behind() and not self._is_stopped:
             if readable := self._readable():
@@ -180,7 +304,7 @@ class Subscription(Generic[Item]):
         share = limit / len(weights)
         return [name for name in reader.behind() if weights[reader.partitions.index(name)] < share]
 
-    def _make_room(self) -> Iterator[Item | Signal]:
+    def _make_room(self) -> Iterator[Item | Signal | _Pause]:
         """Give up first what the log does not have, and only then what lies too far ahead."""
         lowest = self._reader.lowest_unread()
 
@@ -195,19 +319,32 @@ class Subscription(Generic[Item]):
             if len(self._held) == before:
                 yield from self._release(always, always)
 
-    def _release_overdue(self, looked_at: float, reached_at: float) -> Iterator[Item | Signal]:
+    def _release_overdue(
+        self, looked_at: float, reached_at: float
+    ) -> Iterator[Item | Signal | _Pause]:
         """Stop waiting for what is overdue, and deliver what that frees.
 
         An event has waited for as long as the log has since been seen without what it needs.
         """
         waited = looked_at - np.maximum(self._held["read_at"], reached_at)
         limits = self._limits
-        yield from self._release(
-            of_rows(waited >= limits.wait_seconds),
-            of_rows(waited >= limits.settle_seconds),
-        )
+        is_settled, epochs = waited >= limits.settle_seconds, self._held["epoch"]
 
-    def _release(self, missing_waived: Waiver, doubt_waived: Waiver) -> Iterator[Item | Signal]:
+        def is_no_longer_in_doubt(needs: Dependencies) -> Mask:
+            waived = is_settled[needs.row]
+            # Within an epoch, an event also waits for those before the one that it names.
+            asked = ~waived & (needs.epoch != epochs[needs.row])
+            if asked.any():
+                waived[asked] = self._elsewhere.has(
+                    needs.pick(asked), self._reader.end_of_all_topics
+                )
+            return waived
+
+        yield from self._release(of_rows(waited >= limits.wait_seconds), is_no_longer_in_doubt)
+
+    def _release(
+        self, missing_waived: Waiver, doubt_waived: Waiver
+    ) -> Iterator[Item | Signal | _Pause]:
         """Signal the waived dependencies as gaps, and deliver every event that is then ready."""
         held, tracker = self._held, self._tracker
         if not len(held):
@@ -224,19 +361,18 @@ class Subscription(Generic[Item]):
         staying = np.delete(np.arange(len(held)), ready)
         joined, given = join_parts(held.take(ready)), 0
         self._leaving, self._held = joined.records, held.take(staying)
-        for item, events in self._present(joined.events):
+        rows = self._selection.rows(joined.events)
+        chosen = joined.events if len(rows) == len(joined.events) else joined.events.take(rows)
+        # An item stands for the events up to the next that is chosen, too.
+        ends = [*rows.tolist(), len(joined.events)]
+        for item, events in self._present(chosen) if len(rows) else ():
             given += events
-            self._given = joined.records_within[given]
+            self._given = joined.records_within[ends[given]]
             yield item
         tracker.delivered = tracker.delivered.plus(self._leaving.ranges)
         self._leaving, self._given = Arrivals.none(self._topics), 0
+        yield _Pause()
 
     def _warn_of_withheld(self) -> None:
         for name, count in of_topics(self._log.withheld(), self._topics).items():
             logger.warning("an open transaction holds back %d offsets of %s", count, name)
-
-    def _pause(self, seconds: float) -> None:
-        # Not a threading.Event: setting one from a signal handler can deadlock.
-        deadline = time.monotonic() + seconds
-        while not self._is_stopped and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_recorder
+from fabriclog.cli.options import (
+    Format,
+    Home,
+    LogUrl,
+    OutputFormat,
+    note_stale_catalog,
+    open_recorder,
+)
 from fabriclog.cli.output import print_json, print_record, print_table, say, warn
 from fabriclog.cli.progress import progress_bar
 from fabriclog.replay.phrases import count
@@ -129,6 +136,7 @@ def import_command(
         print_record({name: getattr(report, name) for name in counts}, form)
     else:
         _summarise(report)
+    note_stale_catalog(0 if dry_run else report.added, form)
 
 
 def _summarise(report: "ImportReport") -> None:

@@ -108,6 +108,9 @@ def project(
             help="The Ray cluster. Default: RAY_ADDRESS, or the one that this machine is in.",
         ),
     ] = None,
+    incidents: Annotated[
+        bool, typer.Option(help="Save the incidents in state.duckdb too. --follow never does.")
+    ] = True,
     from_base: FromBase = None,
     share_base: ShareBase = None,
     keep: Keep = None,
@@ -119,7 +122,7 @@ def project(
     home: Home = None,
     log: LogUrl = None,
 ) -> None:
-    """Bring the projections and state.duckdb up to date. Other commands do so by themselves.
+    """Bring the projections and state.duckdb up to date. Questions catch up by themselves.
 
     Example: fabriclog project --follow --checkpoint-every 100000 --metrics-address 9464
     """
@@ -141,6 +144,8 @@ def project(
             projected = recorder.project(
                 rebuild=rebuild, skip_lost=skip_lost, engine=engine, ray_address=ray_address
             )
+            if incidents:
+                recorder.save_incidents()
             _print_projected(recorder, projected, form)
             if share_base is not None:
                 shared = recorder.share_base(share_base)

@@ -54,6 +54,10 @@ def report(
     start: From = None,
     since: Since = None,
     end: To = "head",
+    every: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Show figures over time, by buckets such as 1d."),
+    ] = None,
     sql: Annotated[bool, typer.Option("--sql", help="Print the query behind each part.")] = False,
     limit: Annotated[int, typer.Option(min=0, help="The most rows of a table; 0 shows all.")] = 8,
     assume_gpus: Annotated[int, _assumed("The cluster's GPUs, if none is declared.")] = 0,
@@ -87,7 +91,9 @@ def report(
     start = start_position(start, since)
     with open_state(home, log, end) as state:
         report_times(state, start)
-        made = state.report(*topics or (), start=start, assumptions=assumptions, config=config)
+        made = state.report(
+            *topics or (), start=start, assumptions=assumptions, config=config, every=every
+        )
         report_caveats(state)
     parts = {
         f"{topic}.{name}": each for topic, its in made.topics.items() for name, each in its.items()
@@ -133,7 +139,7 @@ def _print_csv(parts: dict[str, "Figures"]) -> None:
 
 
 def export(
-    kind: Annotated[str, typer.Argument(help="html, perfetto, shiviz, parquet or avro.")],
+    kind: Annotated[str, typer.Argument(help="html, duckdb, perfetto, shiviz, parquet or avro.")],
     output: Annotated[
         str,
         typer.Option(
@@ -149,13 +155,16 @@ def export(
     around: Annotated[
         str | None, position_option("--around", help="html: tell the incident nearest to this.")
     ] = None,
+    kv_history: Annotated[
+        bool, typer.Option(help="duckdb: keep KV events and past blocks, which are most of a log.")
+    ] = True,
     config: Config = None,
     tz: Zone = None,
     form: OutputFormat = Format.TABLE,
     home: Home = None,
     log: LogUrl = None,
 ) -> None:
-    """Write a page to pass around, a trace for a viewer, or a window of the log.
+    """Write a page or a database to pass around, a trace for a viewer, or a window of the log.
 
     Example: fabriclog export html --output incident.html
     """
@@ -164,7 +173,7 @@ def export(
     start = start_position(start, since)
     with open_state(home, log, end) as state:
         report_times(state, start, around)
-        done = state.export(kind.lower(), output, start=start, around=around)
+        done = state.export(kind.lower(), output, start=start, around=around, kv_history=kv_history)
         report_caveats(state)
         report_pruned(state, start)
     if kind.lower() == "shiviz" and done.events > EVENTS_IT_LOADS:

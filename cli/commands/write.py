@@ -7,7 +7,14 @@ from typing import Annotated
 
 import typer
 
-from fabriclog.cli.options import Format, Home, LogUrl, OutputFormat, open_recorder
+from fabriclog.cli.options import (
+    Format,
+    Home,
+    LogUrl,
+    OutputFormat,
+    note_stale_catalog,
+    open_recorder,
+)
 from fabriclog.cli.output import print_record, say, warn
 from fabriclog.cli.progress import progress_bar
 from fabriclog.replay.phrases import count
@@ -39,6 +46,7 @@ def append(
         say(f"Appended {count(total, 'event')} as {ids}")
     else:
         say(f"Appended {count(total, 'event')}")
+    note_stale_catalog(total, form)
 
 
 def void(

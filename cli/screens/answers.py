@@ -140,7 +140,7 @@ def history_sections(history: "History", shorten: Shorten) -> list[Section]:
     earlier = f"{history.left_out:,} earlier lines are left out (--limit 0 shows all)"
     return [
         Section("History of", [f"{history.subject} ({history.kind}{also})"]),
-        Section("Faults", [faults]),
+        Section("Faults", [] if history.kind in ("request", "block") else [faults]),
         Section("Findings", [*history.findings[:_FINDINGS_SHOWN], *_more_findings(history)]),
         Section("Failed jobs", [some(history.failed_jobs, 6)] if history.failed_jobs else []),
         Section("Note", [*history.notes, *([earlier] if history.left_out else [])]),

@@ -55,7 +55,7 @@ def _effect(step: "Step") -> str:
         return [each.row for each in step.changes if (each.view, each.change) == (view, change)]
 
     event = step.event
-    if event["type"].startswith("kv.") and event["type"] != "kv.read":
+    if event["type"] in ("kv.written", "kv.evicted", "kv.cleared"):
         added, removed = rows("kv_blocks", "added"), rows("kv_blocks", "removed")
         return _kv_effect(event, added, removed)
     if added := rows("allocations", "added"):

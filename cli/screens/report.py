@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fabriclog.replay.reports.report import Figures
 
 _SHARES = ("share", "ratio", "_fill", "peak_used", "utilisation", "fragmentation", "variation")
-_PAIRS_ACROSS = 3
+_PAIRS_ACROSS, _BAR_WIDTH = 3, 16
 
 
 def print_report(made: "Report", limit: int) -> None:
@@ -45,6 +45,8 @@ def _print_figures(figures: "Figures", rows: list[dict[str, Any]], limit: int) -
     columns = [name for name in names if any(row[name] is not None for row in rows)]
     if figures.is_one_row:
         _print_pairs({name: cell_text(_shown(name, rows[0][name])) for name in columns})
+    elif rows and figures.chart and "job" not in columns:
+        _print_series(figures.chart, columns, rows)
     elif rows:
         shown = rows[: limit or None]
         cells = ([_shown(name, row[name]) for name in columns] for row in shown)
@@ -52,6 +54,18 @@ def _print_figures(figures: "Figures", rows: list[dict[str, Any]], limit: int) -
         if more := len(rows) - len(shown):
             say(f"  ... and {more:,} more (--limit 0 shows all)")
     _print_prose([f"({note})" for note in figures.notes])
+
+
+def _print_series(chart: tuple[str, ...], columns: list[str], rows: list[dict[str, Any]]) -> None:
+    """Print every bucket, with a bar for one of its figures. A share's bar is full at 100%."""
+    drawn = next((name for name in chart if name in columns), chart[0])
+    values = [row[drawn] or 0 for row in rows]
+    full = 1 if drawn.endswith(_SHARES) else max(values) or 1
+    cells = (
+        [*(_shown(name, row[name]) for name in columns), "#" * round(_BAR_WIDTH * value / full)]
+        for row, value in zip(rows, values, strict=True)
+    )
+    print_table([*columns, f"({drawn})"], cells, indent="  ")
 
 
 def _print_pairs(values: dict[str, str]) -> None:
@@ -73,6 +87,8 @@ def _print_prose(lines: list[str] | tuple[str, ...]) -> None:
 def _shown(name: str, value: Any) -> Any:
     if name == "cache_blocks" and value is None:
         return Figure("no limit")
+    if name == "bucket" and value is None:
+        return "no time"
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
         return value
     if name.endswith(_SHARES):

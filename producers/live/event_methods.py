@@ -189,10 +189,27 @@ class EventMethods(ABC):
         request: str | None = None,
         tokens: int | None = None,
         hit_tokens: int | None = None,
+        tenant: str | None = None,
+        model: str | None = None,
+        hash_space: str | None = None,
         **envelope: Unpack[Envelope],
     ) -> EventId:
         """Record a look-up. It changes no state."""
         return self._record_call("kv.read", locals())
+
+    def kv_transferred(
+        self,
+        holder: str,
+        to_holder: str,
+        blocks: Iterable[Block] | None = None,
+        *,
+        bytes: int | None = None,
+        duration_us: int | None = None,
+        request: str | None = None,
+        **envelope: Unpack[Envelope],
+    ) -> EventId:
+        """Record a move of KV from one holder to another. It changes no state. `bytes` is in all."""
+        return self._record_call("kv.transferred", locals())
 
     def job_saved(
         self, job: str, save: str, rank: int, ranks: int, step: int, **envelope: Unpack[Envelope]

@@ -149,6 +149,12 @@ class Producer(EventMethods):
             return self._closed_as
         return self._delivery is None or self._delivery.flush(wait_seconds)
 
+    async def aflush(self, *, wait_seconds: float = 0.0) -> bool:
+        """`flush` for asyncio: other tasks run meanwhile."""
+        import asyncio
+
+        return await asyncio.to_thread(self.flush, wait_seconds=wait_seconds)
+
     def close(self, *, wait_seconds: float = 0.0) -> bool:
         """Flush, and end the epoch. It returns and raises as `flush` does."""
         with self._lifecycle:
@@ -166,6 +172,14 @@ class Producer(EventMethods):
             self.close()
         else:
             self._close_quietly()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.__exit__, kind)
 
     def _record(self, fields: dict[str, Any], envelope: Mapping[str, Any]) -> EventId:
         if envelope:

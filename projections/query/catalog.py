@@ -44,7 +44,7 @@ def publish(db: Database, home: Home, manifest: Manifest) -> None:
     """Replace `state.duckdb` with one for this manifest. The caller holds the projector's lock."""
     work = db.scratch_folder() / "state.duckdb"
     work.write_bytes(_template(home))
-    _run_in(db, work, _store_statements(home.data, manifest))
+    run_in(db, work, _store_statements(home.data, manifest))
 
     content, draft = work.read_bytes(), home.generations / "draft-catalog"
     link = home.generations / f"{_link_prefix(home, manifest)}-{zlib.crc32(content):08x}.duckdb"
@@ -77,7 +77,7 @@ def _empty_catalog() -> bytes:
     with closing(Database()) as db:
         path = db.scratch_folder() / "state.duckdb"
         over_nothing = _store_statements(path.parent, Manifest())
-        _run_in(db, path, ["CREATE SCHEMA store", *over_nothing, *public_statements()])
+        run_in(db, path, ["CREATE SCHEMA store", *over_nothing, *public_statements()])
         return path.read_bytes()
 
 
@@ -89,8 +89,14 @@ def _store_statements(folder: Path, manifest: Manifest) -> list[str]:
         ]
 
 
-def _run_in(db: Database, path: Path, statements: list[str]) -> None:
-    db.run(f"ATTACH {quote(str(path))} AS state (STORAGE_VERSION 'v1.0.0')")
+def attaching(path: Path, name: str) -> str:
+    """The statement that opens or makes a file which every DuckDB from 1.0 on reads."""
+    return f"ATTACH {quote(str(path))} AS {name} (STORAGE_VERSION 'v1.0.0')"
+
+
+def run_in(db: Database, path: Path, statements: list[str]) -> None:
+    """Run statements in such a file, as one transaction."""
+    db.run(attaching(path, "state"))
     try:
         with closing(db.connection.cursor()) as session:
             session.execute(";\n".join(["USE state", "BEGIN", *statements, "COMMIT"]))

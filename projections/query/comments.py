@@ -102,6 +102,15 @@ _READ = {
     "blocks": "The blocks' hashes, in the order of the prompt.",
     "hit_tokens": "Tokens that were found. A hit ratio is sum(hit_tokens) / sum(tokens).",
 }
+_KV_EVENT = {**_ID, **_TIME, "clock": _STAMP["clock"]}
+_OF_INCIDENT = {
+    "incident": "The id of the event with which the incident began. `incident --around` takes it.",
+    "verdict": "hardware, software, time_limit, preempted, cancelled or unknown.",
+    "cause": "The sort of its root cause, such as xid 79.",
+    "gpu_hours_lost": "Work that was redone, wasted until it was stopped, and not done until a restart.",
+    "cut": "The position at which incidents were worked out.",
+    "cut_clock": "The highest clock of that cut.",
+}
 _FINDING = {
     "kind": "What is wrong, such as overcommit.",
     "subject": "The resource, allocation, job, holder, source or event that it is about.",
@@ -144,7 +153,65 @@ _VIEWS = {
     **_with_history("kv_blocks kv_history", "a block that a holder has", _RESIDENCY),
     "kv_reads": _View(
         "A row is a read of a KV cache.",
-        {**_ID, **_TIME, **_CACHE, **_READ, "kv_group": _GROUP, "clock": _STAMP["clock"]},
+        {**_KV_EVENT, **_CACHE, **_READ, **_documented("kv", "tenant", "model", "hash_space")}
+        | {"kv_group": _GROUP},
+    ),
+    "kv_misses": _View(
+        "A row is a block that a read missed, and why.",
+        {
+            **_KV_EVENT,
+            **_documented("kv", "holder", "request", "tenant", "model"),
+            "id": "The read's id.",
+            "block": _RESIDENCY["block"],
+            "reason": "evicted or cleared if the holder once had it, else elsewhere if another had"
+            " it then, else never_seen. unknown if by the record it should have hit.",
+            "lost_event": "The id of the eviction or the clear.",
+            "place": "Its place in the prompt, counted from 1.",
+            "was_held": "True if the holder had it. It then has the reason of the gap before it.",
+        },
+    ),
+    "kv_transfers": _View(
+        "A row is a move of KV from one holder to another.",
+        _KV_EVENT
+        | _documented("kv", "holder", "to_holder", "blocks", "bytes", "duration_us", "request"),
+    ),
+    "incidents": _View(
+        "A row is an incident: one root cause, with all that followed from it.",
+        {
+            **_OF_INCIDENT,
+            "clock": "The clock of its root.",
+            "time": "The recorded time of its root, in UTC.",
+            "resource": "Where its root is.",
+            "host": "The machine that its root is on. Null for a switch, a pool or the like.",
+            "summary": "Its root in words.",
+            "is_open": "True if something that it broke is still broken, or out of service.",
+            "failed_attempts": "How many attempts of jobs it ended.",
+        },
+    ),
+    "incident_losses": _View(
+        "A row is a failed attempt of a job. Its incident is null if it is a part of none.",
+        {
+            **_OF_INCIDENT,
+            **_JOB,
+            "event": "The id of its release.",
+            "clock": "The clock of its release.",
+            "time": "The recorded time of its release, in UTC.",
+            "attempt": "Which of the job's attempts it is, counted from 1.",
+            "name": "The name that its user gave the job.",
+            "user": "Who submitted the job.",
+            "gpu_milli": "The GPUs that it held; 1000 is one GPU.",
+        },
+    ),
+    "freshness": _View(
+        "The one row says how old these views are. The log may have more: `fabriclog project`.",
+        {
+            "published_at": "When they were made, in UTC.",
+            "age": "How long ago that is.",
+            "events": "How many events they have.",
+            "clock": "The highest clock among those.",
+            "incidents_are_current": "False if events have come since incidents were last saved.",
+            "has_kv_history": "False in an export that left out KV events and past blocks.",
+        },
     ),
     "aliases": _View(
         "A row is a span in which a name stood for another resource.",
@@ -353,11 +420,20 @@ _MACROS = {
     "aliases_at": "Each alias, and the resource that it stood for at a clock.",
     "resolved_resources_at": "The resources at a clock, one row for each, with aliases resolved.",
     "resolved_links_at": "The links at a clock, with aliases resolved.",
+    "gpu_hours": "GPU-hours held, by bucket, tenant and job: gpu_hours(INTERVAL 1 DAY).",
+    "utilisation": "GPU-hours of capacity, allocated and out of service in each bucket, and the share"
+    " that was allocated: utilisation(INTERVAL 1 DAY).",
+    "failure_rate": "Hardware failures, fatal faults and node-days in each bucket:"
+    " failure_rate(INTERVAL 7 DAY).",
+    "hit_ratio": "Tokens looked up and found in each bucket: hit_ratio(INTERVAL 1 HOUR).",
 }
+_CLOCK_AT = "The clock that the log had reached at a time in UTC, for the macros that end in _at."
 
 
 def comment_statements(view_name: str) -> list[str]:
     """The `COMMENT ON` statements to run once the view is made."""
+    if view_name == "clock_at":
+        return [f"COMMENT ON MACRO clock_at IS {quote(_CLOCK_AT)}"]
     if view_name in _MACROS:
         return [f"COMMENT ON MACRO TABLE {view_name} IS {quote(_MACROS[view_name])}"]
     if view_name not in _VIEWS:

@@ -12,7 +12,6 @@ import duckdb
 import pyarrow as pa
 
 from fabriclog.projections.query.sql_guard import require_reading_only
-from fabriclog.projections.query.statements import names_used
 from fabriclog.projections.query.view_maker import ViewMaker
 from fabriclog.projections.query.views import names_in, names_read_by, public_views
 from fabriclog.projections.store.cut import Cut
@@ -67,6 +66,10 @@ class Snapshot:
     def keep(self, name: str, query: str, parameters: Parameters = None, **tables: pa.Table) -> int:
         """Hold a query's rows as a temporary table for later queries, and count them."""
         return self._answer(query, lambda: self._db.keep(name, query, parameters), **tables)
+
+    def copy_to(self, table: str, query: str, **tables: pa.Table) -> None:
+        """Make a table of a query's rows, in a database that is attached."""
+        self._answer(query, lambda: self._db.run(f"CREATE TABLE {table} AS {query}"), **tables)
 
     def batches(
         self, query: str, parameters: Parameters = None, **tables: pa.Table
@@ -125,9 +128,9 @@ class Snapshot:
             finally:
                 self._sessions.discard(own)
 
-    def names_used(self, query: str) -> set[str]:
-        """What a query reads or calls, by DuckDB's parser. It is not run."""
-        return names_used(self._db, query)
+    def supply_model(self, sets: pa.Table) -> None:
+        """Give the views the model's rows at this cut. See `model_sets`."""
+        self._views.supply_model(self._db, sets)
 
     def check_query(self, query: str) -> None:
         """Refuse anything but one statement that only reads."""
@@ -187,7 +190,7 @@ class Snapshot:
                 ) from error
             message = str(error)
             if isinstance(error, duckdb.CatalogException) and "Table with name" in message:
-                views = sorted(name for name in public_views() if not name.endswith("_at"))
+                views = sorted(name for name, each in public_views().items() if not each.is_macro)
                 shown = ", ".join(name for name in views if "." not in name)
                 message = f"{message.splitlines()[0]} The views are {shown}."
             raise InvalidInput(message) from error

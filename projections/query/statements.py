@@ -1,17 +1,12 @@
-"""Splits a file of `CREATE` statements, and finds the tables that each reads.
+"""Splits a file of `CREATE` statements.
 
-DuckDB's lexer says where a statement ends, and its parser what a query names, so comments and
-strings may hold anything. Splitting is cheap and is done for a whole file. Parsing costs ten times
-as much, so a statement is parsed only when it is about to be used.
+DuckDB's lexer says where a statement ends, so comments and strings may hold anything.
 """
 
-import json
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import duckdb
-
-from fabriclog.projections.store.database import Database, quote
 
 _AS = re.compile(rb"as\b", re.IGNORECASE)
 
@@ -36,14 +31,6 @@ class Statement(NamedTuple):
     def is_macro(self) -> bool:
         return self.head.split()[1] == "MACRO"
 
-    @property
-    def query(self) -> str:
-        """The body as a query of its own, which a macro's is not."""
-        if not self.is_macro:
-            return self.body
-        table = self.body.lstrip().removeprefix("TABLE")
-        return f"SELECT {table}" if table == self.body.lstrip() else table
-
 
 def split_statements(script: str) -> dict[str, Statement]:
     """The statements by the name of what each creates, in their order."""
@@ -61,21 +48,3 @@ def split_statements(script: str) -> dict[str, Statement]:
             statements.append(Statement(*(piece.decode() for piece in pieces)))
             previous_end, start, body = place + 1, None, None
     return {each.name: each for each in statements}
-
-
-def names_used(db: Database, query: str) -> set[str]:
-    """The tables, views and functions that a query names. None of them needs to exist."""
-    names: set[str] = set()
-
-    def collect(node: dict[str, Any]) -> None:
-        if name := node.get("table_name") or node.get("function_name"):
-            schema = node.get("schema_name") or node.get("schema")
-            names.add(f"{schema}.{name}".removeprefix("main.") if schema else name)
-        elif node.get("error"):
-            raise duckdb.ParserException(node["error_message"])
-
-    tree = db.value(
-        f"SELECT json_serialize_sql({quote(query)}, skip_null := true, skip_empty := true)"
-    )
-    json.loads(tree, object_hook=collect)
-    return names

@@ -56,7 +56,7 @@ class ViewMaker:
         self._table_locks = {name: Lock() for name in _KEPT_AS_TABLES}
         self._kv_totals: pa.Table | None = None
         self._kv_totals_lock = Lock()
-        self._is_described = False
+        self._is_described = self._has_model = False
         self._refolder: Refolder | None = None
         self._is_stored = cut.vector is None and cut.voided is None and not refold
         self._from_scratch = refold
@@ -114,6 +114,15 @@ class ViewMaker:
             if saved is None and self._is_stored:
                 self._derived.save(name, tables, self._results[query], query)
         return self._results[query]
+
+    def supply_model(self, session: Database, sets: pa.Table) -> None:
+        """Make these the rows of `store.model`, in place of those that were saved."""
+        with self._lock:
+            session.register("supplied_sets", sets)
+            session.run("CREATE OR REPLACE TABLE store.supplied_model AS FROM supplied_sets")
+            self._has_model = True
+            session.run(self._definition("store.model", options=""))
+            self.made.add("store.model")
 
     def interrupt(self) -> None:
         """Stop any refolding that is under way."""
@@ -178,6 +187,8 @@ class ViewMaker:
     def _query(self, name: str) -> str:
         if name not in STORE_VIEWS:
             return public_views()[name].body
+        if name == "store.model" and self._has_model:
+            return "FROM store.supplied_model"
         fold = fold_behind(name)
         if not self._is_stored and (fold or name == "store.shadowed"):
             self._refolder = self._refolder or self._start_refolding()

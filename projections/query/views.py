@@ -6,6 +6,7 @@ Those in the `store` schema are made here, as they name files and apply the cut.
 
 import re
 import zlib
+from datetime import UTC, datetime
 from functools import cache
 from itertools import takewhile
 
@@ -14,7 +15,9 @@ from fabriclog.projections.folds.folds import FOLDS
 from fabriclog.projections.folds.shard import SPANS
 from fabriclog.projections.query.comments import comment_statements
 from fabriclog.projections.query.frontier import frontier_query
+from fabriclog.projections.query.model_sets import MODEL_SETS, model_views
 from fabriclog.projections.query.statements import Statement, split_statements
+from fabriclog.projections.query.steps import series_macros
 from fabriclog.projections.store.cut import Cut
 from fabriclog.projections.store.database import sql_file
 from fabriclog.projections.store.horizon import ranges_within
@@ -25,7 +28,7 @@ from fabriclog.schemas.model import TOPICS
 EVENT_VIEWS = {topic: events_view(topic) for topic in TOPICS}
 _VIEW_FILES = (
     *("terms", "wrong_times", "state", "identity", "topology", "faults", "jobs"),
-    *("record", "checkpoints", "blind_spots", "overcommit", "findings"),
+    *("record", "checkpoints", "blind_spots", "overcommit", "findings", "kv", "periods"),
 )
 _ENVELOPE = "source, epoch, seq, clock, type, causes, time, inferred, fact, prev, attrs"
 _STAMP = "source, epoch, seq, clock, type, time, inferred, fact"
@@ -44,6 +47,7 @@ _AT_HEAD = {"store.runs": "runs", "store.voided": "voided", "store.shadowed": "s
     "store.rejects": "rejects",
     "store.pruned_at_head": "pruned",
     "store.saved_findings": "saved_findings",
+    "store.model": "saved_model",
     "store.dangling_at_head": "dangling",
     "store.control_at_head": "control_events",
 }
@@ -58,7 +62,7 @@ STORE_VIEWS = (
     *(f"store.{name}" for name in _IN_CUT),
     *_FOLD_VIEWS,
     *("store.overcommit", "store.violations", "store.frontier", "store.left_out"),
-    *("store.stamps_at_head", "store.pruned"),
+    *("store.stamps_at_head", "store.pruned", "store.publication"),
 )
 
 
@@ -72,6 +76,7 @@ def public_views() -> dict[str, Statement]:
     """Views and macros by name, each after those that it needs."""
     terms, *others = (sql_file(f"views_{part}", __package__) for part in _VIEW_FILES)
     texts = [terms, *map(_event_view, TOPICS), _all_events_view(), *_joining(), *others]
+    texts += [model_views(), sql_file("views_incidents", __package__), series_macros()]
     views = split_statements("\n".join(texts))
     return views | split_statements(_over_believed_times(views))
 
@@ -122,6 +127,19 @@ def tables_behind(view: str) -> frozenset[str]:
         return frozenset(f"{_FOLD_VIEWS[view][0]}_{rows}" for rows in SPANS)
     table = _AT_HEAD.get(view, view.removeprefix("store."))
     return frozenset([table] if view in _AT_HEAD or table in _IN_CUT else TABLES)
+
+
+def model_sets_behind(query: str) -> set[str]:
+    """The sets of the model's rows that a query reads, directly or not."""
+    own = {name for name in MODEL_SETS if f"name = '{name}'" in query}
+    return own.union(*map(_model_sets_of, names_in(query)))
+
+
+@cache
+def _model_sets_of(view: str) -> frozenset[str]:
+    body = "" if view in STORE_VIEWS else public_views()[view].body
+    own = frozenset(name for name in MODEL_SETS if f"name = '{name}'" in body)
+    return own.union(*map(_model_sets_of, built_on(view)))
 
 
 def _over_believed_times(views: dict[str, Statement]) -> str:
@@ -183,6 +201,9 @@ def store_query(name: str, store: Store, cut: Cut) -> str:
         )
     if table == "pruned":
         return f"SELECT * FROM {ranges_within(store.scan(table), cut)}"
+    if table == "publication":
+        now = datetime.now(UTC).replace(tzinfo=None)
+        return f"SELECT TIMESTAMP '{now}' AS published_at, true AS has_kv_history"
     if table == "frontier":
         return frontier_query(store, cut)
     if cut.left_out:

@@ -135,6 +135,10 @@ TABLES: dict[str, TableSpec] = {
         dict.fromkeys(("kind", "subject", "message", "evidence", "position"), _TEXT)
         | {"events": pa.list_(_TEXT), "clock": _INT}
     ),
+    # The sets of `model_sets.py`, as they were last saved. A rebuild empties it too.
+    "saved_model": _table(
+        dict.fromkeys(("name", "content", "mark", "position"), _TEXT) | {"clock": _INT}
+    ),
     # The event at which each episode began.
     "overcommit": _table(
         _stamp()

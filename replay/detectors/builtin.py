@@ -5,6 +5,7 @@ from fabriclog.replay.detectors import (
     domains,
     folded,
     grants,
+    hit_ratio,
     kv,
     links,
     pools,
@@ -14,5 +15,8 @@ from fabriclog.replay.detectors import (
     stragglers,
 )
 
-_MODULES = (domains, pools, samples, stragglers, links, saves, kv, grants, sources, cycles, folded)
+_MODULES = (
+    *(domains, pools, samples, stragglers, links, saves, kv, hit_ratio),
+    *(grants, sources, cycles, folded),
+)
 DETECTORS = tuple(detector for module in _MODULES for detector in module.DETECTORS)

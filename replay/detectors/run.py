@@ -1,9 +1,12 @@
 """Runs the detectors, and checks what they find."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import pairwise
 
+import pyarrow as pa
+
+from fabriclog.projections.store.tables import TABLES
 from fabriclog.replay.context import Context
 from fabriclog.replay.detectors import builtin, folded
 from fabriclog.replay.detectors.detector import Finding, installed_detectors
@@ -36,6 +39,12 @@ def find(
         names = set(topology.spellings(map(topology.resolve, _listed(subjects))))
         found = [each for each in found if names & {each.subject, each.resource}]
     return sorted(found, key=lambda each: (each.clock, each.kind, each.subject, each.events))
+
+
+def findings_table(findings: Iterable[Finding], position: str) -> pa.Table:
+    """Findings as rows of the view `saved_findings`."""
+    rows = [asdict(finding) | {"position": position} for finding in findings]
+    return pa.Table.from_pylist(rows, TABLES["saved_findings"].schema)
 
 
 def read_ahead(context: Context, thresholds: Thresholds, kinds: Iterable[str]) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.replay.context import Context
 from fabriclog.replay.exports.avro import needed_cut, write_avro
+from fabriclog.replay.exports.duckdb_file import write_duckdb
 from fabriclog.replay.exports.files import replacing
 from fabriclog.replay.exports.page.export import write_page
 from fabriclog.replay.exports.parquet import parquet_queries, write_parquet
@@ -19,7 +20,7 @@ from fabriclog.replay.window import window_of
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.model import TOPICS
 
-KINDS = ("html", "perfetto", "shiviz", "parquet", "avro")
+KINDS = ("html", "perfetto", "shiviz", "parquet", "avro", "duckdb")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,13 @@ class Exported:
 
 
 def export(
-    context: Context, kind: str, output: str | os.PathLike[str], start: str, around: str | None
+    context: Context,
+    kind: str,
+    output: str | os.PathLike[str],
+    start: str,
+    around: str | None,
+    *,
+    kv_history: bool = True,
 ) -> Exported:
     """Write a window of the log in one of `KINDS`.
 
@@ -42,6 +49,10 @@ def export(
         raise InvalidInput(f"{kind!r} is not a kind of export: {', '.join(KINDS)}")
     if around is not None and kind != "html":
         raise InvalidInput("--around is for html. Give the others a window, with --from and --to")
+    if kind == "duckdb" and start != "start":
+        raise InvalidInput("a duckdb file has all the history up to --to, so leave out --from")
+    if not kv_history and kind != "duckdb":
+        raise InvalidInput("--no-kv-history is for duckdb")
     path, window = os.fspath(output), window_of(context, start)
     home = context.head.generation.folder.parents[1]
     target = Path(path).resolve()
@@ -58,6 +69,8 @@ def export(
             writers = {
                 n: partial(write_parquet, own, q) for n, q in parquet_queries(window).items()
             }
+        elif kind == "duckdb":
+            writers = {"events": partial(write_duckdb, own, kv_history=kv_history)}
         elif kind == "avro":
             cut = stack.enter_context(
                 closing(Snapshot(own.head.generation, needed_cut(own, window)))

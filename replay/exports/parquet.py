@@ -1,5 +1,6 @@
 """Parquet: a window's events in one table, and in a folder the views beside them."""
 
+import json
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from fabriclog.replay.context import Context
 from fabriclog.replay.window import Window
 
 _HISTORIES = ("resource", "link", "allocation", "queue", "fault", "kv")
+_PANDAS_INTEGERS = {pa.int64(): "Int64", pa.uint64(): "UInt64"}
 _ROW_GROUP_ROWS = 1 << 17
 
 
@@ -28,7 +30,7 @@ def parquet_queries(window: Window) -> dict[str, str]:
 def write_parquet(context: Context, query: str, path: Path) -> int:
     batches = context.snapshot.batches(query)
     waiting, rows = [first := next(batches)], first.num_rows
-    with pq.ParquetWriter(path, first.schema, compression="zstd") as writer:
+    with pq.ParquetWriter(path, _for_pandas(first.schema), compression="zstd") as writer:
         for batch in batches:
             if sum(map(len, waiting)) >= _ROW_GROUP_ROWS:
                 writer.write_table(pa.Table.from_batches(waiting))
@@ -37,3 +39,18 @@ def write_parquet(context: Context, query: str, path: Path) -> int:
             rows += batch.num_rows
         writer.write_table(pa.Table.from_batches(waiting))
     return int(rows)
+
+
+def _for_pandas(schema: pa.Schema) -> pa.Schema:
+    """The schema, with the note by which pandas keeps integers exact in a column that has nulls.
+
+    Without it they become floats, which round clocks, epochs and block hashes.
+    """
+    columns = [
+        {"name": each.name, "field_name": each.name, "metadata": None}
+        | {"pandas_type": str(each.type), "numpy_type": _PANDAS_INTEGERS[each.type]}
+        for each in schema
+        if each.type in _PANDAS_INTEGERS
+    ]
+    note = {"index_columns": [], "column_indexes": [], "columns": columns}
+    return schema.with_metadata({"pandas": json.dumps(note)})

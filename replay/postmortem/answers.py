@@ -140,11 +140,11 @@ class Entry:
 
 @dataclass(frozen=True)
 class History:
-    """All that happened to one resource, job, allocation or fault."""
+    """All that happened to one resource, job, allocation, fault, KV request or block."""
 
     subject: str
     kind: str
-    """resource, job, allocation or fault."""
+    """resource, job, allocation, fault, request or block."""
 
     aliases: Names
     entries: tuple[Entry, ...]

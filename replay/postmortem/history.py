@@ -1,9 +1,10 @@
-"""`history`: all that happened to one resource, job, allocation or fault."""
+"""`history`: all that happened to one resource, job, allocation, fault, KV request or block."""
 
 from collections import Counter
 
 from fabriclog.replay.cluster.faults import Fault
 from fabriclog.replay.context import Context
+from fabriclog.replay.cuts.pruned import window_notes
 from fabriclog.replay.phrases import distinct
 from fabriclog.replay.postmortem.answers import Entry, History
 from fabriclog.replay.postmortem.causes.dependencies import Dependencies
@@ -11,6 +12,7 @@ from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.causes.problem import Problem, of_ending
 from fabriclog.replay.postmortem.causes.suspect_index import index_suspects
 from fabriclog.replay.postmortem.causes.suspects import Suspect
+from fabriclog.replay.postmortem.kv_timeline import block_entries, holder_entries, request_entries
 from fabriclog.replay.postmortem.timeline import Selection, timeline
 from fabriclog.replay.subjects import Subject, identify
 from fabriclog.schemas.errors import InvalidInput
@@ -26,13 +28,21 @@ def history(context: Context, name: str, limit: int | None = None) -> History:
     if limit is not None and limit < 0:
         raise InvalidInput("the limit cannot be negative")
     cluster = context.cluster
-    subject = identify(context, name, ("resource", "job", "allocation", "fault"))
+    subject = identify(
+        context, name, ("resource", "job", "allocation", "fault", "request", "block")
+    )
     aliases: list[str] = []
     peers = None
     if subject.kind == "resource":
         aliases = sorted(set(cluster.topology().spellings([subject.name])) - {subject.name})
         entries, faults, failed, found = _of_resource(context, subject.name)
+        entries += holder_entries(context, [subject.name, *aliases])
+        entries.sort(key=lambda entry: entry.clock)
         peers = _peer_faults(context, subject.name)
+    elif subject.kind == "request":
+        entries, faults, failed, found = request_entries(context, subject.name), [], set(), []
+    elif subject.kind == "block":
+        entries, faults, failed, found = block_entries(context, int(subject.name)), [], set(), []
     elif subject.kind == "fault":
         entries = timeline(context, Selection(), faults=[subject.name])
         faults, failed, found = cluster.faults.named(subject.name), set(), []
@@ -41,6 +51,8 @@ def history(context: Context, name: str, limit: int | None = None) -> History:
     left_out = max(len(entries) - (len(entries) if limit is None else limit), 0)
     real = [fault for fault in faults if fault.is_hardware_severity]
     is_unsure = not all(entry.order_known for entry in entries)
+    has_kv = any(entry.type.startswith("kv.") for entry in entries)
+    pruned = window_notes(context.head, 0, ("kv",)) if has_kv else []
     return History(
         subject=subject.name,
         kind=subject.kind,
@@ -51,8 +63,14 @@ def history(context: Context, name: str, limit: int | None = None) -> History:
         open_faults=sum(fault.to_event is None for fault in real),
         failed_jobs=tuple(sorted(failed)),
         peer_faults=peers,
-        complete=context.is_complete("topology", "allocations", "faults", "jobs", "control"),
-        notes=(*[_UNSURE] * is_unsure, *cluster.wrong_times.notes(e.event for e in entries)),
+        complete=context.is_complete(
+            "topology", "allocations", "faults", "jobs", "control", *["kv"] * has_kv
+        ),
+        notes=(
+            *[_UNSURE] * is_unsure,
+            *cluster.wrong_times.notes(e.event for e in entries),
+            *pruned,
+        ),
         findings=distinct(f"{each.resource}: {each.summary}" for each in found),
     )
 

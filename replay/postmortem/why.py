@@ -12,6 +12,7 @@ from fabriclog.replay.detectors.thresholds import Config
 from fabriclog.replay.phrases import some
 from fabriclog.replay.postmortem.advice import advice, missing_inputs
 from fabriclog.replay.postmortem.answers import Cause, Why
+from fabriclog.replay.postmortem.cache_drops import with_cache_drop
 from fabriclog.replay.postmortem.causes.diagnosis import Diagnosis
 from fabriclog.replay.postmortem.causes.lines import also_seen_lines, cause_lines
 from fabriclog.replay.postmortem.causes.problem import Problem, find_problem, of_ending
@@ -44,7 +45,7 @@ def why(context: Context, name: str, config: Config = None, *, deep: bool = Fals
         Harm.FATAL,
         Harm.HOST_DOWN,
     )
-    return Why(
+    answer = Why(
         subject=subject.name,
         kind="job" if subject.kind == "job name" else subject.kind,
         event=diagnosis.event,
@@ -64,6 +65,7 @@ def why(context: Context, name: str, config: Config = None, *, deep: bool = Fals
         tenant=job.tenant if job else None,
         hosts=tuple(sorted(diagnosis.dependencies.hosts)),
     )
+    return with_cache_drop(index, answer) if subject.kind == "resource" else answer
 
 
 def _last_failure(index: SuspectIndex, problem: Problem) -> Diagnosis | None:

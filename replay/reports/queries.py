@@ -1,66 +1,71 @@
-"""Runs the SQL behind a report, or joins it into the one query that `report --sql` prints.
+"""Runs the steps behind a report, or joins them into the one query that `report --sql` prints.
 
-The files in `sql/` are one script. Each statement, a *step*, makes a temporary table from the
-public views and from earlier steps, and `$name` is a parameter such as the window's first clock.
-`SELECT * $believed` gives a history's spans without the times that are not believed.
-Only the steps that a figure needs are run. In the printed query they are a `WITH` clause.
+`projections/query/steps.py` says what a step is, and has those that the macros share.
 """
 
 from collections.abc import Mapping
 from functools import cache
-from string import Template
 
 import pyarrow as pa
 
+from fabriclog.projections.query.model_sets import MODEL_SETS
 from fabriclog.projections.query.snapshot import Snapshot
-from fabriclog.projections.query.statements import split_statements
-from fabriclog.projections.store.database import sql_file
+from fabriclog.projections.query.steps import WHOLE_LOG, Steps
+from fabriclog.projections.store.database import quote, sql_file
 
-_FILES = ("spans", "gpu_states", "capacity", "reliability", "kv", "cache_sizes")
-_BELIEVED = """REPLACE (
-        CASE WHEN store.time_key(from_clock, from_time) NOT IN (FROM {0}) THEN from_time END AS from_time,
-        CASE WHEN store.time_key(to_clock, to_time) NOT IN (FROM {0}) THEN to_time END AS to_time
-    ),
-    store.time_key(from_clock, from_time) IN (FROM {0})
-        OR store.time_key(to_clock, to_time) IN (FROM {0}) AS has_wrong_time"""
-_CLAUSES = {
-    "believed": _BELIEVED.format("wrong_keys"),
-    "believed_kv": _BELIEVED.format("wrong_kv_keys"),
-}
+_FILES = ("fragments", "capacity", "reliability", "kv", "cache_sizes")
+_FOLLOWING = """(
+    SELECT CASE WHEN mark = {mark} THEN {printed} {saved}ELSE error({stale}) END
+    FROM store.model_ages WHERE name = '{name}'
+)"""
+_STALE = "this query rests on incidents, and events have come since those were worked out: "
+
+
+@cache
+def _steps() -> Steps:
+    return Steps("\n".join(sql_file(file, __package__) for file in _FILES))
 
 
 class ReportScript:
-    """The script for one window. `prelude` has steps that come first, and `values` are literals."""
+    """The steps for one window. They are run with `values`, and printed with `printed`."""
 
-    def __init__(self, snapshot: Snapshot, prelude: str, values: Mapping[str, str]) -> None:
-        script = Template("\n".join(sql_file(file, __package__) for file in _FILES))
-        self._steps = split_statements(f"{prelude}\n\n{script.safe_substitute(values, **_CLAUSES)}")
-        self._snapshot = snapshot
+    def __init__(
+        self, snapshot: Snapshot, values: Mapping[str, str], printed: Mapping[str, str]
+    ) -> None:
+        self._snapshot, self._values, self._printed = snapshot, values, printed
         self._done: set[str] = set()
-        self._names_used = cache(lambda step: snapshot.names_used(self._steps[step].body))
 
     def rows(self, name: str) -> pa.Table:
         """Run a step, after those that it needs, and give its table."""
-        for step in (*self._needs(name), name):
+        for step in (*_steps().needs(name, self._values), name):
             if step not in self._done:
-                self._snapshot.rows(self._steps[step].sql)
+                self._snapshot.keep(step, _steps().text(step, self._values))
                 self._done.add(step)
         return self._snapshot.arrow(f"FROM {name}")
 
     def query(self, name: str) -> str:
         """One statement for `state.duckdb` that gives the same rows."""
-        needs = (f"{step} AS MATERIALIZED (\n{self._text(step)}\n)" for step in self._needs(name))
-        prelude = ",\n".join(needs)
-        return f"WITH {prelude}\nFROM (\n{self._text(name)}\n)" if prelude else self._text(name)
+        return _steps().query(name, self._printed)
 
-    def _text(self, name: str) -> str:
-        return self._steps[name].comment + self._steps[name].body.lstrip()
 
-    def _needs(self, name: str) -> list[str]:
-        """The earlier steps that it reads, directly or not, in their order."""
-        needed = set(self._names_used(name))
-        before = list(self._steps)[: list(self._steps).index(name)]
-        for step in reversed(before):
-            if step in needed:
-                needed |= self._names_used(step)
-        return [step for step in before if step in needed]
+def following_the_head(
+    values: Mapping[str, str], marks: Mapping[str, str], *, from_start: bool, is_usual: bool
+) -> dict[str, str]:
+    """The parameters with which a query goes up to the head of whichever log it is run on.
+
+    It takes the model's rows as they were saved, unless other thresholds than the usual made them.
+    Where it has none that are current, it fails and says so.
+    """
+    names = WHOLE_LOG if from_start else ("to_clock", "ends")
+    following = {**values, **{name: WHOLE_LOG[name] for name in names}}
+    saved = "WHEN mark = '' THEN '[]' " + "WHEN is_current THEN content " * is_usual
+    advice = "run `fabriclog project`" if is_usual else "print it again with `report --sql`"
+    for name in MODEL_SETS.keys() & values.keys():
+        following[name] = _FOLLOWING.format(
+            name=name,
+            mark=quote(marks[name]),
+            printed=values[name],
+            saved=saved,
+            stale=quote(_STALE + advice),
+        )
+    return following

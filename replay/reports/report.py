@@ -7,23 +7,31 @@ from typing import Any
 
 import pyarrow as pa
 
+from fabriclog.projections.store.database import quote
 from fabriclog.replay.context import Context
 from fabriclog.replay.cuts.blind_spots import blind_spot_notes
 from fabriclog.replay.cuts.pruned import horizons, window_notes
-from fabriclog.replay.detectors.thresholds import Config
+from fabriclog.replay.detectors.thresholds import Config, read_thresholds
+from fabriclog.replay.model_rows import model_marks, model_text
 from fabriclog.replay.period import period_of
-from fabriclog.replay.reports.model_rows import flap_literals, model_rows
-from fabriclog.replay.reports.queries import ReportScript
-from fabriclog.replay.reports.topics import TOPICS, ReportPart
+from fabriclog.replay.reports.queries import ReportScript, following_the_head
+from fabriclog.replay.reports.topics import SERIES, TOPICS, ReportPart
 from fabriclog.replay.window import Window, window_of
 from fabriclog.schemas.errors import InvalidInput
-from fabriclog.schemas.times import to_datetime
+from fabriclog.schemas.times import HOUR, SECOND, to_datetime
+from fabriclog.schemas.typed_times import read_duration
 
 _POOLING_VARIATION, _POOLING_GPUS = 0.3, 128
 # Of the topics that can be pruned, those that each report reads.
 _READS = {"capacity": ("kv", "metrics"), "reliability": (), "kv": ("kv",)}
 _HAS_KV_OR_POOLS = """SELECT EXISTS (FROM kv_events WHERE effective)
     OR EXISTS (FROM resource_history WHERE kind = 'pool')"""
+_MODEL_SETS = {
+    "capacity": ("isolations", "mended"),
+    "reliability": ("isolations", "mended", "hardware_failures", "link_downs", "losses"),
+    "kv": (),
+}
+_BUCKETS_MAX = 100_000
 _REFERENCES_MAX = 5_000_000
 _ASSUMPTION_MAX = 10**9
 
@@ -53,7 +61,10 @@ class Figures:
     is_one_row: bool
     notes: tuple[str, ...]
     sql: str = field(repr=False)
-    """A query for `State.sql` that gives these rows."""
+    """A query for `State.sql` that gives these rows. That of a report up to head follows the log."""
+
+    chart: tuple[str, ...] = ()
+    """For figures over time, the columns to draw: the first of them that has values."""
 
 
 @dataclass(frozen=True)
@@ -79,22 +90,34 @@ def report(
     start: str,
     assumptions: Assumptions,
     config: Config = None,
+    every: str | None = None,
 ) -> Report:
-    """Make a report. A topic may be narrowed to one of its parts, as in `capacity.tenants`."""
-    chosen = _choose(topics)
+    """Make a report. A topic may be narrowed to one of its parts, as in `capacity.tenants`.
+
+    With `every`, such as 1d, a topic has its figures over time in place of its totals.
+    """
+    chosen = _choose(topics, every)
     window = window_of(context, start)
     horizon = horizons(context.head).get("kv", 0)
     if "kv" in chosen and window.start < horizon < window.end:
-        return _from_kv_horizon(context, chosen, start, assumptions, config)
+        return _from_kv_horizon(context, chosen, start, assumptions, config, every)
     starts, ends, doubts = period_of(context, start, window)
     unseen = blind_spot_notes(context.head, starts, ends)
     doubts = (*unseen, *doubts)
     pruned = {topic: window_notes(context.head, window.start, _READS[topic]) for topic in chosen}
-    literals = _literals(window, starts, ends, assumptions) | flap_literals(config)
-    prelude = model_rows(context, window, set(chosen), config, assumptions.save_seconds)
+    literals = _literals(window, starts, ends, assumptions) | _flap_literals(config)
+    literals |= {"every": _bucket_width(every, starts, ends)} if every else {}
+    for name in {name for topic in chosen for name in _MODEL_SETS[topic]}:
+        literals[name] = quote(model_text(context, name, config, assumptions.save_seconds * SECOND))
+    printed = literals
+    if context.position.text == "head":
+        is_usual = not config and assumptions.save_seconds == Assumptions.save_seconds
+        printed = following_the_head(
+            literals, model_marks(context), from_start=start == "start", is_usual=is_usual
+        )
     # The steps leave tables behind, so they get a context of their own.
     with context.at(context.position.text) as own:
-        steps = ReportScript(own.snapshot, prelude, literals)
+        steps = ReportScript(own.snapshot, literals, printed)
         figures = {
             topic: {part.name: _figures(steps, topic, part, assumptions) for part in parts}
             for topic, parts in chosen.items()
@@ -123,29 +146,51 @@ def _from_kv_horizon(
     start: str,
     assumptions: Assumptions,
     config: Config,
+    every: str | None,
 ) -> Report:
     """A report whose KV figures begin at the horizon, so that no rate is spread over a blank."""
     names = {topic: [f"{topic}.{part.name}" for part in parts] for topic, parts in chosen.items()}
     since = f"clock:{horizons(context.head)['kv']}"
-    kv = report(context, names.pop("kv"), since, assumptions, config)
+    kv = report(context, names.pop("kv"), since, assumptions, config, every)
     note = f"These figures begin at {since}, as the KV events before it were pruned."
     others = [name for parts in names.values() for name in parts]
-    rest = report(context, others, start, assumptions, config) if others else kv
+    rest = report(context, others, start, assumptions, config, every) if others else kv
     figures, notes = rest.topics | kv.topics, rest.notes | {"kv": (note, *kv.notes["kv"])}
     return replace(rest, complete=False, topics={t: figures[t] for t in chosen}, notes=notes)
 
 
-def _choose(names: Iterable[str] | None) -> dict[str, list[ReportPart]]:
+def _choose(names: Iterable[str] | None, every: str | None) -> dict[str, list[ReportPart]]:
     chosen: dict[str, list[ReportPart]] = {}
+    offered = SERIES if every else TOPICS
     for name in names or TOPICS:
         topic, _, part = name.lower().partition(".")
         if topic not in TOPICS:
             raise InvalidInput(f"{name!r} is not a report: {', '.join(TOPICS)}")
-        if not (parts := [each for each in TOPICS[topic] if part in ("", each.name)]):
-            known = ", ".join(f"{topic}.{each.name}" for each in TOPICS[topic])
-            raise InvalidInput(f"{name!r} is not a part of that report: {known}")
+        if not (parts := [each for each in offered[topic] if part in ("", each.name)]):
+            known = ", ".join(f"{topic}.{each.name}" for each in offered[topic])
+            which = "that report over time" if every else "that report"
+            raise InvalidInput(f"{name!r} is not a part of {which}: {known}")
         chosen.setdefault(topic, []).extend(parts)
     return chosen
+
+
+def _bucket_width(every: str, starts: int | None, ends: int | None) -> str:
+    micros, length = read_duration(every), (ends or 0) - (starts or 0)
+    if not SECOND <= micros <= 100 * 366 * 24 * HOUR:
+        raise InvalidInput(f"--every must be from a second to a hundred years, not {every!r}")
+    if length > micros * _BUCKETS_MAX:
+        raise InvalidInput(
+            f"--every {every} gives {length // micros:,} buckets, and a report has at most "
+            f"{_BUCKETS_MAX:,}: give a longer one, or narrow the window with --from"
+        )
+    return f"to_microseconds({micros})"
+
+
+def _flap_literals(config: Config) -> dict[str, str]:
+    """The thresholds of the finding `link_flap`, which the report shares."""
+    flap = read_thresholds(config)["link_flap"]
+    micros = min(round(flap["hours"] * HOUR), 2**60)
+    return {"flap_downs": str(int(flap["downs"])), "flap_micros": str(micros)}
 
 
 def _literals(
@@ -162,6 +207,8 @@ def _literals(
     numbers |= {"from_clock": window.start, "to_clock": window.end}
     return {name: f"{'NULL' if n is None else f'({n})'}::BIGINT" for name, n in numbers.items()} | {
         "is_timed": str(starts is not None),
+        "knows_repairs": "true",
+        "knows_failures": "true",
         "cache_blocks": f"{list(sizes)}::BIGINT[]",
     }
 
@@ -169,25 +216,27 @@ def _literals(
 def _figures(
     steps: ReportScript, topic: str, part: ReportPart, assumptions: Assumptions
 ) -> Figures:
-    step, notes = f"{topic}_{part.name}", [part.note.format(**asdict(assumptions))]
+    step = f"{'series' if part.chart else topic}_{part.name}"
+    notes = [part.note.format(**asdict(assumptions))]
     if part.name == "cache_sizes" and steps.rows("kv_references")[0][0].as_py() > _REFERENCES_MAX:
         note = f"Skipped: over {_REFERENCES_MAX:,} blocks were read. Give an earlier --to."
         return Figures(part.title, pa.table({}), False, (note,), steps.query(step))
     rows = steps.rows(step)
     row = rows.slice(0, 1).to_pylist()[0] if rows.num_rows else {}
-    if part.name == "gpu_hours" and row["capacity"] is None:
+    if step == "capacity_gpu_hours" and row["capacity"] is None:
         notes = [
             "The log does not say how many GPUs there are, so only allocated time is shown. "
             "Give the number with --assume-gpus."
         ]
-    elif part.name == "gpu_hours" and row["stranded"] is None:
+    elif step == "capacity_gpu_hours" and row["stranded"] is None:
         notes.append("Many allocations name no host, so stranded GPUs are counted as free.")
     elif part.name == "mttf" and row["nodes_from"] not in ("declared", "assumed"):
         notes.append(
             "The log names only the nodes that failed, so the rate is too high. "
             "Give the number of nodes with --assume-nodes."
         )
-    return Figures(part.title, rows, part.is_one_row, tuple(filter(None, notes)), steps.query(step))
+    said = tuple(filter(None, notes))
+    return Figures(part.title, rows, part.is_one_row, said, steps.query(step), part.chart)
 
 
 def _timing_notes(timing: pa.Table, starts: int | None) -> tuple[str, ...]:

@@ -13,6 +13,8 @@ class ReportPart(NamedTuple):
     title: str
     is_one_row: bool = False
     note: str = ""
+    chart: tuple[str, ...] = ()
+    """A part that has this is a series, which the step `series_NAME` makes."""
 
 
 TOPICS = {
@@ -133,3 +135,26 @@ TOPICS = {
         ),
     ),
 }
+
+SERIES = {
+    "capacity": (
+        ReportPart(
+            "utilisation",
+            "Utilisation",
+            note="In GPU-hours. Buckets are aligned in UTC, and the first and the last may be partial.",
+            chart=("utilisation", "allocated"),
+        ),
+        ReportPart("gpu_hours", "GPU-hours by tenant and job", chart=("gpu_hours",)),
+    ),
+    "reliability": (
+        ReportPart(
+            "failure_rate",
+            "Failures",
+            note="A failure is an incident in which hardware failed, and may be several fatal faults. "
+            "The rate needs declared nodes, or --assume-nodes.",
+            chart=("failures",),
+        ),
+    ),
+    "kv": (ReportPart("hit_ratio", "Hit ratio", chart=("hit_ratio",)),),
+}
+"""What each report holds with `--every`. Each part has the rows of the macro of its name."""

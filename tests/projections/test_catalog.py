@@ -10,9 +10,9 @@ import duckdb
 import pytest
 
 import fabriclog
-from fabriclog.projections.query.views import public_views
 from support.cli import COMMAND, Cli
 from support.events import add, evict, gpu, grant, note, release, write
+from support.reporting import every_view
 
 OLD_DUCKDB = Path(sys.prefix) / "old-duckdb"
 HELD = "SELECT allocation FROM allocations ORDER BY 1"
@@ -98,7 +98,8 @@ def test_duckdb_1_reads_every_view_as_we_do(cli):
     ]
     cli.append(gpu("u#1@1", "x"), gpu("u#2@2", "y"), *jobs)
     cli.ok("checkpoint", "create", "c", "--allow-gaps")
-    names = [name + "(3)" * name.endswith("_at") for name in public_views() if "." not in name]
+    cli.ok("project")
+    names = [name for name in every_view(3) if name != "freshness"]
     script = f"""
 import duckdb
 analyst = duckdb.connect({str(cli.home / "state.duckdb")!r}, read_only=True)

@@ -1,16 +1,13 @@
-"""Files of SQL are split, and their dependencies found, by DuckDB itself."""
-
-from contextlib import closing
+"""Files of SQL are split by DuckDB itself."""
 
 import duckdb
 import pytest
 
 import fabriclog
-from fabriclog.projections.query.statements import names_used, split_statements
-from fabriclog.projections.query.views import public_views
-from fabriclog.projections.store.database import Database
+from fabriclog.projections.query.statements import split_statements
 from support.cli import Cli
 from support.events import gpu
+from support.reporting import every_view
 
 SCRIPT = """-- Größen, für alle;
 
@@ -28,14 +25,7 @@ def test_comments_and_strings_may_hold_anything():
     statements = split_statements(SCRIPT)
     assert list(statements) == ["store.one", "two", "three"]
     assert statements["store.one"].comment == "-- Not FROM ghosts;\n"
-    with closing(Database()) as db:
-        used = [names_used(db, each.query) for each in statements.values()]
-    assert used == [{"first", "store.second", "third"}, {"store.plus"}, {"fourth"}]
-
-
-def test_a_query_that_does_not_parse_is_an_error():
-    with closing(Database()) as db, pytest.raises(duckdb.ParserException):
-        names_used(db, "SELECT FROM WHERE")
+    assert statements["store.one"].body.endswith("join third(1) ON true")
 
 
 @pytest.fixture(scope="module")
@@ -47,11 +37,10 @@ def home(tmp_path_factory):
 
 
 def test_each_view_can_be_the_first_that_a_cut_makes(home):
-    names = [name for name in public_views() if "." not in name]
     with fabriclog.open(home) as recorder:
-        for name in names:
+        for source in every_view(1):
             with recorder.at() as state:
-                state.sql(f"DESCRIBE FROM {name}{'(1)' if name.endswith('_at') else ''}")
+                assert state.sql(f"DESCRIBE FROM {source}").num_rows
 
 
 def test_only_the_views_that_a_query_needs_are_made(home):

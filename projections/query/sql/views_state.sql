@@ -124,6 +124,7 @@ WHERE from_clock <= at_clock AND (to_clock IS NULL OR to_clock > at_clock);
 CREATE VIEW kv_reads AS
 SELECT
     id, holder, reader, request, tokens, hit_tokens,
-    coalesce(tier, '') AS tier, coalesce("group", '') AS kv_group, blocks, version, clock, time
+    coalesce(tier, '') AS tier, coalesce("group", '') AS kv_group, blocks, version, clock, time,
+    tenant, model, hash_space
 FROM kv_events
 WHERE type = 'kv.read' AND effective;

@@ -16,7 +16,7 @@ WITH held AS (
         sum(is_idle * micros) AS spare, sum(is_out * micros) AS down,
         sum(is_unknown * micros) AS silent, sum(allocated_out * micros) AS taken_down,
         sum(least(weighted, is_idle * weight) * micros) / any_value(weight) AS fragments
-    FROM cluster_levels, mix
+    FROM cluster_fragments, mix
     HAVING sum(capacity * micros) > 0
 ), judged AS (
     SELECT

@@ -1,5 +1,8 @@
 -- The spans that touch the window, and the shape of the cluster. Times are microseconds.
 
+CREATE TEMP TABLE period AS
+FROM store.period;
+
 -- The times that are not believed: the rows of `wrong_times`, in its two parts.
 CREATE TEMP TABLE wrong_keys AS
 SELECT store.time_key(clock, time) FROM store.wrong_cluster_times;
@@ -95,3 +98,20 @@ SELECT
     store.clipped_end(to_clock, to_time, $to_clock, $ends) AS ends
 FROM (SELECT * $believed FROM queue_waits)
 WHERE from_clock <= $to_clock AND coalesce(to_clock > $from_clock, true);
+
+-- Where no node is declared, only those that failed are known, and the rate comes out too high.
+CREATE TEMP TABLE exposure AS
+WITH declared AS (
+    SELECT count(DISTINCT resource) AS nodes, sum(greatest(ends - starts, 0)) AS micros
+    FROM declarations WHERE kind = 'node'
+), counted AS (
+    SELECT *, coalesce($assumed_nodes, CASE WHEN nodes = 0 THEN (SELECT count(DISTINCT host) FROM hardware_failures) END)
+        AS assumed
+    FROM declared
+)
+SELECT
+    coalesce(assumed, nodes) AS nodes,
+    nullif(coalesce(assumed::HUGEINT * ($ends - $starts), micros), 0) / 8.64e10 AS node_days,
+    CASE WHEN $assumed_nodes IS NOT NULL THEN 'assumed' WHEN assumed IS NULL THEN 'declared'
+        ELSE 'only the nodes that failed' END AS nodes_from
+FROM counted;

@@ -1,0 +1,5 @@
+-- Each holder's reads in order, as far as they say what they found.
+SELECT holder, clock, tokens, hit_tokens
+FROM kv_events
+WHERE type = 'kv.read' AND effective AND tokens > 0 AND hit_tokens IS NOT NULL
+ORDER BY holder, clock

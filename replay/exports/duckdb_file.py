@@ -1,0 +1,44 @@
+"""One DuckDB file that stands alone: the views and macros of `state.duckdb`, over tables of its own."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+from fabriclog.projections.query.catalog import attaching, run_in
+from fabriclog.projections.query.model_sets import MODEL_SETS
+from fabriclog.projections.query.views import STORE_VIEWS, public_statements
+from fabriclog.projections.store.database import Database
+from fabriclog.replay.context import Context
+from fabriclog.replay.detectors.run import find, findings_table
+from fabriclog.replay.model_rows import model_table
+
+# These rest on KV events too, and so are kept as they came out.
+_SETTLED = ("store.period", "store.wrong_kv_times")
+_WITHOUT_KV_HISTORY = {
+    "store.kv_events": "FROM store.kv_events WHERE false",
+    "store.kv_spans": "FROM store.kv_spans WHERE to_clock IS NULL",
+    "store.stamps_at_head": "FROM store.stamps_at_head WHERE topic <> 'kv'",
+    "store.publication": "SELECT * REPLACE (false AS has_kv_history) FROM store.publication",
+}
+
+
+def write_duckdb(context: Context, path: Path, *, kv_history: bool) -> int:
+    """Write the cut, with its findings and incidents, and count the events that the file has."""
+    snapshot = context.snapshot
+    snapshot.supply_model(model_table(context, MODEL_SETS))
+    findings = findings_table(find(context), str(context.position))
+    queries = {name: f"FROM {name}" for name in STORE_VIEWS}
+    queries |= {"store.saved_findings": "FROM found"}
+    queries |= {f"{name}_rows": f"FROM {name}" for name in _SETTLED}
+    queries |= {} if kv_history else _WITHOUT_KV_HISTORY
+    with closing(Database()) as db:
+        # DuckDB makes its own file, and refuses an empty one.
+        work = db.scratch_folder() / "export.duckdb"
+        snapshot.rows(f"{attaching(work, 'exported')}; CREATE SCHEMA exported.store")
+        for name, query in queries.items():
+            snapshot.copy_to(f"exported.{name}", query, found=findings)
+        snapshot.rows("DETACH exported")
+        settled = (f"CREATE OR REPLACE VIEW {name} AS FROM {name}_rows" for name in _SETTLED)
+        run_in(db, work, [*public_statements(), *settled])
+        shutil.copyfile(work, path)
+    return int(snapshot.value("SELECT count(*) FROM events WHERE ? OR topic <> 'kv'", [kv_history]))
