@@ -36,9 +36,10 @@ def saved_rows(name: str) -> str:
     return f"(SELECT content FROM store.model WHERE name = '{name}')"
 
 
-def is_current(name: str) -> str:
-    """A condition: no event that bears on a set has come since it was saved."""
-    return f"(SELECT is_current FROM store.model_ages WHERE name = '{name}')"
+def is_current(*names: str) -> str:
+    """A condition: no event that bears on these sets has come since they were saved."""
+    chosen = " OR ".join(f"name = '{name}'" for name in names)
+    return f"(SELECT bool_and(is_current) FROM store.model_ages WHERE {chosen})"
 
 
 def model_views() -> str:

@@ -21,10 +21,12 @@ WHOLE_LOG = {
     "starts": "(SELECT starts FROM period)",
     "ends": "(SELECT ends FROM period)",
     "is_timed": "(SELECT starts IS NOT NULL FROM period)",
+    "edges_step": "SELECT starts AS opens, ends AS closes FROM period",
 }
 """The parameters of a window that has all the events of whichever cut it is run on."""
 
 _SERIES = ("gpu_hours", "utilisation", "failure_rate", "hit_ratio")
+_NO_SPANS = "SELECT 0::BIGINT AS starts WHERE false"
 _BELIEVED = """REPLACE (
         CASE WHEN store.time_key(from_clock, from_time) NOT IN (FROM {0}) THEN from_time END AS from_time,
         CASE WHEN store.time_key(to_clock, to_time) NOT IN (FROM {0}) THEN to_time END AS to_time
@@ -60,7 +62,9 @@ class Steps:
         return [step for step in before if step in needed]
 
     def text(self, name: str, values: Mapping[str, str]) -> str:
-        """The query of one step."""
+        """The query of one step. The parameter `NAME_step` stands in for it."""
+        if stand_in := values.get(f"{name}_step"):
+            return stand_in
         step = self._steps[name]
         return step.comment + Template(step.body.lstrip()).safe_substitute(values, **_CLAUSES)
 
@@ -84,7 +88,12 @@ def series_macros() -> str:
         "every": "bucket_width::INTERVAL",
         "assumed_gpus": "0",
         "assumed_nodes": "NULL::BIGINT",
-        "knows_repairs": f"({is_current('isolations')} AND {is_current('mended')})",
+        # Only a report has assumptions, and tells an idle GPU from one whose agent is silent.
+        **{
+            f"{name}_step": _NO_SPANS
+            for name in ("assumed_capacity", "assumed_rest", "silent_units")
+        },
+        "knows_repairs": is_current("isolations", "mended"),
         "knows_failures": is_current("hardware_failures"),
     }
     steps = Steps()

@@ -26,10 +26,11 @@ KIND = "hit_ratio_drop"
 
 Floats = npt.NDArray[np.float64]
 
-_WINDOWS = (8, 32, 128, 512)
+_WINDOWS = (8, 16, 32, 128, 512)
 _WINDOWS_BEFORE, _READS_BEFORE_MIN = 8, 16
 # Reads that are all alike show no scatter, which says little of the next ones.
 _SCATTER_MIN = 0.15
+_FEW_READS = 32
 _FALL_MIN = 0.05
 _SHARE_OF_ERRORS_IF_EXPECTED = 0.3
 _CLEARS = "SELECT holder, list(clock) FROM kv_events WHERE type = 'kv.cleared' AND effective GROUP BY holder"
@@ -138,6 +139,9 @@ class _Ratios:
         first, earliest, before, after = (one[is_far] for one in (first, earliest, before, after))
         asked, _, squares, products, found = (one[first] - one[earliest] for one in self._sums)
         scatter = np.maximum((found - 2 * before * products) / squares + before**2, _SCATTER_MIN**2)
+        if window < _FEW_READS:
+            # A mean of so few is far from normal, so it is allowed the most scatter that can be.
+            scatter = np.maximum(scatter, before * (1 - before))
         asked_after, _, squares_after, *_ = (one[first + window] - one[first] for one in self._sums)
         error = np.sqrt(scatter * (squares / asked**2 + squares_after / asked_after**2))
         clarity = (before - after) / error

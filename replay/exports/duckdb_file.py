@@ -12,8 +12,12 @@ from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.run import find, findings_table
 from fabriclog.replay.model_rows import model_table
 
-# These rest on KV events too, and so are kept as they came out.
-_SETTLED = ("store.period", "store.wrong_kv_times")
+# Views that are kept as they came out. The first two rest on KV events, which the file may lack. The
+# others take seconds to plan.
+_SETTLED = (
+    *("store.kv_period", "store.wrong_kv_times", "store.wrong_cluster_times"),
+    *("store.alias_spans", "store.resource_spans", "store.placements"),
+)
 _WITHOUT_KV_HISTORY = {
     "store.kv_events": "FROM store.kv_events WHERE false",
     "store.kv_spans": "FROM store.kv_spans WHERE to_clock IS NULL",

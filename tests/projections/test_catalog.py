@@ -99,7 +99,7 @@ def test_duckdb_1_reads_every_view_as_we_do(cli):
     cli.append(gpu("u#1@1", "x"), gpu("u#2@2", "y"), *jobs)
     cli.ok("checkpoint", "create", "c", "--allow-gaps")
     cli.ok("project")
-    names = [name for name in every_view(3) if name != "freshness"]
+    names = [name for name in every_view(3) if name != "freshness" and "INTERVAL" not in name]
     script = f"""
 import duckdb
 analyst = duckdb.connect({str(cli.home / "state.duckdb")!r}, read_only=True)

@@ -85,7 +85,7 @@ def test_history_follows_a_request_and_a_block(story):
 @pytest.mark.parametrize(("about", "seqs"), [("r6", [6, 7]), ("3", [1, 5, 8]), ("b", [6, 7])])
 def test_replay_follows_a_request_a_block_and_a_receiver(story, about, seqs):
     steps = story.json("replay", "--from", "start", "--about", about)
-    assert [step["event"]["seq"] for step in steps] == seqs
+    assert [step["seq"] for step in steps] == seqs
 
 
 def deployed(requests, engines, *, with_blocks=True, **clear):

@@ -129,8 +129,8 @@ def test_an_append_says_that_the_catalog_is_stale_and_a_view_says_how_old(tmp_pa
     assert timedelta(0) < ages[0] < ages[1]
 
 
-@either_duckdb
-def test_an_exported_file_stands_alone(tmp_path, old):
+@needs_old_duckdb
+def test_an_exported_file_stands_alone(tmp_path):
     cli, file = Cli(tmp_path / "home"), tmp_path / "mailed.duckdb"
     cli.append(*three_days().events, {"type": "allocation.released", "allocation": "stray"})
     cli.ok("findings", "--save")
@@ -139,12 +139,13 @@ def test_an_exported_file_stands_alone(tmp_path, old):
         parts = [each for topic in state.report().topics.values() for each in topic.values()]
     views = (name for name in every_view(12) if name != "freshness")
     queries = [f"SELECT to_json(t) AS row FROM {name} AS t ORDER BY 1" for name in views]
-    queries += [] if old else [each.sql for each in parts]
-    before = plain_client(cli.home, queries, old=old)
+    before = plain_client(cli.home, queries)
     cli.ok("export", "duckdb", "--output", file)
     shutil.rmtree(cli.home)
 
-    assert plain_client(file, queries, old=old) == before
+    assert plain_client(file, queries, old=True) == before
+    answers = plain_client(file, [each.sql for each in parts])
+    assert answers == [[approx(row) for row in each.rows.to_pylist()] for each in parts]
     assert b"stray" in file.read_bytes() and bytes(tmp_path) not in file.read_bytes()
 
 

@@ -1,73 +1,64 @@
 -- Figures over time. Spans are split at the edges of buckets, which are aligned in UTC. What has no
 -- time that is believed, and can be counted without one, is in a row whose bucket is null.
 
-CREATE TEMP TABLE buckets AS
-SELECT bucket, greatest(epoch_us(bucket), $starts) AS starts, least(epoch_us(bucket + $every), $ends) AS ends
-FROM (
-    SELECT unnest(generate_series(time_bucket($every, make_timestamp($starts)), make_timestamp($ends), $every))
-        AS bucket
-);
-
 CREATE TEMP TABLE series_gpu_hours AS
-SELECT
-    bucket, tenant, job,
-    sum(gpu_milli * (least(c.ends, b.ends) - greatest(c.starts, b.starts))::HUGEINT) / 3.6e12 AS gpu_hours
+SELECT bucket, tenant, job, sum(gpu_milli * store.overlap(starts, ends, bucket, $every)) / 3.6e12 AS gpu_hours
 FROM (
-    SELECT tenant, job, starts, ends, sum(gpu_milli) AS gpu_milli FROM timed_claims WHERE gpu_milli > 0 GROUP BY ALL
-) AS c
-JOIN buckets AS b ON c.starts < b.ends AND c.ends > b.starts
+    SELECT *, unnest(store.buckets_of(starts, ends, $every)) AS bucket
+    FROM (
+        SELECT tenant, job, starts, ends, sum(gpu_milli) AS gpu_milli FROM gpu_spans
+        WHERE what = 'claim' AND gpu_milli > 0 AND starts < ends
+        GROUP BY tenant, job, starts, ends
+    )
+)
 GROUP BY bucket, tenant, job
 ORDER BY bucket, tenant, job;
 
--- In GPU-hours. Where no capacity is declared, all that was held counts as allocated.
+-- In GPU-hours. Where no capacity is declared, all that was claimed counts as allocated.
 CREATE TEMP TABLE series_utilisation AS
-WITH declared AS (
+WITH parts AS (
+    SELECT *, (moment + micros)::BIGINT AS until, unnest(store.buckets_of(moment, (moment + micros)::BIGINT, $every)) AS bucket
+    FROM cluster_levels
+), summed AS (
     SELECT
-        bucket, nullif(sum(capacity * overlap), 0) AS room, sum(allocated * overlap) AS taken,
-        sum(is_out * overlap) AS down
-    FROM (
-        SELECT *, least(moment + micros, b.ends) - greatest(moment, b.starts) AS overlap
-        FROM cluster_levels JOIN buckets AS b ON moment < b.ends AND (moment + micros)::BIGINT > b.starts
-    )
+        bucket, nullif(sum(capacity * lasted), 0) AS room, sum(allocated * lasted) AS taken,
+        sum(claimed * lasted) AS held, sum(is_out * lasted) AS down
+    FROM (SELECT *, store.overlap(moment, until, bucket, $every) AS lasted FROM parts)
     GROUP BY bucket
-), claimed AS (
-    SELECT bucket, sum(gpu_hours) AS held FROM series_gpu_hours GROUP BY bucket
 )
 SELECT
-    bucket, room / 3.6e12 AS capacity,
-    CASE WHEN room IS NULL THEN coalesce(held, 0) ELSE taken / 3.6e12 END AS allocated,
+    bucket, room / 3.6e12 AS capacity, CASE WHEN room IS NULL THEN held ELSE taken END / 3.6e12 AS allocated,
     CASE WHEN room IS NOT NULL AND $knows_repairs THEN down / 3.6e12 END AS out_of_service,
     taken / room AS utilisation
-FROM buckets LEFT JOIN declared USING (bucket) LEFT JOIN claimed USING (bucket)
-WHERE starts < ends
+FROM summed
 ORDER BY bucket;
 
+-- With no node declared there is no rate: one among only the nodes that failed would be far too high.
 CREATE TEMP TABLE series_failure_rate AS
-WITH began AS (
-    SELECT time_bucket($every, make_timestamp(time)) AS bucket, 1 AS failures, 0 AS faults FROM hardware_failures
-    UNION ALL
-    SELECT time_bucket($every, store.believed(from_clock, from_time)), 0, 1 FROM failures
+WITH terms AS (
+    SELECT time_bucket($every, make_timestamp(time)) AS bucket, 1 AS failure FROM hardware_failures
+    UNION ALL BY NAME
+    SELECT
+        CASE WHEN store.time_key(from_clock, from_time) NOT IN (FROM wrong_keys) THEN time_bucket($every, from_time) END
+            AS bucket,
+        1 AS fault
+    FROM failures
     WHERE from_clock > $from_clock AND from_clock <= $to_clock
-    UNION ALL
-    SELECT bucket, 0, 0 FROM buckets WHERE starts < ends
-), counts AS (
-    SELECT bucket, CASE WHEN $knows_failures THEN sum(failures)::BIGINT END AS failures, sum(faults)::BIGINT AS faults
-    FROM began GROUP BY bucket
-), declared AS (
-    SELECT bucket, sum(least(d.ends, b.ends) - greatest(d.starts, b.starts)) AS micros
-    FROM (FROM declarations WHERE kind = 'node' AND starts < ends) AS d
-    JOIN buckets AS b ON d.starts < b.ends AND d.ends > b.starts
-    GROUP BY bucket
-), exposed AS (
-    -- A rate among only the nodes that failed would be far too high.
+    UNION ALL BY NAME
     SELECT
         bucket,
-        CASE nodes_from WHEN 'declared' THEN micros WHEN 'assumed' THEN nodes::HUGEINT * (ends - starts) END / 8.64e10
-            AS node_days
-    FROM buckets LEFT JOIN declared USING (bucket) CROSS JOIN exposure
+        store.overlap(starts, ends, bucket, $every)
+            * CASE WHEN what = 'window' THEN $assumed_nodes WHEN $assumed_nodes IS NULL THEN 1 END AS node_micros
+    FROM (
+        SELECT what, starts, ends, unnest(store.buckets_of(starts, ends, $every)) AS bucket FROM gpu_spans
+        WHERE starts < ends AND (what = 'window' OR (what = 'declared' AND kind = 'node'))
+    )
+), summed AS (
+    SELECT bucket, count(failure) AS counted, count(fault) AS faults, sum(node_micros) / 8.64e10 AS node_days
+    FROM terms GROUP BY bucket
 )
-SELECT bucket, failures, faults, node_days, 1000 * failures / nullif(node_days, 0) AS per_1000_node_days
-FROM counts LEFT JOIN exposed USING (bucket)
+SELECT bucket, failures, faults, node_days, 1000 * failures / node_days AS per_1000_node_days
+FROM (SELECT *, CASE WHEN $knows_failures THEN counted END AS failures FROM summed)
 ORDER BY bucket;
 
 CREATE TEMP TABLE series_hit_ratio AS

@@ -9,15 +9,11 @@ WHERE NOT voided AND time IS NOT NULL AND topic <> 'topology' AND topic <> 'kv'
         SELECT (source, epoch) FROM control_events WHERE type IN ('checkpoint.marked', 'source.voided')
     )));
 
-CREATE VIEW store.period AS
-SELECT epoch_us(min(time)) AS starts, epoch_us(max(time)) AS ends
-FROM (
-    SELECT store.believed(clock, time) AS time FROM store.period_events
-    UNION ALL
-    SELECT time FROM store.kv_events
-    ANTI JOIN store.voided USING (source, epoch)
-    ANTI JOIN store.wrong_kv_times USING (source, epoch, seq)
-);
+-- The first and last recorded time of the KV events that is believed.
+CREATE VIEW store.kv_period AS
+SELECT min(time) AS earliest, max(time) AS latest FROM store.kv_events
+ANTI JOIN store.voided USING (source, epoch)
+ANTI JOIN store.wrong_kv_times USING (source, epoch, seq);
 
 -- The vote of `replay/cuts/time_cut.py`, without its map of rounds. Imports are exact. Each live source
 -- allows the clocks from its last event by that time to just before its next, and the median wins.

@@ -24,3 +24,18 @@ CASE WHEN from_time IS NOT NULL OR from_clock <= window_clock
 CREATE MACRO store.clipped_end(to_clock, to_time, window_clock, window_micros) AS
 CASE WHEN coalesce(to_clock > window_clock, true) THEN window_micros
     WHEN to_time IS NOT NULL THEN least(epoch_us(to_time), window_micros) END;
+
+-- The same for a declaration. An inventory often has no time. It then holds from `last_time`, that
+-- of the resource's last change that had one.
+CREATE MACRO store.declared_start(last_time, window_starts) AS greatest(epoch_us(last_time), window_starts);
+
+CREATE MACRO store.declared_end(to_clock, to_time, last_time, window_clock, window_starts, window_ends) AS
+CASE WHEN coalesce(to_clock > window_clock, true) THEN window_ends
+    ELSE least(coalesce(epoch_us(coalesce(to_time, last_time)), window_starts), window_ends) END;
+
+-- The buckets that a span touches, and for how many microseconds it lies in one of them.
+CREATE MACRO store.buckets_of(starts, ends, width) AS
+generate_series(time_bucket(width, make_timestamp(starts)), make_timestamp(ends - 1), width);
+
+CREATE MACRO store.overlap(starts, ends, bucket, width) AS
+(least(ends, epoch_us(bucket + width)) - greatest(starts, epoch_us(bucket)))::HUGEINT;

@@ -1,5 +1,22 @@
 -- `hardware_failures`, `link_downs` and `losses` come from the incidents: see model_sets.py.
 
+-- Where no node is declared, only those that failed are known, and the rate comes out too high.
+CREATE TEMP TABLE exposure AS
+WITH declared AS (
+    SELECT count(DISTINCT resource) AS nodes, sum(greatest(ends - starts, 0)) AS micros
+    FROM declarations WHERE kind = 'node'
+), counted AS (
+    SELECT *, coalesce($assumed_nodes, CASE WHEN nodes = 0 THEN (SELECT count(DISTINCT host) FROM hardware_failures) END)
+        AS assumed
+    FROM declared
+)
+SELECT
+    coalesce(assumed, nodes) AS nodes,
+    nullif(coalesce(assumed::HUGEINT * ($ends - $starts), micros), 0) / 8.64e10 AS node_days,
+    CASE WHEN $assumed_nodes IS NOT NULL THEN 'assumed' WHEN assumed IS NULL THEN 'declared'
+        ELSE 'only the nodes that failed' END AS nodes_from
+FROM counted;
+
 -- The interval is Byar's approximation to the exact one of a Poisson count. Its lower end is poor
 -- for up to four, so those come from the chi-squared table.
 CREATE TEMP TABLE reliability_mttf AS
