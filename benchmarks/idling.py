@@ -32,7 +32,14 @@ def measure(bench: Bench) -> Iterator[Row]:
 
 def _idle(home: Path, url: str | None, seconds: float) -> tuple[float, float]:
     """The follower's share of a core, and how many bytes a minute its store grows by."""
-    command = [*FABRICLOG, "project", "--home", home, *(("--log", url) if url else ())]
+    command = [
+        *FABRICLOG,
+        "project",
+        "--no-incidents",
+        "--home",
+        home,
+        *(("--log", url) if url else ()),
+    ]
     run_command(*command)
     pause = 60 / HEARTBEATS_A_MINUTE
     with (

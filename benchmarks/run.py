@@ -15,7 +15,7 @@ from measure import hardware
 PARTS = (
     *("rebuild", "appending", "producing", "kafka_rebuild", "scale_out"),
     *("following", "idling", "scale", "queries", "questions", "checkpoints"),
-    *("retention", "idle_producers", "importing", "importing_jobs"),
+    *("retention", "idle_producers", "importing", "importing_jobs", "kv_lookup"),
 )
 
 

@@ -122,5 +122,5 @@ _OF_CLUSTER: dict[str, Callable[[Context], Iterator[Row]]] = {
 _OF_OUTAGES: dict[str, Callable[[Outages], Iterator[Row]]] = {
     "hardware_failures": _hardware_failures,
     "losses": _losses,
-    "outages": _outages,
+    "root_causes": _outages,
 }

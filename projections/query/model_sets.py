@@ -13,7 +13,7 @@ MODEL_SETS = {
     "losses": "incident VARCHAR, event VARCHAR, clock BIGINT, time BIGINT, job VARCHAR, "
     "attempt BIGINT, name VARCHAR, user VARCHAR, tenant VARCHAR, verdict VARCHAR, cause VARCHAR, "
     "gpu_milli BIGINT, gpu_hours DOUBLE, wasted BIGINT, has_wrong_time BOOLEAN",
-    "outages": "incident VARCHAR, clock BIGINT, time BIGINT, verdict VARCHAR, cause VARCHAR, "
+    "root_causes": "incident VARCHAR, clock BIGINT, time BIGINT, verdict VARCHAR, cause VARCHAR, "
     "resource VARCHAR, host VARCHAR, summary VARCHAR, is_open BOOLEAN, failed_attempts BIGINT, "
     "gpu_hours_lost DOUBLE",
 }
@@ -43,11 +43,11 @@ def is_current(*names: str) -> str:
 
 
 def model_views() -> str:
-    """The statements that make `store.outages` and `store.losses`, with their cut."""
+    """The statements that make `store.root_causes` and `store.losses`, with their cut."""
     return "\n".join(
         f"""CREATE VIEW store.{name} AS
 SELECT own.*, saved.position AS cut, saved.clock AS cut_clock
 FROM ({unpacked(name, saved_rows(name), "0")}) AS own
 JOIN store.model AS saved ON saved.name = '{name}';"""
-        for name in ("outages", "losses")
+        for name in ("root_causes", "losses")
     )

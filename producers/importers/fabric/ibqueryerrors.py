@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fabriclog.producers.importers.declarations import declare_host, declare_slot
-from fabriclog.producers.importers.error_counters import Samples
 from fabriclog.producers.importers.fabric.ibnetdiscover import (
     AS_TYPED,
     HOST_AND_DEVICE,
@@ -22,6 +21,7 @@ from fabriclog.producers.importers.format import (
 )
 from fabriclog.producers.importers.options import OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.rows import first_lines
+from fabriclog.producers.importers.prometheus.error_counters import Samples
 from fabriclog.producers.importers.prometheus.series import PORT_COUNTERS, ErrorCounter
 from fabriclog.producers.importers.state_changes import UNLIKE_AT_ONE_TIME, KnownState
 from fabriclog.schemas.hardware_names import host_name

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fabriclog.producers.importers.declarations import declare_host, declare_slot
-from fabriclog.producers.importers.error_counters import Samples
 from fabriclog.producers.importers.format import Draft, Format, ImportContext, Input, ParsedFile
 from fabriclog.producers.importers.gpu_shares import GPU_MILLI
 from fabriclog.producers.importers.options import HOST, OBSERVED_AT, TZ
 from fabriclog.producers.importers.parsers.rows import first_lines
+from fabriclog.producers.importers.prometheus.error_counters import Samples
 from fabriclog.producers.importers.state_changes import KnownState
 from fabriclog.schemas.errors import InvalidEvent, InvalidInput
 from fabriclog.schemas.hardware_names import gpu_uuid, host_name, pci_address, slot_names

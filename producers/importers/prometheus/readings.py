@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fabriclog.producers.importers.error_counters import Samples, increase
 from fabriclog.producers.importers.format import Draft
 from fabriclog.producers.importers.gpu_shares import GPU_MILLI
 from fabriclog.producers.importers.kernel.nvidia_codes import xid_severity
 from fabriclog.producers.importers.namesakes import JobNames
+from fabriclog.producers.importers.prometheus.error_counters import Samples, increase
 from fabriclog.producers.importers.prometheus.exposition import Series
 from fabriclog.producers.importers.prometheus.labels import (
     host_of,

@@ -1,7 +1,7 @@
 -- Incidents, and how old they and the views are. `model_sets.py` says where incidents come from.
 
 CREATE VIEW incidents AS
-SELECT * REPLACE (make_timestamp(time) AS time) FROM store.outages;
+SELECT * REPLACE (make_timestamp(time) AS time) FROM store.root_causes;
 
 CREATE VIEW incident_losses AS
 SELECT
@@ -31,7 +31,7 @@ WITH counted AS (
     FROM counted
 )
 SELECT
-    unnest(['isolations', 'mended', 'hardware_failures', 'link_downs', 'losses', 'outages']) AS name,
+    unnest(['isolations', 'mended', 'hardware_failures', 'link_downs', 'losses', 'root_causes']) AS name,
     unnest([
         CASE WHEN has_faults AND has_fabric THEN of_hardware ELSE '' END,
         CASE WHEN has_imported_faults THEN of_cluster ELSE '' END,
@@ -52,6 +52,6 @@ SELECT
     published_at, to_microseconds(epoch_us(now()) - epoch_us(published_at)) AS age,
     (SELECT coalesce(sum(events), 0)::BIGINT FROM store.frontier) AS events,
     (SELECT max(last_clock) FROM store.frontier) AS clock,
-    (SELECT is_current FROM store.model_ages WHERE name = 'outages') AS incidents_are_current,
+    (SELECT is_current FROM store.model_ages WHERE name = 'root_causes') AS incidents_are_current,
     has_kv_history
 FROM store.publication;
