@@ -65,7 +65,7 @@ def export(
             groups = {"events": TOPICS} if is_one_file else {topic: (topic,) for topic in TOPICS}
             writers = {name: partial(write_avro, cut, topics) for name, topics in groups.items()}
         else:
-            page = partial(write_page, around=around)
+            page = partial(write_page, start=start, around=around)
             write = (
                 page if kind == "html" else write_perfetto if kind == "perfetto" else write_shiviz
             )

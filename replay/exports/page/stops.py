@@ -4,20 +4,58 @@ The state at a stop is always exact. A long log only has fewer stops than events
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.cut import rows_table
 from fabriclog.projections.store.database import sql_file
+from fabriclog.replay.exports.lines import keep_lines
 from fabriclog.replay.window import Window
-from fabriclog.schemas.ids import split_id
+from fabriclog.schemas.ids import CLOCK_LIMIT, split_id
 
 _WEIGHTS = {"faults": 8, "allocations": 8, "topology": 2, "other": 1, "kv": 1, "inventory": 1}
 _ROUTINE_STRANDS, _ROUTINE_SHARE = ("kv", "other"), 10
 _NEAR_SHARE = 100
 # The first listing of a large cluster would fill the slider before anything has happened.
 _INVENTORY_WHOLE, _INVENTORY_SAMPLE = 300, 30
+
+
+@dataclass(frozen=True)
+class Stops:
+    """The slider's stops, and the events at them."""
+
+    clocks: list[int]
+    events: pa.Array
+    """The ids of the listed events, in replay order."""
+
+    events_total: int
+    """How many the window has."""
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        """The place of each listed event, by its id."""
+        return {event: row for row, event in enumerate(self.events.to_pylist())}
+
+    def first_from(self, clocks: pa.ChunkedArray) -> pa.Array:
+        """For each clock, the first stop that has it behind it. A null lies past the last."""
+        values = np.asarray(pc.fill_null(clocks, CLOCK_LIMIT))
+        stops = np.searchsorted(self.clocks, values)
+        return pa.array(np.where(values < CLOCK_LIMIT, stops, len(self.clocks)), pa.int32())
+
+    def spans(self, history: pa.Table, *, keep_brief: bool = False) -> pa.Table:
+        """A history with stops for clocks: a row holds from `from` up to, but not at, `to`.
+
+        What ended before the window is dropped. So is what no stop sees, unless `keep_brief`.
+        """
+        opening, closing = (self.first_from(history[f"{side}_clock"]) for side in ("from", "to"))
+        table = history.drop_columns(["from_clock", "to_clock"])
+        table = table.append_column("from", opening).append_column("to", closing)
+        return table.filter(pc.greater(closing, 0 if keep_brief else opening))
 
 
 def _query(name: str) -> str:
@@ -41,8 +79,8 @@ def share_out(totals: Mapping[str, int], budget: int) -> dict[str, int]:
 
 def choose_stops(
     snapshot: Snapshot, window: Window, focus: int, budget: int, evidence: Iterable[str]
-) -> int:
-    """Keep the tables `page_chosen` and `page_stops`, and count the window's events."""
+) -> Stops:
+    """Choose about `budget` events, and keep the tables `page_stops` and `lines` for them."""
     counting = f"SELECT strand, count(*) FROM ({_query('candidates')}) GROUP BY ALL ORDER BY ALL"
     totals: dict[str, int] = dict(snapshot.rows(counting, {"start": window.start}))
     quotas = share_out(totals, budget)
@@ -62,4 +100,9 @@ def choose_stops(
         " FROM (SELECT clock FROM page_chosen UNION SELECT unnest(?::BIGINT[]))",
         [[window.start, focus, window.end]],
     )
-    return sum(totals.values())
+    keep_lines(snapshot, "page_chosen")
+    return Stops(
+        snapshot.arrow("SELECT clock FROM page_stops ORDER BY stop")["clock"].to_pylist(),
+        snapshot.arrow("SELECT id FROM lines ORDER BY row")["id"].combine_chunks(),
+        sum(totals.values()),
+    )

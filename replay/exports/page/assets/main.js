@@ -1,50 +1,53 @@
-const slider = byId("slider");
-let playing = null;
+// Builds the page, binds its keys, and opens it where its address says.
+const KEYS = new Map([
+  ["ArrowLeft", ({ shiftKey }) => step(-1, shiftKey)],
+  ["ArrowRight", ({ shiftKey }) => step(1, shiftKey)],
+  ["[", () => moveAmongIncidents(-1)],
+  ["]", () => moveAmongIncidents(1)],
+  ["/", () => byId("find").select()],
+  ["g", () => byId("go").select()],
+  ["p", togglePlay],
+]);
 
-function show(stop, row = events.findLastIndex((event) => event.stop <= stop)) {
-  const state = stateAt(stop);
-  slider.value = stop;
-  slider.setAttribute("aria-valuetext", `clock ${data.clocks[stop]}`);
-  showNow(stop, row);
-  for (const view of [showTotals, showMap, showHolders, showFaults]) view(state);
-  showLanes(stop, row);
-  showCharts(stop);
-}
-
-seek = (stop) => show(Math.min(Math.max(stop, 0), lastStop));
-jumpTo = (row) => show(events[row].stop, row);
-
-function move(direction, toNextChange) {
-  const stop = Number(slider.value);
-  const isNext = (event) => Math.sign(event.stop - stop) === direction && /^(fault|allocation|operator)\./.test(event.type);
-  const next = toNextChange && (direction > 0 ? events.find(isNext) : events.findLast(isNext));
-  seek(next ? next.stop : stop + direction);
-}
-
-function togglePlay() {
-  const step = () => {
-    seek(Number(slider.value) + Math.ceil(lastStop / 300));
-    if (Number(slider.value) === lastStop) togglePlay();
-  };
-  if (!playing && Number(slider.value) === lastStop) seek(0);
-  playing = playing ? clearInterval(playing) : setInterval(step, 100);
-  byId("play").textContent = playing ? "Pause" : "Play";
-}
-
-slider.max = lastStop;
-slider.addEventListener("input", () => seek(Number(slider.value)));
-byId("back").addEventListener("click", () => move(-1));
-byId("forward").addEventListener("click", () => move(1));
-byId("play").addEventListener("click", togglePlay);
-document.addEventListener("keydown", (key) => {
-  const direction = { ArrowLeft: -1, ArrowRight: 1 }[key.key];
-  if (direction && !key.altKey && !key.metaKey && !key.ctrlKey) {
-    key.preventDefault();
-    move(direction, key.shiftKey);
+function onKey(press) {
+  // Some keyboards need AltGr or Option for a bracket. With an arrow, Alt is the browser's Back.
+  const isChord = press.metaKey || (press.ctrlKey && !press.altKey) || (press.altKey && !"[]".includes(press.key));
+  const isTyping = press.target.matches("#find, #go");
+  if (press.key === "Escape") {
+    if (view.picked) pick(null);
+    else if (isTyping) press.target.blur();
+  } else if (KEYS.has(press.key) && !isChord && !isTyping) {
+    press.preventDefault();
+    KEYS.get(press.key)(press);
   }
-});
+}
 
+function fitToWidth() {
+  lanesWidth = byId("lanes").clientWidth;
+  charts.forEach(drawChart);
+}
+
+function measureBar() {
+  const bar = document.querySelector("nav");
+  const aboveSlider = bar.querySelector(".transport").getBoundingClientRect().top - bar.getBoundingClientRect().top;
+  setAttributes(document.body, { "--nav-height": `${bar.offsetHeight}px`, "--tools-height": `${aboveSlider}px` });
+}
+
+dealBadges();
 buildStory();
+buildTransport();
+buildSearch();
 buildMap();
 buildCharts();
-seek(data.clocks.indexOf(data.focus));
+fitToWidth();
+readAddress();
+document.addEventListener("keydown", onKey);
+addEventListener("popstate", readAddress);
+new ResizeObserver(measureBar).observe(document.querySelector("nav"));
+// A scroll bar that comes or goes changes the width too, with no resize of the window.
+new ResizeObserver(() => requestAnimationFrame(() => {
+  if (byId("lanes").clientWidth === lanesWidth) return;
+  fitToWidth();
+  redraw();
+})).observe(byId("lanes"));
+document.body.removeAttribute("aria-busy");
