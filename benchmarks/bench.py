@@ -112,7 +112,7 @@ class Bench:
     def projected_twin(self, home: Path) -> Path:
         """A twin with the store that the release makes."""
         with self.on_the_release():
-            run_command(*FABRICLOG, "project", "--no-incidents", "--home", twin := self.twin(home))
+            run_command(*FABRICLOG, "project", "--no-analysis", "--home", twin := self.twin(home))
         return twin
 
     def twin(self, home: Path) -> Path:

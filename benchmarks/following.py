@@ -34,7 +34,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         with closing(open_log(home, create=True)) as log:
             for tables in islice(rounds, max(before.events // ROUND_EVENTS, 1)):
                 log.append(batches_of(log, tables))
-            run_command(*FABRICLOG, "project", "--no-incidents", "--home", home)
+            run_command(*FABRICLOG, "project", "--no-analysis", "--home", home)
             runs = [_follow(home, log, list(islice(rounds, count))) for _ in range(bench.runs)]
         p99s, medians = zip(*runs, strict=True)
         yield Row(

@@ -35,7 +35,7 @@ def _idle(home: Path, url: str | None, seconds: float) -> tuple[float, float]:
     command = [
         *FABRICLOG,
         "project",
-        "--no-incidents",
+        "--no-analysis",
         "--home",
         home,
         *(("--log", url) if url else ()),

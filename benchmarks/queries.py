@@ -41,7 +41,7 @@ _WARM_UP_RUNS = 3
 def measure(bench: Bench) -> Iterator[Row]:
     workload = bench.workload(10_000_000)
     home = bench.home(workload)
-    run_command(*FABRICLOG, "project", "--no-incidents", "--home", home)
+    run_command(*FABRICLOG, "project", "--no-analysis", "--home", home)
     twin = bench.projected_twin(home)
     yield from _states(bench, workload, home, twin)
     yield from _kv_queries(bench, workload, home, twin)

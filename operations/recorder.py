@@ -22,6 +22,7 @@ from fabriclog.projections.pipeline.projector import (
     amending,
     project,
     require_intact,
+    settle_catalog,
 )
 from fabriclog.projections.pipeline.run import Progress
 from fabriclog.projections.query.model_sets import MODEL_SETS
@@ -306,17 +307,17 @@ class Recorder:
         with amending(self._projections) as store:
             store.replace("saved_findings", table)
 
-    def save_incidents(self) -> None:
-        """Work out the incidents at head, and save them for `state.duckdb`, unless it has them."""
+    def prepare_for_analysis(self) -> None:
+        """Save in `state.duckdb` the incidents of what was projected, and what makes its macros quick."""
         from fabriclog.replay.model_rows import model_table
 
-        status = LogStatus(None, {}, ())
-        with Context(self._projections.newest(), "head", status) as context:
-            if context.snapshot.value("SELECT bool_and(is_current) FROM store.model_ages"):
-                return
-            table = model_table(context, MODEL_SETS)
-        with amending(self._projections) as store:
-            store.replace("saved_model", table)
+        with Context(self._projections.newest(), "head", LogStatus(None, {}, ())) as context:
+            is_current = context.snapshot.value("SELECT bool_and(is_current) FROM store.model_ages")
+            table = None if is_current else model_table(context, MODEL_SETS)
+        if table is not None:
+            with amending(self._projections) as store:
+                store.replace("saved_model", table)
+        settle_catalog(self._projections)
 
     def verify(self) -> list[Check]:
         """Check the log, the store's files, and the projections against a rebuild."""

@@ -66,7 +66,7 @@ class Selection:
         is_own = [
             zlib.crc32(key.encode()) % replicas == replica for key in coded.dictionary.to_pylist()
         ]
-        return np.array(is_own, bool)[np.asarray(coded.indices)]
+        return np.take(is_own, coded.indices)
 
 
 def _types_meant(given: TypeName) -> list[str]:

@@ -331,7 +331,7 @@ class Subscription(Generic[Item]):
         is_settled, epochs = waited >= limits.settle_seconds, self._held["epoch"]
 
         def is_no_longer_in_doubt(needs: Dependencies) -> Mask:
-            waived = is_settled[needs.row]
+            waived: Mask = is_settled[needs.row]
             # Within an epoch, an event also waits for those before the one that it names.
             asked = ~waived & (needs.epoch != epochs[needs.row])
             if asked.any():

@@ -108,8 +108,9 @@ def project(
             help="The Ray cluster. Default: RAY_ADDRESS, or the one that this machine is in.",
         ),
     ] = None,
-    incidents: Annotated[
-        bool, typer.Option(help="Save the incidents in state.duckdb too. --follow never does.")
+    analysis: Annotated[
+        bool,
+        typer.Option(help="Save incidents, and speed up the macros over time. --follow does not."),
     ] = True,
     from_base: FromBase = None,
     share_base: ShareBase = None,
@@ -144,8 +145,8 @@ def project(
             projected = recorder.project(
                 rebuild=rebuild, skip_lost=skip_lost, engine=engine, ray_address=ray_address
             )
-            if incidents:
-                recorder.save_incidents()
+            if analysis:
+                _prepare_for_analysis(recorder)
             _print_projected(recorder, projected, form)
             if share_base is not None:
                 shared = recorder.share_base(share_base)
@@ -168,6 +169,14 @@ def project(
                 share_base=share_base,
             )
             _serve(recorder, follower, metrics_address)
+
+
+def _prepare_for_analysis(recorder: "Recorder") -> None:
+    try:
+        recorder.prepare_for_analysis()
+    except InvalidInput as error:
+        # Such as a site's detector that fails. The projections are sound all the same.
+        warn(f"incidents were not saved: {error}")
 
 
 def _print_projected(recorder: "Recorder", projected: "Projected", form: Format) -> None:

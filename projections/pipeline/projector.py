@@ -194,6 +194,13 @@ def changing(home: Home) -> Iterator[Store]:
         publish(db, home, manifest)
 
 
+def settle_catalog(home: Home) -> None:
+    """Publish `state.duckdb` with the slow views worked out, unless it has them."""
+    with exclusive(home, -1), closing(home.newest()) as newest, closing(Database()) as db:
+        if not is_published(home, newest.manifest, settled=True):
+            publish(db, home, newest.manifest, settled=True)
+
+
 def rebuild_aside(
     old: Generation, base: Generation, log: Log, scratch: Home, progress: Progress | None
 ) -> None:

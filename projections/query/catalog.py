@@ -5,13 +5,14 @@ only replaced by a rename, and whoever has the old one open keeps a consistent v
 """
 
 import zlib
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from fabriclog.projections.query.kept_views import SLOW_VIEWS, rows_to_keep, table_of, view_of_table
 from fabriclog.projections.query.views import (
     STORE_VIEWS,
     public_statements,
@@ -27,9 +28,9 @@ from fabriclog.projections.store.store import Store
 from fabriclog.schemas.durable import write_file
 
 
-def is_published(home: Home, manifest: Manifest) -> bool:
+def is_published(home: Home, manifest: Manifest, *, settled: bool = False) -> bool:
     """Whether `state.duckdb` has this manifest's files and this release's views."""
-    return _link_to_catalog(home, f"{_link_prefix(home, manifest)}-") is not None
+    return _link_to_catalog(home, f"{_link_prefix(home, manifest, settled)}-") is not None
 
 
 def catalog_damage(home: Home) -> list[str]:
@@ -40,14 +41,22 @@ def catalog_damage(home: Home) -> list[str]:
     return [f"{home.catalog} fails its checksum"]
 
 
-def publish(db: Database, home: Home, manifest: Manifest) -> None:
-    """Replace `state.duckdb` with one for this manifest. The caller holds the projector's lock."""
+def publish(db: Database, home: Home, manifest: Manifest, *, settled: bool = False) -> None:
+    """Replace `state.duckdb` with one for this manifest. The caller holds the projector's lock.
+
+    One that is `settled` has the rows of the slow views in it, which takes a pass over the log.
+    """
     work = db.scratch_folder() / "state.duckdb"
     work.write_bytes(_template(home))
     run_in(db, work, _store_statements(home.data, manifest))
+    if settled:
+        _settle(db, work)
 
     content, draft = work.read_bytes(), home.generations / "draft-catalog"
-    link = home.generations / f"{_link_prefix(home, manifest)}-{zlib.crc32(content):08x}.duckdb"
+    link = (
+        home.generations
+        / f"{_link_prefix(home, manifest, settled)}-{zlib.crc32(content):08x}.duckdb"
+    )
     for path in (draft, link):
         path.unlink(missing_ok=True)
     write_file(draft, content)
@@ -96,17 +105,33 @@ def attaching(path: Path, name: str) -> str:
 
 def run_in(db: Database, path: Path, statements: list[str]) -> None:
     """Run statements in such a file, as one transaction."""
+    with _session_in(db, path) as session:
+        session.run(";\n".join(["BEGIN", *statements, "COMMIT"]))
+
+
+def _settle(db: Database, path: Path) -> None:
+    with _session_in(db, path) as session:
+        for name in SLOW_VIEWS:
+            columns = session.rows(f"DESCRIBE {name}")
+            session.run(f"CREATE TABLE {table_of(name)} AS {rows_to_keep(f'FROM {name}', columns)}")
+            session.run(view_of_table(name, columns))
+
+
+@contextmanager
+def _session_in(db: Database, path: Path) -> Iterator[Database]:
     db.run(attaching(path, "state"))
     try:
-        with closing(db.connection.cursor()) as session:
-            session.execute(";\n".join(["USE state", "BEGIN", *statements, "COMMIT"]))
+        with closing(db.session()) as session:
+            session.run("USE state")
+            yield session
     finally:
         db.run("DETACH state")
 
 
-def _link_prefix(home: Home, manifest: Manifest) -> str:
+def _link_prefix(home: Home, manifest: Manifest, settled: bool) -> str:
     # Views hold absolute paths, so a catalog is also stale once the home has moved.
-    return f"{manifest.generation:012d}-{zlib.crc32(bytes(home.path), views_version()):08x}"
+    place = zlib.crc32(bytes(home.path), views_version())
+    return f"{manifest.generation:012d}-{place:08x}" + "-settled" * settled
 
 
 def _link_to_catalog(home: Home, prefix: str = "") -> Path | None:

@@ -67,10 +67,6 @@ class Snapshot:
         """Hold a query's rows as a temporary table for later queries, and count them."""
         return self._answer(query, lambda: self._db.keep(name, query, parameters), **tables)
 
-    def copy_to(self, table: str, query: str, **tables: pa.Table) -> None:
-        """Make a table of a query's rows, in a database that is attached."""
-        self._answer(query, lambda: self._db.run(f"CREATE TABLE {table} AS {query}"), **tables)
-
     def batches(
         self, query: str, parameters: Parameters = None, **tables: pa.Table
     ) -> Iterator[pa.RecordBatch]:

@@ -68,7 +68,8 @@ def hit_ratio_drops(
     order = np.argsort(clocks, kind="stable")
     together = _Ratios(tokens[order], hits[order]).drops(settings) if len(runs.values) > 1 else ()
     shared = [clocks[order[drop.first]] for drop in together]
-    found, start = [], 0
+    found: list[tuple[_Drop, dict[str, Any]]] = []
+    start = 0
     for holder, end in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
         own, start = slice(start, end), end
         if holders is None or holder in holders:
@@ -79,7 +80,9 @@ def hit_ratio_drops(
             found += [(drop, _place(holder, drop, clocks[own])) for drop in drops]
     if not found:
         return
-    places = [place | {"number": number} for number, (_, place) in enumerate(found)]
+    places: list[dict[str, Any]] = [
+        place | {"number": number} for number, (_, place) in enumerate(found)
+    ]
     bounds = {
         "holders": distinct(place["holder"] for place in places),
         "low": min(place["low"] for place in places),
@@ -136,7 +139,8 @@ class _Ratios:
         earliest = np.maximum(first - _WINDOWS_BEFORE * window, 0)
         before, after = self._ratio(earliest, first), self._ratio(first, first + window)
         is_far = before - after >= np.maximum(before * share, _FALL_MIN)
-        first, earliest, before, after = (one[is_far] for one in (first, earliest, before, after))
+        first, earliest = first[is_far], earliest[is_far]
+        before, after = before[is_far], after[is_far]
         asked, _, squares, products, found = (one[first] - one[earliest] for one in self._sums)
         scatter = np.maximum((found - 2 * before * products) / squares + before**2, _SCATTER_MIN**2)
         if window < _FEW_READS:

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from fabriclog.projections.query.catalog import attaching, run_in
+from fabriclog.projections.query.kept_views import SLOW_VIEWS, rows_to_keep, table_of, view_of_table
 from fabriclog.projections.query.model_sets import MODEL_SETS
 from fabriclog.projections.query.views import STORE_VIEWS, public_statements
 from fabriclog.projections.store.database import Database
@@ -12,12 +13,6 @@ from fabriclog.replay.context import Context
 from fabriclog.replay.detectors.run import find, findings_table
 from fabriclog.replay.model_rows import model_table
 
-# Views that are kept as they came out. The first two rest on KV events, which the file may lack. The
-# others take seconds to plan.
-_SETTLED = (
-    *("store.kv_period", "store.wrong_kv_times", "store.wrong_cluster_times"),
-    *("store.alias_spans", "store.resource_spans", "store.placements"),
-)
 _WITHOUT_KV_HISTORY = {
     "store.kv_events": "FROM store.kv_events WHERE false",
     "store.kv_spans": "FROM store.kv_spans WHERE to_clock IS NULL",
@@ -31,18 +26,23 @@ def write_duckdb(context: Context, path: Path, *, kv_history: bool) -> int:
     snapshot = context.snapshot
     snapshot.supply_model(model_table(context, MODEL_SETS))
     findings = findings_table(find(context), str(context.position))
-    queries = {name: f"FROM {name}" for name in STORE_VIEWS}
+    queries = {name: f"FROM {name}" for name in (*STORE_VIEWS, *SLOW_VIEWS)}
     queries |= {"store.saved_findings": "FROM found"}
-    queries |= {f"{name}_rows": f"FROM {name}" for name in _SETTLED}
+    snapshot.keep("found", "FROM findings_given", findings_given=findings)
     queries |= {} if kv_history else _WITHOUT_KV_HISTORY
     with closing(Database()) as db:
         # DuckDB makes its own file, and refuses an empty one.
         work = db.scratch_folder() / "export.duckdb"
         snapshot.rows(f"{attaching(work, 'exported')}; CREATE SCHEMA exported.store")
+        views = {}
         for name, query in queries.items():
-            snapshot.copy_to(f"exported.{name}", query, found=findings)
+            columns = snapshot.rows(f"DESCRIBE {query}")
+            snapshot.rows(
+                f"CREATE TABLE exported.{table_of(name)} AS {rows_to_keep(query, columns)}"
+            )
+            views[name] = view_of_table(name, columns)
         snapshot.rows("DETACH exported")
-        settled = (f"CREATE OR REPLACE VIEW {name} AS FROM {name}_rows" for name in _SETTLED)
-        run_in(db, work, [*public_statements(), *settled])
+        ordered = [*map(views.__getitem__, STORE_VIEWS), *public_statements()]
+        run_in(db, work, [*ordered, *map(views.__getitem__, SLOW_VIEWS)])
         shutil.copyfile(work, path)
     return int(snapshot.value("SELECT count(*) FROM events WHERE ? OR topic <> 'kv'", [kv_history]))

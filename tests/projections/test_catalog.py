@@ -12,7 +12,7 @@ import pytest
 import fabriclog
 from support.cli import COMMAND, Cli
 from support.events import add, evict, gpu, grant, note, release, write
-from support.reporting import every_view
+from support.public import sources_of_views
 
 OLD_DUCKDB = Path(sys.prefix) / "old-duckdb"
 HELD = "SELECT allocation FROM allocations ORDER BY 1"
@@ -99,7 +99,7 @@ def test_duckdb_1_reads_every_view_as_we_do(cli):
     cli.append(gpu("u#1@1", "x"), gpu("u#2@2", "y"), *jobs)
     cli.ok("checkpoint", "create", "c", "--allow-gaps")
     cli.ok("project")
-    names = [name for name in every_view(3) if name != "freshness" and "INTERVAL" not in name]
+    names = [name for name in sources_of_views(3).values() if name != "freshness"]
     script = f"""
 import duckdb
 analyst = duckdb.connect({str(cli.home / "state.duckdb")!r}, read_only=True)

@@ -7,7 +7,7 @@ import fabriclog
 from fabriclog.projections.query.statements import split_statements
 from support.cli import Cli
 from support.events import gpu
-from support.reporting import every_view
+from support.public import sources_of_views
 
 SCRIPT = """-- Größen, für alle;
 
@@ -38,7 +38,7 @@ def home(tmp_path_factory):
 
 def test_each_view_can_be_the_first_that_a_cut_makes(home):
     with fabriclog.open(home) as recorder:
-        for source in every_view(1):
+        for source in sources_of_views(1).values():
             with recorder.at() as state:
                 assert state.sql(f"DESCRIBE FROM {source}").num_rows
 

@@ -15,7 +15,8 @@ from pytest import approx
 import fabriclog
 from support.cli import Cli
 from support.paths import ROOT
-from support.reporting import History, every_view, needs_old_duckdb, plain_client
+from support.public import sources_of_views
+from support.reporting import History, needs_old_duckdb, plain_client
 from support.shared import TRACES, needs_shared
 
 NOTEBOOK_TOOLS = Path(sys.prefix) / "notebook"
@@ -125,7 +126,7 @@ def test_an_append_says_that_the_catalog_is_stale_and_a_view_says_how_old(tmp_pa
     assert "`fabriclog project` refreshes it" in result.stderr
     cli.ok("project")
     with duckdb.connect(tmp_path / "state.duckdb", read_only=True) as client:
-        ages = [client.sql("SELECT age FROM freshness").fetchone()[0] for _ in range(2)]
+        ages = [client.execute("SELECT age FROM freshness").fetchone()[0] for _ in range(2)]
     assert timedelta(0) < ages[0] < ages[1]
 
 
@@ -137,7 +138,7 @@ def test_an_exported_file_stands_alone(tmp_path):
     cli.ok("project")
     with fabriclog.open(cli.home) as recorder, recorder.at() as state:
         parts = [each for topic in state.report().topics.values() for each in topic.values()]
-    views = (name for name in every_view(12) if name != "freshness")
+    views = (name for name in sources_of_views(12).values() if name != "freshness")
     queries = [f"SELECT to_json(t) AS row FROM {name} AS t ORDER BY 1" for name in views]
     before = plain_client(cli.home, queries)
     cli.ok("export", "duckdb", "--output", file)

@@ -68,10 +68,22 @@ def _commands(path, command):
         yield from _commands(f"{path} {name}", inner)
 
 
+def sources_of_views(clock):
+    """For each public view and macro, what to write after FROM to read it."""
+    macros = {name for name, statement in public_views().items() if statement.is_macro}
+    return {
+        name: f"{name}({clock if name.endswith('_at') else 'INTERVAL 1 DAY'})"
+        if name in macros
+        else name
+        for name in public_views()
+        if "." not in name
+    } | {"clock_at": "(SELECT clock_at(TIMESTAMP '2026-03-12 03:00') AS clock)"}
+
+
 def _views(folder):
     with fabriclog.open(folder, create=True) as recorder, recorder.at() as state:
-        for name in (name for name in public_views() if "." not in name):
-            described = state.snapshot.rows(f"DESCRIBE FROM {name}{'(1)' * name.endswith('_at')}")
+        for name, source in sources_of_views(1).items():
+            described = state.snapshot.rows(f"DESCRIBE FROM {source}")
             columns = (f"{column}:{kind.replace(' ', '_')}" for column, kind, *_ in described)
             yield " ".join([f"view {name} has", *columns])
 

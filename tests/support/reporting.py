@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from fabriclog.projections.query.views import public_views
-
 OLD_DUCKDB = Path(sys.prefix) / "old-duckdb"
 ORIGIN = 1_773_273_600  # 2026-03-12T00:00Z
 
@@ -30,15 +28,6 @@ for query in json.load(sys.stdin):
     answers.append([dict(zip(names, row)) for row in result.fetchall()])
 print(json.dumps(answers, default=str))
 """
-
-
-def every_view(clock):
-    """Each public view, and a call of each macro, as they are written after FROM."""
-    calls = {"clock_at": "(SELECT clock_at(TIMESTAMP '2026-03-12 03:00') AS clock)"}
-    for name, statement in public_views().items():
-        argument = clock if name.endswith("_at") else "INTERVAL 1 DAY"
-        if "." not in name:
-            yield calls.get(name, f"{name}({argument})" if statement.is_macro else name)
 
 
 def plain_client(home, queries, *, old=False):
