@@ -162,7 +162,7 @@ def test_an_export_can_leave_out_kv_history(days, tmp_path):
 
 def test_clock_at_gives_the_state_of_a_time_position(tmp_path):
     cli = Cli(tmp_path / "home")
-    cli.ok("simulate", "--seed", "3")
+    cli.ok("simulate", "pdu", "--seed", "3")
     [(first, last)] = cli.rows("SELECT min(time), max(time) FROM allocation_events")
     first, last = (datetime.fromisoformat(str(each)).replace(tzinfo=None) for each in (first, last))
     for share in (0.1, 0.45, 0.8):

@@ -77,7 +77,7 @@ def sources_of_views(clock):
         else name
         for name in public_views()
         if "." not in name
-    } | {"clock_at": "(SELECT clock_at(TIMESTAMP '2026-03-12 03:00') AS clock)"}
+    } | {"clock_at": "(SELECT clock_at(TIMESTAMP '2026-03-12 03:00:00') AS clock)"}
 
 
 def _views(folder):
