@@ -84,7 +84,7 @@ def test_the_state_screen(cli):
     assert lines[:1] + lines[2:] == [
         "Position   s#6 (clock:6), 6 events",
         "Coverage   complete as far as can be told: 1 writer did not sign off, and may have had more to say",
-        "Resources  1 gpu, 1 node",
+        "Resources  1 GPU, 1 node",
         "GPUs       1 in all, 1.5 held, 0.5 too many; 1 under a fatal fault",
         "Held       2 allocations (0 queued), 2 KV blocks",
         "Faults     1 open",

@@ -113,3 +113,13 @@ def test_shiviz_keeps_the_ordered_and_concurrent_pairs_of_chord(tmp_path):
         latest[event["source"]] = [event["id"]]
     ordered = sum(map(len, pasts.values()))
     assert (ordered, math.comb(len(pasts), 2) - ordered) == (746_099, 15_896)
+
+
+def test_shiviz_is_spared_names_and_sizes_that_it_cannot_load(tmp_path, monkeypatch):
+    monkeypatch.setattr("fabriclog.replay.exports.shiviz.EVENTS_IT_LOADS", 1)
+    cli, stamp = Cli(tmp_path / "home"), {"source": "constructor", "type": "note", "message": "hi"}
+    cli.append(*(stamp | {"seq": n, "clock": n} for n in (1, 2)))
+    result = cli.run("export", "shiviz", "--output", path := tmp_path / "out.log")
+
+    assert "narrow the window" in result.stderr
+    assert 'constructor/1 {"constructor/1"' in path.read_text()
