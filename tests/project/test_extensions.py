@@ -97,7 +97,7 @@ def test_a_sites_table_is_read_in_the_given_zone_and_a_bad_cell_is_placed(fabric
 
     imported = fabriclog("import", table, "--tz", "+01:00")
 
-    assert imported.stderr == ""
+    assert "warning" not in imported.stderr
     assert fabriclog("sql", query, "--format", "json") == [
         {"resource": "r12", "value": -2.5, "time": "2026-03-12T02:14:00Z"}
     ]

@@ -80,7 +80,7 @@ def recognises(head: list[str]) -> bool:
 def parse(file: Input) -> Iterator[Told]:
     nodes, time = _Nodes(file), None
     for number, line in enumerate(file.lines, 1):
-        if not (found := _LINE.match(line.strip())):
+        if not (found := _LINE.match(line.replace("\N{NO-BREAK SPACE}", " ").strip())):
             if line.strip() and not line.startswith("-- "):
                 file.pass_over(number, "a line whose time could not be read was left out", line)
             continue

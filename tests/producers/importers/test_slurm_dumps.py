@@ -259,3 +259,14 @@ def test_a_sites_name_for_a_mig_slice(home, name, milli):
     home.load(home.file(RUNS + row), "--tz", "UTC")
 
     assert home.value("SELECT gpu_milli FROM allocation_history") == milli
+
+
+def test_a_controllers_log_that_was_pasted_from_a_ticket_reads_the_same(home):
+    text = (CORPUS / "slurmctld.log").read_text()
+    added = home.load(home.file(text), *UTC)["added"]
+    pasted = home.load(
+        home.file(text.replace(" ", "\N{NO-BREAK SPACE}")), *UTC, "--as", "slurmctld"
+    )
+
+    assert added and pasted["already_had"]
+    assert (pasted["added"], pasted["not_understood"]) == (0, 0)
