@@ -46,14 +46,15 @@ SELECT
     ) AS epochs_not_closed
 """
 
-_FAULTS = """
+FAULT_ROWS = """
 SELECT
     fault, written AS resource, severity, f.kind, code, message, from_time AS raised,
-    from_event AS event, host, slot
-FROM (FROM resolved_fault_history WHERE to_clock IS NULL AND {0}) AS f
+    from_event AS event, host, slot {also}
+FROM (FROM resolved_fault_history WHERE {where}) AS f
 LEFT JOIN resource_hosts USING (resource)
 ORDER BY list_position(['fatal', 'degraded', 'app', 'info'], severity), from_clock DESC, fault
 """
+_FAULTS = FAULT_ROWS.format(also="", where="to_clock IS NULL AND {0}")
 _KV_HOLDERS = """
 SELECT holder, tier, blocks, bytes FROM kv_totals WHERE {0} ORDER BY blocks DESC, holder, tier
 """

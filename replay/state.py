@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fabriclog.replay.detectors.detector import Finding
     from fabriclog.replay.detectors.thresholds import Config
     from fabriclog.replay.exports.export import Exported
+    from fabriclog.replay.navigation.navigator import Navigator
     from fabriclog.replay.overview import Overview
     from fabriclog.replay.postmortem.answers import History, Hosts, Impact, Incident, Incidents, Why
     from fabriclog.replay.postmortem.job_diagnosis import JobDiagnosis
@@ -201,6 +202,15 @@ class State:
             if before.events > self.events:
                 raise InvalidInput(f"{before.position} comes after {self.position}")
             yield from replay_steps(before.snapshot, self.snapshot, only or EventFilter(), limit)
+
+    def navigator(
+        self, start: str = "start", only: EventFilter | None = None, *, config: Config = None
+    ) -> Navigator:
+        """A cursor on the events of `replay`, which steps both ways and jumps. Close it when done."""
+        from fabriclog.replay.navigation.navigator import Navigator
+        from fabriclog.replay.steps import EventFilter
+
+        return Navigator(self._context, start, only or EventFilter(), config)
 
     def diff(self, later: State) -> dict[str, pa.Table]:
         """For each view of the state, the rows that were `removed` or `added` by `later`."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fabriclog.projections.folds import large_grants
 from fabriclog.projections.query.snapshot import Snapshot
@@ -13,7 +14,7 @@ from fabriclog.projections.store.canonical import STATE_COLUMNS
 from fabriclog.replay.cluster.rows import names_table
 from fabriclog.replay.cluster.topology import TopologyHistory
 from fabriclog.schemas.errors import InvalidInput
-from fabriclog.schemas.ids import CLOCK_LIMIT
+from fabriclog.schemas.ids import CLOCK_LIMIT, split_id
 from fabriclog.schemas.model import (
     BOOKKEEPING_TYPES,
     CLOSING_TYPE_OF,
@@ -38,6 +39,18 @@ _HISTORIES = {
     "kv": {"kv_blocks": "kv_history"},
 }
 _COLUMNS = STATE_COLUMNS | {"queue": ("allocation", "job", "tenant")}
+
+
+class Place(NamedTuple):
+    """Where an event stands in replay order."""
+
+    clock: int
+    source: str
+    epoch: int
+    seq: int
+
+
+BEFORE_ALL, AFTER_ALL = Place(0, "", 0, 0), Place(CLOCK_LIMIT + 1, "", 0, 0)
 
 
 @dataclass(frozen=True)
@@ -92,34 +105,58 @@ def replay_steps(
     start: Snapshot, end: Snapshot, only: EventFilter, limit: int | None = None
 ) -> Iterator[Step]:
     """The events that are in `end` and not in `start`."""
-    query, parameters, tables = _selection(start, end, only)
-    findings: dict[str, list[dict[str, Any]]] = {}
-    after = (0, "", 0, 0)
+    pages, after = Pages(start, end, only), BEFORE_ALL
     while limit is None or limit > 0:
         size = min(_PAGE_EVENTS, limit or _PAGE_EVENTS)
-        page = end.arrow(
-            f"FROM ({query}) WHERE clock >= $clock"
-            " AND (clock, source, epoch, seq) > ($clock, $source, $epoch, $seq)"
-            f" ORDER BY clock, source, epoch, seq LIMIT {size}",
-            parameters | dict(zip(("clock", "source", "epoch", "seq"), after, strict=True)),
-            **tables,
-        )
-        if page.num_rows == 0:
+        steps = read_steps(end, pages.after(after, size))
+        yield from steps
+        if len(steps) < size:
             return
-        clocks = [page["clock"][0].as_py(), page["clock"][-1].as_py()]
-        findings.clear()
-        for row in end.arrow(
-            "FROM findings WHERE clock BETWEEN ? AND ? ORDER BY ALL", clocks
-        ).to_pylist():
-            findings.setdefault(row["events"][-1], []).append(row)
-        steps = _page_steps(end, page, clocks)
-        for step in (steps[event_id] for event_id in page["id"].to_pylist()):
-            step.findings.extend(findings.get(step.id, []))
-            yield step
-        if page.num_rows < size:
-            return
-        after = (clocks[1], *(page[column][-1].as_py() for column in ("source", "epoch", "seq")))
+        after = place_of(steps[-1])
         limit = limit and limit - size
+
+
+class Pages:
+    """The stamps of a replay's events, a page at a time from any place, in either direction."""
+
+    def __init__(self, start: Snapshot, end: Snapshot, only: EventFilter) -> None:
+        self._end = end
+        self._query, self._parameters, self._tables = _selection(start, end, only)
+
+    def after(self, place: Place, size: int) -> pa.Table:
+        return self._page(place, size, ">", "ASC")
+
+    def before(self, place: Place, size: int) -> pa.Table:
+        return self._page(place, size, "<", "DESC")[::-1]
+
+    def _page(self, place: Place, size: int, side: str, order: str) -> pa.Table:
+        return self._end.arrow(
+            f"SELECT clock, source, epoch, seq, topic FROM ({self._query}) WHERE clock {side}= $clock"
+            f" AND (clock, source, epoch, seq) {side} ($clock, $source, $epoch, $seq)"
+            f" ORDER BY ALL {order} LIMIT {size}",
+            self._parameters | place._asdict(),
+            **self._tables,
+        )
+
+
+def place_of(step: Step) -> Place:
+    return Place(step.event["clock"], *split_id(step.id))
+
+
+def read_steps(end: Snapshot, *pages: pa.Table) -> list[Step]:
+    """The steps of some events, given their clock, source, epoch, seq and topic in replay order."""
+    stamps = pa.concat_tables(pages)
+    if stamps.num_rows == 0:
+        return []
+    source, epoch, seq = (stamps[name].cast(pa.string()) for name in ("source", "epoch", "seq"))
+    ids = pc.binary_join_element_wise(source, "/", epoch, "#", seq, "")
+    clocks = [stamps["clock"][0].as_py(), stamps["clock"][-1].as_py()]
+    steps = _page_steps(end, stamps.append_column("id", ids), clocks)
+    findings = end.arrow("FROM findings WHERE clock BETWEEN ? AND ? ORDER BY ALL", clocks)
+    for row in findings.to_pylist():
+        if step := steps.get(row["events"][-1]):
+            step.findings.append(row)
+    return [steps[event_id] for event_id in ids.to_pylist()]
 
 
 def _selection(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fabriclog.cli.options import (
+    Config,
     Format,
     From,
     Home,
@@ -25,22 +26,17 @@ from fabriclog.cli.options import (
 )
 from fabriclog.cli.output import (
     arrow_rows,
-    heading,
     print_json,
     print_rows,
     print_table,
-    say,
     shown_zone,
-    time_text,
     warn,
 )
-from fabriclog.cli.screens.event_lines import describe_row, describe_step
+from fabriclog.cli.screens.differences import print_differences
+from fabriclog.cli.screens.event_lines import describe_step, step_time
 from fabriclog.schemas.errors import InvalidInput
-from fabriclog.schemas.times import from_iso
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from fabriclog import State
     from fabriclog.replay.steps import Step
 
@@ -69,6 +65,16 @@ def replay(
             "--all", help="Also show rounds, heartbeats, closes and a large grant's parts."
         ),
     ] = False,
+    interactive: Annotated[
+        bool, typer.Option("--interactive", "-i", help="Step through the events by keys.")
+    ] = False,
+    around: Annotated[
+        str | None,
+        position_option(
+            "--around", help="With -i, open here. Default: the latest incident that cost something."
+        ),
+    ] = None,
+    config: Config = None,
     limit: Limit = None,
     tz: Zone = None,
     form: OutputFormat = Format.TABLE,
@@ -81,11 +87,22 @@ def replay(
     """
     from fabriclog import EventFilter
 
-    if limit is None and form is Format.TABLE:
-        limit = _REPLAY_TABLE_ROWS
     only = EventFilter(types or (), sources or (), about, everything)
     only.chosen_types()
     start = start_position(start, since)
+    if interactive:
+        if limit is not None or form is not Format.TABLE:
+            raise InvalidInput(
+                "--limit and --format are for a list: leave them out, or leave out -i"
+            )
+        from fabriclog.cli.interactive.run import run_replay
+
+        run_replay(open_state(home, log, end), start, only, around, config)
+        return
+    if around is not None:
+        raise InvalidInput("--around says where -i opens. For a list, give --from and --to")
+    if limit is None and form is Format.TABLE:
+        limit = _REPLAY_TABLE_ROWS
     with open_state(home, log, end) as state:
         report_times(state, start)
         report_caveats(state)
@@ -104,7 +121,7 @@ def print_steps(state: "State", steps: Iterable["Step"]) -> None:
     rows = (
         [
             step.event["clock"],
-            _step_time(step),
+            step_time(step),
             shorten(step.id),
             step.event["type"],
             describe_step(step),
@@ -112,13 +129,6 @@ def print_steps(state: "State", steps: Iterable["Step"]) -> None:
         for step in steps
     )
     print_table(["CLOCK", f"ITS TIME ({shown_zone.get()})", "EVENT", "TYPE", "CHANGE"], rows)
-
-
-def _step_time(step: "Step") -> str:
-    if "time" not in step.event:
-        return ""
-    time = from_iso(step.event["time"])
-    return time_text(time, " ", "milliseconds" if time.microsecond else "seconds").rstrip("Z")
 
 
 def diff(
@@ -146,32 +156,17 @@ def diff(
         report_caveats(before)
         report_caveats(after, already=before.coverage.notes)
         tables = before.diff(after)
+        if form is Format.TABLE:
+            print_differences(before, after, tables, limit)
+            return
         shown = {view: arrow_rows(table.slice(0, limit or None)) for view, table in tables.items()}
         same = not any(table.num_rows for table in tables.values())
         if form is Format.JSON:
             print_json({"from": _side(before), "to": _side(after), "same": same, **shown})
-        elif form is Format.CSV:
+        else:
             columns = {name: None for table in tables.values() for name in table.column_names}
             rows = ({"view": view, **row} for view, each in shown.items() for row in each)
             print_rows(["view", *columns], rows, form)
-        elif same:
-            say(f"The state is the same at {before.position} and at {after.position}.")
-        else:
-            say(f"From {before.position} to {after.position}")
-            for view, table in tables.items():
-                _print_differences(view, table, shown[view])
-
-
-def _print_differences(view: str, table: "pa.Table", shown: list[dict[str, Any]]) -> None:
-    if not table.num_rows:
-        return
-    counts = {row["values"]: row["counts"] for row in table["change"].value_counts().to_pylist()}
-    say()
-    heading(f"{view}: {counts.get('added', 0):,} added, {counts.get('removed', 0):,} removed")
-    for row in shown:
-        say(f"  {'+' if row['change'] == 'added' else '-'} {describe_row(view, row)}")
-    if more := table.num_rows - len(shown):
-        say(f"  ... and {more:,} more (--limit 0 shows all)")
 
 
 def _side(state: "State") -> dict[str, Any]:

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from fabriclog.cli.output import time_text
 from fabriclog.cli.screens import units
 from fabriclog.replay.phrases import count, some
 from fabriclog.schemas.model import CLOSING_TYPES, ENVELOPE_FIELDS
+from fabriclog.schemas.times import from_iso
 
 if TYPE_CHECKING:
     from fabriclog.replay.steps import Step
@@ -48,6 +50,14 @@ def describe_step(step: "Step") -> str:
     text = units.clipped(_effect(step), _LINE_WIDTH_MAX)
     alarms = [f"{each['kind']} of {each['subject']}" for each in step.findings]
     return f"{text}  ! {_some(alarms)}" if alarms else text
+
+
+def step_time(step: "Step") -> str:
+    """An event's own date and time in the shown zone, or nothing if it has none."""
+    if "time" not in step.event:
+        return ""
+    time = from_iso(step.event["time"])
+    return time_text(time, " ", "milliseconds" if time.microsecond else "seconds").rstrip("Z")
 
 
 def _effect(step: "Step") -> str:

@@ -38,7 +38,7 @@ def print_state(state: "State", overview: "Overview") -> None:
         _line("Findings", f"{kinds_found} (`fabriclog findings` looks further)")
 
     shorten = id_shortener(state.head)
-    for name, layout in _LAYOUTS.items():
+    for name, layout in LAYOUTS.items():
         if name in sections and sections[name].total:
             rows = arrow_rows(sections[name].rows)
             cells = [
@@ -89,7 +89,7 @@ def _fault(row: Row) -> Row:
     }
 
 
-_LAYOUTS: dict[str, Callable[[Row], Row]] = {
+LAYOUTS: dict[str, Callable[[Row], Row]] = {
     "faults": _fault,
     "resources": lambda row: {
         "RESOURCE": row["resource"],

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from fabriclog.log.protocol import topic_of
+from fabriclog.projections.folds.large_grants import IS_SPLIT
 from fabriclog.projections.pipeline.rescue import topic_of_file
 from fabriclog.projections.query.snapshot import Snapshot
 from fabriclog.projections.store.cut import SeqRange
@@ -12,9 +13,16 @@ from fabriclog.replay.cuts.blind_spots import blind_spot_doubts
 from fabriclog.replay.cuts.doubt import EXAMPLES, Doubt, examples, seq_text
 from fabriclog.replay.cuts.gaps import missing_from
 from fabriclog.replay.cuts.partial_grants import partial_grant_doubts
-from fabriclog.replay.cuts.pruned import pruned_doubts
+from fabriclog.replay.cuts.pruned import horizons, pruned_doubts
 from fabriclog.replay.phrases import count
 from fabriclog.schemas.model import TOPICS
+
+# What the doubts of `assess` that come and go with the clock rest on, apart from pruning.
+_PLACED_DOUBTS = (
+    *("store.holes", "store.violations", "cut_offs"),
+    f"store.allocations_events WHERE {IS_SPLIT}",
+    "store.control_at_head WHERE type = 'source.blinded'",
+)
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,13 @@ def assess(
     stale = status.stale is not None
     return Coverage(
         not losses, topics, missing.gaps, missing.events, stale, bool(uncertain), tuple(notes)
+    )
+
+
+def is_alike_at_every_clock(head: Snapshot) -> bool:
+    """Whether every cut by clock has the head's coverage, as no doubt of `assess` has a place."""
+    return not horizons(head) and not any(
+        head.rows(f"SELECT 1 FROM {rows} LIMIT 1") for rows in _PLACED_DOUBTS
     )
 
 

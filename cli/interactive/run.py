@@ -1,0 +1,57 @@
+"""Opens the interactive replay, and says where it was left."""
+
+import os
+import shlex
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from fabriclog.cli.options import report_pruned, report_times
+from fabriclog.cli.output import say, warn
+from fabriclog.cli.screens.event_lines import step_time
+from fabriclog.schemas.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from fabriclog import EventFilter, State
+
+
+def run_replay(
+    opening: AbstractContextManager["State"],
+    start: str,
+    only: "EventFilter",
+    around: str | None,
+    config: Path | None,
+) -> None:
+    """Show the replay until the user leaves, and print the position on standard output."""
+    _require_terminal()
+    # Textual takes a while to load, and no other command needs it.
+    from fabriclog.cli.interactive.app import ReplayApp
+
+    with opening as state, state.navigator(start, only, config=config) as navigator:
+        report_times(state, start)
+        report_pruned(state, start)
+        app = ReplayApp(state, navigator, around, config)
+        # An answer that is still being printed on the way out must not keep standard output.
+        with redirect_stdout(sys.stdout):
+            try:
+                # Without the mouse, the terminal's own selection still copies an id.
+                app.run(mouse=False)
+            finally:
+                app.finish()
+        if app.return_code:
+            raise typer.Exit(app.return_code)
+        point = navigator.point
+    when = f", of {time}" if (time := step_time(point.step)) else ""
+    warn(f"left at {shlex.quote(point.step.id)}{when}. For --at or --around:", label="note")
+    say(point.position)
+
+
+def _require_terminal() -> None:
+    streams = (sys.stdin, sys.stdout, sys.stderr)
+    if not all(each and each.isatty() for each in streams) or os.environ.get("TERM") == "dumb":
+        raise InvalidInput(
+            "`replay -i` needs a terminal. Use plain `fabriclog replay` here, or over ssh add -t"
+        )

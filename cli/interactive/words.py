@@ -1,0 +1,82 @@
+"""Short words for events, leads and positions, for a screen that may have only 80 columns."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from fabriclog.cli.screens.event_lines import describe_row, describe_step, step_time
+from fabriclog.replay.cuts.positions import Position
+from fabriclog.replay.navigation.leads import Lead
+from fabriclog.replay.navigation.navigator import Point
+from fabriclog.replay.phrases import some
+from fabriclog.replay.steps import Change, EventFilter, Step
+
+TYPE_WIDTH = len("fault.cleared")
+
+
+class Names(NamedTuple):
+    """How the screen names things."""
+
+    event: Callable[[str], str]
+    resource: Callable[[str, int], str]
+    """Takes the clock at which the name was used."""
+
+
+def short_type(step: Step) -> str:
+    kind: str = step.event["type"]
+    return kind if len(kind) <= TYPE_WIDTH else kind.partition(".")[2]
+
+
+def brief(step: Step, names: Names) -> str:
+    """What an event did, with a fault known by its place and an allocation by its job."""
+    faults = [change.row for change in step.changes if change.view == "faults"]
+    if faults and not step.findings:
+        # A raise that replaces an open fault has the old row first.
+        row = faults[-1]
+        what = " ".join(filter(None, (row["kind"], row["code"], row["message"]))) or row["fault"]
+        return f"{names.resource(row['resource'], step.event['clock'])} ({row['severity']}): {what}"
+    return describe_step(replace(step, changes=list(map(_by_job, step.changes))))
+
+
+def _by_job(change: Change) -> Change:
+    job = change.row.get("job")
+    return replace(change, row=change.row | {"allocation": job}) if job else change
+
+
+def change_line(change: Change) -> str:
+    sign = "+" if change.change == "added" else "-"
+    if change.view == "queue":
+        return f"{sign} {change.row['allocation']} is in the queue"
+    return f"{sign} {describe_row(change.view, change.row)}"
+
+
+def moment(step: Step) -> str:
+    """An event's date and time to the second, without its zone."""
+    return step_time(step)[: len("2026-03-12 03:14:00")]
+
+
+def incident_line(lead: Lead) -> str:
+    if not lead.jobs:
+        return lead.summary
+    cost = f", {lead.gpu_hours_lost:,.1f} GPU-hours" if lead.gpu_hours_lost else ""
+    return f"{lead.summary.removesuffix('.')}; ended {some(lead.jobs, 2)}{cost}"
+
+
+def filter_line(only: EventFilter) -> str:
+    parts = (
+        only.about and f"about {only.about}",
+        only.types and f"of type {some(only.types)}",
+        only.sources and f"from {some(only.sources)}",
+    )
+    return ", ".join(part for part in parts if isinstance(part, str) and part)
+
+
+def arrival(position: Position, point: Point) -> str:
+    """How the point that was reached stands to the position that was asked for."""
+    if position.cut.vector is not None:
+        return f"{position.text} is no cut by clock: {point.position} may have more events"
+    if position.clock is not None and position.clock < point.clock and position.text != "start":
+        return f"no event lies at or before {position.text}: this is the first"
+    if position.time is not None:
+        return f"the state at {position.text}, and the last event by then"
+    return ""

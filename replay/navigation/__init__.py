@@ -1,0 +1,1 @@
+"""Moves through a replay in both directions, quickly enough for a person at the keys."""
