@@ -14,7 +14,7 @@ from measure import hardware
 # Each is a module here, with a function `measure`.
 PARTS = (
     *("rebuild", "appending", "producing", "kafka_rebuild", "scale_out"),
-    *("following", "idling", "scale", "queries", "questions", "checkpoints"),
+    *("following", "idling", "scale", "queries", "questions", "stepping", "checkpoints"),
     *("retention", "idle_producers", "importing", "importing_jobs"),
 )
 

@@ -16,7 +16,7 @@ from textual.app import App, ComposeResult
 
 from fabriclog import FabriclogError, InvalidInput, State
 from fabriclog.cli.interactive import keys, words
-from fabriclog.cli.interactive.lines import DIM, PLAIN, YELLOW, Line, Lines, line
+from fabriclog.cli.interactive.lines import DIM, PLAIN, YELLOW, Line, Lines, line, wrapped
 from fabriclog.cli.interactive.overlays import Menu, Page, Prompt
 from fabriclog.cli.interactive.panes import stop_lines
 from fabriclog.cli.interactive.questions import Question, Questions
@@ -82,7 +82,10 @@ class ReplayApp(App[None], inherit_bindings=False):
     def screen_lines(self, width: int, height: int) -> list[Line]:
         if isinstance(self._overlay, Page):
             return self._overlay.lines(width, height)
-        foot = [line(self._notice, width, self._notice_style), line(keys.HINTS, width, DIM)]
+        # A refusal is shown whole, in place of the hints if need be.
+        pieces = wrapped(self._notice, width, 3 if self._notice_style is YELLOW else 1)
+        foot = [line(piece, width, self._notice_style) for piece in pieces]
+        foot += [line(keys.HINTS, width, DIM)] * (len(foot) == 1)
         if self._overlay:
             foot = self._overlay.lines(width)
         coverage = self.stop.coverage or self._coverages.get(self.stop.point.position)
@@ -133,14 +136,14 @@ class ReplayApp(App[None], inherit_bindings=False):
             here = place_of(self.stop.point.step)
             return max(sum(place_of(lead.step) <= here for lead in leads) - 1, 0)
 
-        self._offer("Incidents", lambda: self._navigator.incidents, words.incident_line, last_begun)
+        self._offer("Incidents", lambda: self._navigator.incidents, words.incident_row, last_begun)
 
     def _press_cause(self) -> None:
         self._move(lambda: f"{self._navigator.to_cause().summary}; b goes back")
 
     def _press_causes(self) -> None:
         def describe(lead: Lead) -> str:
-            return f"{lead.summary.partition(':')[0]:<8} {words.brief(lead.step, self._names)}"
+            return f"{lead.summary.partition(':')[0]:<8} {self._names.brief(lead.step)}"
 
         self._offer("Causes", self._navigator.causes, describe)
 

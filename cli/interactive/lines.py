@@ -27,6 +27,18 @@ def fitted(text: str, width: int) -> str:
     return set_cell_size(text, max(width, 0))
 
 
+def wrapped(text: str, width: int, rows: int) -> list[str]:
+    """Up to `rows` lines, of which the last has all that is left over."""
+    pieces: list[str] = []
+    text = plain(text)
+    while cell_len(text) > width > 0 and len(pieces) < rows - 1:
+        head = fitted(text, width + 1)[:-1]
+        end = head.rfind(" ") if " " in head[1:] else len(head)
+        pieces.append(text[:end])
+        text = text[end:].lstrip()
+    return [*pieces, text]
+
+
 def line(text: str, width: int, style: Style = PLAIN) -> Line:
     return [Segment(fitted(text, width), style)]
 

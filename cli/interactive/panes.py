@@ -23,6 +23,7 @@ from fabriclog.cli.interactive.lines import (
     line,
     rule,
     spread,
+    wrapped,
 )
 from fabriclog.cli.interactive.words import Names
 from fabriclog.cli.output import plain, shown_zone
@@ -96,7 +97,7 @@ def _events(stop: Stop, names: Names, width: int, height: int) -> list[Line]:
         columns.insert(1, _aligned([names.event(step.id) for step in steps], _ID_WIDTH_MAX))
     lines = [line("", width)] * (above - len(before))
     for step, *cells in zip(steps, *columns, strict=True):
-        text = " ".join((*filter(None, cells), words.brief(step, names)))
+        text = " ".join((*filter(None, cells), names.brief(step)))
         style = BAR if step is chosen else _style(step)
         lines.append(line(f"{_pointer(step, stop, after)} {text}", width, style))
     return filled([rule(title, width), *lines][-height:], width, height)
@@ -139,7 +140,7 @@ def _change(stop: Stop, names: Names, width: int, height: int) -> list[Line]:
     cited = some(map(names.event, step.event.get("causes", ())), 2)
     order = ", order inferred" if step.event.get("inferred") else ""
     title = f"{names.event(step.id)} {step.event['type']}{order}{cited and f', cites {cited}'}"
-    pieces = _wrapped(plain(describe_step(step)), width - 2, rows)
+    pieces = wrapped(describe_step(step), width - 2, rows)
     changes = step.changes if len(step.changes) > 1 else []
     room = rows - len(pieces)
     if len(changes) <= room:
@@ -150,23 +151,12 @@ def _change(stop: Stop, names: Names, width: int, height: int) -> list[Line]:
     return filled([rule(title, width), *(line(f"  {p}", width) for p in pieces)], width, height)
 
 
-def _wrapped(text: str, width: int, rows: int) -> list[str]:
-    """Up to `rows` lines, of which the last has all that is left over."""
-    pieces: list[str] = []
-    while cell_len(text) > width > 0 and len(pieces) < rows - 1:
-        head = fitted(text, width + 1)[:-1]
-        end = head.rfind(" ") if " " in head[1:] else len(head)
-        pieces.append(text[:end])
-        text = text[end:].lstrip()
-    return [*pieces, text]
-
-
 def _standing(standing: Standing, width: int, height: int) -> list[Line]:
     left = min(width * 2 // 5, _HOLDERS_WIDTH_MAX)
     held = f"{count(standing.holders.num_rows, 'holder')} of {units.gpus(standing.gpu_milli_held)}"
     title = count(standing.faults.num_rows, "open fault")
     if any(True in rows["is_near"][:1].to_pylist() for rows in (standing.holders, standing.faults)):
-        title += f"  (* at {standing.near})"
+        title += f"  (* near {standing.near})"
     holders = _table(f"{held} GPUs", standing.holders, _holder, left, height)
     faults = _table(title, standing.faults, _fault, width - left - 1, height)
     return [[*a, Segment(" ", PLAIN), *b] for a, b in zip(holders, faults, strict=True)]

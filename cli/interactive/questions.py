@@ -4,6 +4,7 @@ import io
 import shlex
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ _NAMES_SHOWN, _ROWS_SHOWN = 40, 500
 
 
 class Question(NamedTuple):
-    """A title, and the slow work that prints the answer."""
+    """A title, and what prints the answer, which may take long."""
 
     title: str
     answer: Callable[[], None]
@@ -44,7 +45,10 @@ class _Styled(io.StringIO):
 
 
 class Questions:
-    """Puts questions about where a navigator stands. Their answers are for one thread at a time."""
+    """Puts questions about where a navigator stands, on its thread.
+
+    An answer may be printed on another, as it reads only cuts that it opens itself.
+    """
 
     def __init__(
         self, state: State, navigator: Navigator, names: Names, config: Path | None
@@ -53,15 +57,11 @@ class Questions:
 
     def why(self) -> Question:
         """Asked at the end of the replay, as a cause may be reported after its effect."""
-        event = self._navigator.point.step.id
-
-        def answer() -> None:
-            why = self._state.why(event, config=self._config)
-            _print(self._state, why_sections(why, self._names.event, _NAMES_SHOWN))
-
-        return Question(
-            _command(self._state.position.text, "why", self._names.event(event)), answer
-        )
+        event, state = self._navigator.point.step.id, self._state
+        why = state.why(event, config=self._config)
+        sections = _with_coverage(state, why_sections(why, self._names.event, _NAMES_SHOWN))
+        title = _command(state.position.text, "why", self._names.event(event))
+        return Question(title, partial(print_sections, sections))
 
     def impact(self) -> Question:
         """Of the fault that the event raises, or else of its resource if it were lost here."""
@@ -75,18 +75,16 @@ class Questions:
 
         def answer() -> None:
             with self._state.at(at) as there:
-                _print(there, impact_sections(there.impact(name), self._names.event, _NAMES_SHOWN))
+                sections = impact_sections(there.impact(name), self._names.event, _NAMES_SHOWN)
+                print_sections(_with_coverage(there, sections))
 
         return Question(_command(at, "impact", name), answer)
 
     def incident(self) -> Question:
-        event = self._names.event(self._navigator.point.step.id)
-
-        def answer() -> None:
-            incident = self._state.incident(event, config=self._config)
-            print_sections(incident_sections(self._state, incident))
-
-        return Question(_command(self._state.position.text, "incident", "--around", event), answer)
+        event, state = self._names.event(self._navigator.point.step.id), self._state
+        sections = incident_sections(state, state.incident(event, config=self._config))
+        title = _command(state.position.text, "incident", "--around", event)
+        return Question(title, partial(print_sections, sections))
 
     def state(self) -> Question:
         at = self._navigator.point.position
@@ -136,5 +134,5 @@ def _command(at: str, *arguments: str) -> str:
     return shlex.join(["fabriclog", *arguments, *(() if at == "head" else ("--at", at))])
 
 
-def _print(state: State, sections: list[Section]) -> None:
-    print_sections([*sections, Section("Coverage", state.coverage.notes)])
+def _with_coverage(state: State, sections: list[Section]) -> list[Section]:
+    return [*sections, Section("Coverage", state.coverage.notes)]

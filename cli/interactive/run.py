@@ -1,5 +1,7 @@
 """Opens the interactive replay, and says where it was left."""
 
+import gc
+import io
 import os
 import shlex
 import sys
@@ -11,7 +13,6 @@ import typer
 
 from fabriclog.cli.options import report_pruned, report_times
 from fabriclog.cli.output import say, warn
-from fabriclog.cli.screens.event_lines import step_time
 from fabriclog.schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -34,8 +35,10 @@ def run_replay(
         report_times(state, start)
         report_pruned(state, start)
         app = ReplayApp(state, navigator, around, config)
-        # An answer that is still being printed on the way out must not keep standard output.
-        with redirect_stdout(sys.stdout):
+        # The model of a large cluster stays, and searching it for garbage would stall a step.
+        gc.freeze()
+        # An answer that is printed after the screen has closed is of no use.
+        with redirect_stdout(io.StringIO()):
             try:
                 # Without the mouse, the terminal's own selection still copies an id.
                 app.run(mouse=False)
@@ -44,8 +47,7 @@ def run_replay(
         if app.return_code:
             raise typer.Exit(app.return_code)
         point = navigator.point
-    when = f", of {time}" if (time := step_time(point.step)) else ""
-    warn(f"left at {shlex.quote(point.step.id)}{when}. For --at or --around:", label="note")
+    warn(f"left at {shlex.quote(point.step.id)}. Its position, for --at:", label="note")
     say(point.position)
 
 

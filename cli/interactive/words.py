@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 from fabriclog.cli.screens.event_lines import describe_row, describe_step, step_time
+from fabriclog.cli.screens.units import clipped
 from fabriclog.replay.cuts.positions import Position
 from fabriclog.replay.navigation.leads import Lead
 from fabriclog.replay.navigation.navigator import Point
@@ -12,14 +12,24 @@ from fabriclog.replay.phrases import some
 from fabriclog.replay.steps import Change, EventFilter, Step
 
 TYPE_WIDTH = len("fault.cleared")
+_REASON_WIDTH, _JOBS_WIDTH = 24, 12
+_BRIEFS_REMEMBERED = 10_000
 
 
-class Names(NamedTuple):
-    """How the screen names things."""
+class Names:
+    """How the screen names things. `resource` takes the clock at which a name was used."""
 
-    event: Callable[[str], str]
-    resource: Callable[[str, int], str]
-    """Takes the clock at which the name was used."""
+    def __init__(self, event: Callable[[str], str], resource: Callable[[str, int], str]) -> None:
+        self.event, self.resource = event, resource
+        self._briefs: dict[str, str] = {}
+
+    def brief(self, step: Step) -> str:
+        """What an event did. It is remembered, as a large grant has thousands of rows to sum."""
+        if step.id not in self._briefs:
+            if len(self._briefs) >= _BRIEFS_REMEMBERED:
+                self._briefs.clear()
+            self._briefs[step.id] = _brief(step, self)
+        return self._briefs[step.id]
 
 
 def short_type(step: Step) -> str:
@@ -27,7 +37,7 @@ def short_type(step: Step) -> str:
     return kind if len(kind) <= TYPE_WIDTH else kind.partition(".")[2]
 
 
-def brief(step: Step, names: Names) -> str:
+def _brief(step: Step, names: Names) -> str:
     """What an event did, with a fault known by its place and an allocation by its job."""
     faults = [change.row for change in step.changes if change.view == "faults"]
     if faults and not step.findings:
@@ -35,12 +45,21 @@ def brief(step: Step, names: Names) -> str:
         row = faults[-1]
         what = " ".join(filter(None, (row["kind"], row["code"], row["message"]))) or row["fault"]
         return f"{names.resource(row['resource'], step.event['clock'])} ({row['severity']}): {what}"
-    return describe_step(replace(step, changes=list(map(_by_job, step.changes))))
+    # How a job ended matters most, so it must not be what a narrow screen cuts off.
+    reason = step.event.get("reason") if step.changes else None
+    event = step.event | {"reason": None} if reason else step.event
+    text = describe_step(replace(step, event=event, changes=_by_job(step.changes)))
+    return f"{clipped(reason, _REASON_WIDTH)}: {text}" if reason else text
 
 
-def _by_job(change: Change) -> Change:
-    job = change.row.get("job")
-    return replace(change, row=change.row | {"allocation": job}) if job else change
+def _by_job(changes: list[Change]) -> list[Change]:
+    """Call an allocation by its job. A sentence takes its owner from the first row of each sort."""
+    firsts = {(changes[n].view, changes[n].change): n for n in reversed(range(len(changes)))}
+    renamed = list(changes)
+    for number in firsts.values():
+        if job := (change := changes[number]).row.get("job"):
+            renamed[number] = replace(change, row=change.row | {"allocation": job})
+    return renamed
 
 
 def change_line(change: Change) -> str:
@@ -60,6 +79,14 @@ def incident_line(lead: Lead) -> str:
         return lead.summary
     cost = f", {lead.gpu_hours_lost:,.1f} GPU-hours" if lead.gpu_hours_lost else ""
     return f"{lead.summary.removesuffix('.')}; ended {some(lead.jobs, 2)}{cost}"
+
+
+def incident_row(lead: Lead) -> str:
+    """An incident's cost, jobs and cause, in columns."""
+    cost = f"{lead.gpu_hours_lost:,.1f} GPU-h" if lead.gpu_hours_lost else ""
+    more = f" +{len(lead.jobs) - 1:,}" if lead.jobs[1:] else ""
+    jobs = clipped(lead.jobs[0], _JOBS_WIDTH - len(more)) + more if lead.jobs else "no job"
+    return f"{cost:>13}  {jobs:<{_JOBS_WIDTH}} {lead.summary}"
 
 
 def filter_line(only: EventFilter) -> str:

@@ -62,18 +62,18 @@ class Stop:
 class Navigator:
     """Moves through the events from a position to a cut. It starts at the last.
 
-    It is for one thread at a time. A move that leads nowhere raises `InvalidInput`, which says why,
-    and changes nothing. It keeps the files that it reads from being deleted, so close it when done.
+    A move that leads nowhere raises `InvalidInput`, which says why, and changes nothing. Use it on
+    the same thread as its `State`, and close it before that.
     """
 
-    def __init__(self, end: Context, start: str, only: EventFilter, config: Config = None) -> None:
+    def __init__(
+        self, context: Context, start: str, only: EventFilter, config: Config = None
+    ) -> None:
         only.chosen_types()
-        self._config = config
+        self._context, self._config = context, config
         self._trail: list[Point] = []
         self._mark: Point | None = None
         with ExitStack() as closing:
-            # A cut of its own leaves the caller's free for questions on another thread.
-            self._context = context = closing.enter_context(end.at(end.position.text))
             self._window = window_of(context, start)
             before = closing.enter_context(context.at(start))
             self._reader = Reader(before.snapshot, context.snapshot)
@@ -258,12 +258,15 @@ class Navigator:
             self.jump(step)
 
     def _meant_by(self, name: str) -> str:
-        """The name under which events know something. A job's name stands for its latest job."""
+        """The name under which events know something. A job's name stands for the job of the moment."""
         subject = identify(
             self._context, name, ("job", "allocation", "fault", "resource", "job name")
         )
         if subject.kind == "job name":
-            return self._context.cluster.jobs.named(name)[-1].job
+            jobs = self._context.cluster.jobs
+            named = [each.job for each in jobs.named(name)]
+            begun = [job for job in named if jobs.holdings(job)[0].from_clock <= self.point.clock]
+            return begun[-1] if begun else named[0]
         return subject.name
 
     def _why_empty(self, start: str) -> str:
