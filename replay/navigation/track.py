@@ -21,7 +21,7 @@ from fabriclog.replay.steps import (
 
 # A page costs much the same whatever its size. The margin outlasts its reading with a key held down.
 PAGE_EVENTS, MARGIN_EVENTS = 300, 200
-_PAGES_HELD = 10
+_EVENTS_KEPT = 3000
 
 
 class Nearby(NamedTuple):
@@ -99,12 +99,14 @@ class Track:
             return
         run, (first, last) = self._run, self._span(place)
         margin = max(reach, MARGIN_EVENTS)
+        # To keep less than the margin would be to read it again at once.
+        kept = max(margin, _EVENTS_KEPT)
         if not self._covers(place):
             self._reading = self._reader.begin(lambda: self._around(place))
         elif len(run.steps) - last < margin and run.high != AFTER_ALL:
-            self._reading = self._reader.begin(lambda: self._onward(run, first))
+            self._reading = self._reader.begin(lambda: self._onward(run, max(first - kept, 0)))
         elif first < margin and run.low != BEFORE_ALL:
-            self._reading = self._reader.begin(lambda: self._backward(run, last))
+            self._reading = self._reader.begin(lambda: self._backward(run, last + kept))
 
     def _take_in(self) -> None:
         reading, self._reading = self._reading, None
@@ -130,15 +132,15 @@ class Track:
         steps = read_steps(self._reader.end, before, after)
         return _Run(_low(steps, len(before)), _high(steps, len(after)), steps)
 
-    def _onward(self, run: _Run, here: int) -> _Run:
+    def _onward(self, run: _Run, keep_from: int) -> _Run:
         page = read_steps(self._reader.end, self._pages.after(run.high, PAGE_EVENTS))
-        kept = run.steps[max(here - _PAGES_HELD * PAGE_EVENTS, 0) :]
+        kept = run.steps[keep_from:]
         low = run.low if len(kept) == len(run.steps) else place_of(kept[0])
         return _Run(low, _high(page, len(page)), kept + page)
 
-    def _backward(self, run: _Run, here: int) -> _Run:
+    def _backward(self, run: _Run, keep_until: int) -> _Run:
         page = read_steps(self._reader.end, self._pages.before(run.low, PAGE_EVENTS))
-        kept = run.steps[: here + _PAGES_HELD * PAGE_EVENTS]
+        kept = run.steps[:keep_until]
         high = run.high if len(kept) == len(run.steps) else place_of(kept[-1])
         return _Run(_low(page, len(page)), high, page + kept)
 

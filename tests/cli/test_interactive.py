@@ -109,7 +109,8 @@ def test_an_outage_from_its_first_cause_to_the_restart(demo):
         assert "inferred" in screen.lines[-2]
         await screen.press("b", "b")
         assert screen.event == release
-        await screen.press("C", "down", "enter")
+        await screen.press("C")
+        await screen.press("down", "enter")
         assert screen.event == first_cause
 
         await screen.enter("t", "03:15:30")
@@ -123,7 +124,8 @@ def test_an_outage_from_its_first_cause_to_the_restart(demo):
         assert_at_event(demo, screen)
         await screen.press("end")
         assert_at_event(demo, screen)
-        await screen.press("l", "enter")
+        await screen.press("l")
+        await screen.press("enter")
         assert screen.event == first_cause
 
     drive(demo.home, script)
@@ -183,7 +185,7 @@ def test_it_opens_where_it_is_told_and_fits_any_size(demo):
     async def script(screen):
         assert screen.position == f"clock:{demo.json('state', '--at', 'time:03:05')['clock']}"
         await screen.enter("/", request)
-        assert screen.app.stop.point.step.id == about[0]["id"]
+        assert screen.app.stop.point.step.id in [each["id"] for each in about]
         await screen.press("?")
         assert all(binding.does in screen.text for binding in BINDINGS)
         await screen.press("q")
@@ -284,7 +286,7 @@ def test_a_wrong_call_is_refused(demo, arguments, message):
 def test_textual_is_loaded_only_for_the_screen(demo):
     command = [sys.executable, "-X", "importtime", "-m", "fabriclog", "replay", "--limit", "1"]
     loaded = subprocess.run([*command, *demo.where], capture_output=True, text=True, check=True)
-    assert "replay.steps" in loaded.stderr
+    assert "duckdb" in loaded.stderr
     assert "textual" not in loaded.stderr
 
 

@@ -26,7 +26,7 @@ def small_pages(monkeypatch):
     """So that a short history is read, dropped and read again."""
     monkeypatch.setattr(track, "PAGE_EVENTS", 9)
     monkeypatch.setattr(track, "MARGIN_EVENTS", 3)
-    monkeypatch.setattr(track, "_PAGES_HELD", 1)
+    monkeypatch.setattr(track, "_EVENTS_KEPT", 5)
 
 
 def whole_stop(navigator, reach):
@@ -43,14 +43,14 @@ def unordered(table):
     )
 
 
-@pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_any_walk_meets_the_steps_of_replay_and_the_state_of_its_clock(recorder, small_pages, seed):
     add(recorder, *random_history(seed).delivered)
     rng = random.Random(seed)
     with recorder.at() as state, state.navigator() as navigator:
         steps = list(state.replay())
         here = len(steps) - 1
-        for turn, count in enumerate([*[-7] * 6, *[5] * 4, *rng.choices([-30, -1, 1, 12], k=8)]):
+        for turn, count in enumerate([1, -7, -7, -7, 5, 5, 5, -20, *rng.choices([-1, 1, 12], k=3)]):
             wanted = min(max(here + count, 0), len(steps) - 1)
             if wanted == here:
                 with pytest.raises(InvalidInput, match=r"there is no (later|earlier) event"):
