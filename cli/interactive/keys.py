@@ -62,7 +62,7 @@ BINDINGS = (
 )
 ACTIONS = {key: action for binding in BINDINGS for key, action in binding.actions.items()}
 
-HINTS = "j k event  f F fault  i I incident  c cause  w why  / search  ? keys  q leave"
+HINTS = "j k event  f F fault  i I l incident  c cause  w why  / search  ? keys  q leave"
 HELP = [
     *(f" {binding.shown:<14}{binding.does}" for binding in BINDINGS),
     "",

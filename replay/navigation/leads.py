@@ -18,6 +18,8 @@ SELECT clock, source, epoch, seq, topic FROM events
 WHERE seq BETWEEN ? AND ? AND id IN (FROM wanted) ORDER BY ALL
 """
 _CITED = "causal: it is cited as a cause"
+# A reason tells how a job depended on the cause, and says little where there is no job.
+_ROOT = "it is the root cause that `why` finds"
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,10 @@ def cause_leads(context: Context, step: Step, config: Config) -> Iterator[Lead]:
     ended = step.event["allocation"] if step.event["type"] == "allocation.released" else None
     own = [each for each in cited if ended and each.event.get("allocation") == ended]
     yield from (Lead(each, _CITED) for each in cited if each not in own)
-    roots = (each for each in why(context, step.id, config).causes if each.symptom_of is None)
+    answer = why(context, step.id, config)
+    roots = (each for each in answer.causes if each.symptom_of is None)
     reasons = {
-        root.events[0]: f"{root.evidence}: {root.reason}"
+        root.events[0]: f"{root.evidence}: {root.reason if answer.job else _ROOT}"
         for root in roots
         if root.events and root.events[0] not in (step.id, *ids)
     }
