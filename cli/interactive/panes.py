@@ -177,7 +177,8 @@ def _holder(row: Row, width: int) -> Line:
     cells = LAYOUTS["holders"](row)
     owner = f"{row['job']} ({row['tenant']})" if row["tenant"] else row["job"]
     amount = f"{cells['GPUS']} GPU" if row["gpu_milli"] else cells["MEMORY"] or ""
-    return spread(owner, f" {amount} ", width)
+    is_whole = cell_len(plain(f"{owner} {amount} ")) <= width
+    return spread(owner if is_whole else row["job"], f" {amount} ", width)
 
 
 def _fault(row: Row, width: int) -> Line:
