@@ -6,6 +6,7 @@ key repeats. A step has ended when the terminal has been sent the frame with the
 """
 
 import fcntl
+import math
 import os
 import pty
 import select
@@ -36,7 +37,7 @@ _FRAME_END = b"q leave"
 # Each way, the events outlast what was read at the start.
 _SERIES = {
     "event": "j" * 450 + "k" * 900,
-    "fault or grant": ("G" * 30 + "g" * 30 + "f" * 20 + "F" * 20),
+    "fault or grant": ("G" * 30 + "g" * 30 + "F" * 20 + "f" * 20) * 3,
 }
 
 
@@ -67,7 +68,7 @@ def rows(home: Path) -> Iterator[tuple[object, ...]]:
         for name, steps in series.items():
             time.sleep(_LOOKING_SECONDS)
             times = sorted(1000 * _step_seconds(terminal, *step) for step in steps)
-            p99 = times[int(0.99 * (len(times) - 1))]
+            p99 = times[math.ceil(0.99 * len(times)) - 1]
             measured = (
                 f"median {statistics.median(times):.0f} ms, p99 {p99:.0f}, most {times[-1]:.0f}"
             )

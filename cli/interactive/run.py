@@ -18,6 +18,8 @@ from fabriclog.schemas.errors import InvalidInput
 if TYPE_CHECKING:
     from fabriclog import EventFilter, State
 
+_OBJECTS_BETWEEN_COLLECTIONS = 2000
+
 
 def run_replay(
     opening: AbstractContextManager["State"],
@@ -35,8 +37,9 @@ def run_replay(
         report_times(state, start)
         report_pruned(state, start)
         app = ReplayApp(state, navigator, around, config)
-        # The model of a large cluster stays, and searching it for garbage would stall a step.
+        # A long search for garbage would stall a step. So search often, and never the model.
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         # An answer that is printed after the screen has closed is of no use.
         with redirect_stdout(io.StringIO()):
             try:
