@@ -28,7 +28,6 @@ from fabriclog.cli.interactive.lines import (
 from fabriclog.cli.interactive.words import Names
 from fabriclog.cli.output import plain, shown_zone
 from fabriclog.cli.screens import units
-from fabriclog.cli.screens.event_lines import describe_step
 from fabriclog.cli.screens.state import LAYOUTS
 from fabriclog.replay.cuts.coverage import Coverage
 from fabriclog.replay.navigation.navigator import Stop
@@ -140,7 +139,7 @@ def _change(stop: Stop, names: Names, width: int, height: int) -> list[Line]:
     cited = some(map(names.event, step.event.get("causes", ())), 2)
     order = ", order inferred" if step.event.get("inferred") else ""
     title = f"{names.event(step.id)} {step.event['type']}{order}{cited and f', cites {cited}'}"
-    pieces = wrapped(describe_step(step), width - 2, rows)
+    pieces = wrapped(names.sentence(step), width - 2, rows)
     changes = step.changes if len(step.changes) > 1 else []
     room = rows - len(pieces)
     if len(changes) <= room:

@@ -13,7 +13,7 @@ from fabriclog.replay.steps import Change, EventFilter, Step
 
 TYPE_WIDTH = len("fault.cleared")
 _REASON_WIDTH, _JOBS_WIDTH = 24, 12
-_BRIEFS_REMEMBERED = 10_000
+_STEPS_REMEMBERED = 10_000
 
 
 class Names:
@@ -21,15 +21,22 @@ class Names:
 
     def __init__(self, event: Callable[[str], str], resource: Callable[[str, int], str]) -> None:
         self.event, self.resource = event, resource
-        self._briefs: dict[str, str] = {}
+        # A large grant has thousands of rows to sum, and is drawn again at each step near it.
+        self.brief = _remembered(lambda step: _brief(step, self))
+        self.sentence = _remembered(describe_step)
 
-    def brief(self, step: Step) -> str:
-        """What an event did. It is remembered, as a large grant has thousands of rows to sum."""
-        if step.id not in self._briefs:
-            if len(self._briefs) >= _BRIEFS_REMEMBERED:
-                self._briefs.clear()
-            self._briefs[step.id] = _brief(step, self)
-        return self._briefs[step.id]
+
+def _remembered(describe: Callable[[Step], str]) -> Callable[[Step], str]:
+    known: dict[str, str] = {}
+
+    def remembering(step: Step) -> str:
+        if step.id not in known:
+            if len(known) >= _STEPS_REMEMBERED:
+                known.clear()
+            known[step.id] = describe(step)
+        return known[step.id]
+
+    return remembering
 
 
 def short_type(step: Step) -> str:
