@@ -84,10 +84,12 @@ class Dependencies:
         clock = suspect.clock if suspect else self._problem.high
         topology = self._cluster.topology(clock)
         if self._claims([name], suspect):
-            return Dependency(
-                Reliance.HELD,
-                f"{self._it} held it" if self._problem.job else "it is what you asked about",
+            asked = (
+                "what you asked about depended on it"
+                if self._problem.event
+                else "it is what you asked about"
             )
+            return Dependency(Reliance.HELD, f"{self._it} held it" if self._problem.job else asked)
         if self._fabric.is_path(name):
             return self._on_path(name, suspect, topology)
         parts = (part for part in self._below.get(name, ()) if name in topology.fails_with(part))
