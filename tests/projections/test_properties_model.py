@@ -39,6 +39,7 @@ def test_histories_are_well_formed_and_hold_every_type_and_trouble():
     # Checkpoint records come from the recorder, in the checkpoint property.
     # The others change no state, and have tests of their own for what they do to coverage.
     others = {"checkpoint.marked", "gap.accepted", "source.blinded", "source.recovered"}
+    others |= {"kv.transferred"}
     assert types == EVENT_TYPES.keys() - others
     assert findings == {
         *("overcommit", "unmatched_release", "unmatched_clear", "unmatched_evict"),

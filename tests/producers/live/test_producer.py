@@ -30,7 +30,10 @@ USER_TYPES = [
 ]
 NUMBERS = "gpu_milli cpu_milli bytes bandwidth_mbps term version tokens hit_tokens rank ranks step"
 SAMPLES = {
-    **{name: number for number, name in enumerate([*NUMBERS.split(), "voided_epoch"])},
+    **{
+        name: number
+        for number, name in enumerate([*NUMBERS.split(), "voided_epoch", "duration_us"])
+    },
     "domains": ["pdu-1"],
     "aliases": ["GPU-77"],
     "one_way": True,
