@@ -7,6 +7,7 @@ order, and a test holds the two folds against each other.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 Shelf = dict[int, int]
@@ -78,7 +79,7 @@ def longest_prefixes(catalogue: Catalogue, blocks: Sequence[int], space: str) ->
         for holder, tier, has in (catalogue.get(space, ()) if blocks else ())
         if has(blocks[0])
     ]
-    return sorted(matches, key=lambda match: -match.blocks)
+    return sorted(matches, key=attrgetter("blocks"), reverse=True)
 
 
 def _in_any(shelves: Iterable[Shelf]) -> Callable[[int], bool]:

@@ -120,6 +120,7 @@ class ViewMaker:
         with self._lock:
             session.register("supplied_sets", sets)
             session.run("CREATE OR REPLACE TABLE store.supplied_model AS FROM supplied_sets")
+            session.connection.unregister("supplied_sets")
             self._has_model = True
             session.run(self._definition("store.model", options=""))
             self.made.add("store.model")
@@ -167,6 +168,8 @@ class ViewMaker:
                 with self._lock:
                     query = self._query(name)
             session.run(f"CREATE OR REPLACE TABLE {name} AS {query}")
+            if saved is not None:
+                session.connection.unregister("saved_rows")
             self.made.add(name)
             if saved is None and self._is_stored:
                 self._derived.save(name, tables_behind(name), session.arrow(f"FROM {name}"))
