@@ -80,7 +80,8 @@ class KvIndex:
         # What has come since the check that is under way began.
         self._meanwhile: list[KvEvent] | None = None
         self._disordered: set[str] = set()
-        self._wants_check = self._lost_records = False
+        self._wants_check = self._lost_records = self._is_following = False
+        self._voids = 0
         self._lacks: tuple[str, ...] = ()
         self._failure: str | None = None
 
@@ -96,8 +97,13 @@ class KvIndex:
     @property
     def doubts(self) -> tuple[str, ...]:
         """Why its answers may be wrong, in sentences. Empty when nothing is known to be amiss."""
-        late = ["events came out of order, and are being folded in"] if self._disordered else []
-        return (*self._lacks, *late, *filter(None, [self._failure]))
+        doubts = {
+            "it is not following the log: enter it with `with`": not self._is_following,
+            "events came out of order, and are being folded in": bool(self._disordered),
+            "an epoch was voided, and that is being folded in": self._voids > 0,
+        }
+        own = (doubt for doubt, holds in doubts.items() if holds)
+        return (*filter(None, [self._failure]), *self._lacks, *own)
 
     @property
     def complete(self) -> bool:
@@ -124,6 +130,7 @@ class KvIndex:
             thread = threading.Thread(target=self._guarded, args=[work], daemon=True)
             self._threads.append(thread)
             thread.start()
+        self._is_following = True
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -141,6 +148,7 @@ class KvIndex:
 
     def close(self) -> None:
         """Stop following the log."""
+        self._is_following = False
         self._closed.set()
         for thread in self._threads:
             thread.join()
@@ -172,6 +180,7 @@ class KvIndex:
             self._wants_check |= any(each["fact"] or not each["holder"] for each in events)
             # A late event may be one that was missing.
             self._wants_check |= bool(self._lacks)
+            self._voids += sum(each["type"] == "source.voided" for each in events)
             events = [each for each in events if each["holder"]]
             if self._meanwhile is not None:
                 self._meanwhile += events
@@ -180,9 +189,11 @@ class KvIndex:
 
     def _apply(self, events: Iterable[KvEvent]) -> bool:
         """Fold in those that their holder lacks. True if the catalogue must be made again."""
-        has_changed = False
+        has_changed, voided = False, self._snapshot.voided if self._snapshot else ()
         for event in events:
             holder = event["holder"]
+            if (event["source"], event["epoch"]) in voided:
+                continue
             if (loaded := self._loaded_from.get(holder)) and loaded.has(event):
                 continue
             last = self._last_clocks.get(holder, 0)
@@ -215,7 +226,7 @@ class KvIndex:
             with self._changing:
                 suspects, everything = set(self._disordered), everything or self._lost_records
                 self._meanwhile, self._wants_check, self._lost_records = [], False, False
-                signalled = len(self._lacks)
+                signalled, voids = len(self._lacks), self._voids
             try:
                 with self._recorder.at("head") as state:
                     lacks = _lacks_of(state)
@@ -230,13 +241,17 @@ class KvIndex:
                 with self._changing:
                     self._replace(snapshot, names)
                     self._lacks = (*lacks, *self._lacks[signalled:])
+                    self._voids -= voids
             finally:
                 self._meanwhile = None
 
     def _changed_in(self, snapshot: KvSnapshot, suspects: set[str]) -> set[str] | None:
         """The holders to load again, or None for all."""
         before = self._snapshot
-        if before is None or before.conflicts != snapshot.conflicts:
+        if before is None or (before.conflicts, before.voided) != (
+            snapshot.conflicts,
+            snapshot.voided,
+        ):
             return None
         return suspects | {
             name for name, _ in before.irregular.items() ^ snapshot.irregular.items()
@@ -251,9 +266,10 @@ class KvIndex:
                 snapshot,
             )
             self._last_clocks[name] = snapshot.last_clocks.get(name, 0)
+        self._snapshot = snapshot
         self._disordered -= names
         self._apply(each for each in self._meanwhile or () if each["holder"] in names)
-        self._snapshot, self._catalogue = snapshot, catalogue_of(self._holders)
+        self._catalogue = catalogue_of(self._holders)
 
 
 def _feed_from(state: State) -> Subscription[pa.Table]:

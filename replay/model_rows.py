@@ -38,7 +38,8 @@ def model_marks(context: Context) -> dict[str, str]:
 
 def model_table(context: Context, names: Iterable[str]) -> pa.Table:
     """Some sets, with the default thresholds, as rows of `store.model`."""
-    cut = {"position": context.position.text, "clock": last_clock(context)}
+    clock, typed = last_clock(context), context.position.text
+    cut = {"position": f"clock:{clock}" if typed == "head" else typed, "clock": clock}
     rows = [
         {
             "name": name,

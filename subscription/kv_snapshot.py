@@ -44,6 +44,7 @@ class KvSnapshot:
         )
         """For each holder, a checksum of its events that have no effect."""
 
+        self.voided = set(head.rows("SELECT source, epoch FROM store.voided"))
         self.conflicts: int = head.value("SELECT count(*) FROM store.conflicts")
         self.holders: dict[str, HolderBlocks] = defaultdict(HolderBlocks)
         self.last_clocks: dict[str, int] = {}

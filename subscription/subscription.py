@@ -18,7 +18,6 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Self, TypeVar
 
@@ -97,7 +96,7 @@ class Subscription(Generic[Item]):
         # How many of the leaving events the caller has been given.
         self._given = 0
         self._elsewhere = Elsewhere(log, tracker, start.topics)
-        self._is_stopped = self._has_ended = False
+        self._is_stopped = self._has_ended = self._is_reachable = False
         self._items = self._run()
         self._working, self._resume_at, self._looks = threading.Lock(), -math.inf, 0
         # For `async for`: a worker's search for the next item, and the position before that item.
@@ -134,8 +133,9 @@ class Subscription(Generic[Item]):
         # While a turn is under way, that has just asked.
         if not self._is_stopped and self._working.acquire(blocking=False):
             try:
-                with suppress(LogUnavailable):
-                    end = of_topics(self._log.end(), self._topics)
+                end, self._is_reachable = of_topics(self._log.end(), self._topics), True
+            except LogUnavailable:
+                self._is_reachable = False
             finally:
                 self._working.release()
         offsets, search = self._reader.cursor.offsets, self._search
@@ -145,8 +145,8 @@ class Subscription(Generic[Item]):
 
     @property
     def caught_up(self) -> bool:
-        """Whether it has delivered all that the log has now."""
-        return self.lag == 0 and self._looks > 0
+        """Whether it has delivered all that the log has now. False while that is out of reach."""
+        return self.lag == 0 and self._looks > 0 and self._is_reachable
 
     @property
     def has_ended(self) -> bool:
@@ -158,6 +158,12 @@ class Subscription(Generic[Item]):
 
         It looks at the log at least once, and so may take longer than that.
         """
+        # A wait of `async for` that was cancelled has the next item.
+        if self._search is not None and (item := self._take_found()) is not None:
+            return item
+        return self._find(timeout)
+
+    def _find(self, timeout: float) -> Item | Signal | None:
         deadline, looks = time.monotonic() + timeout, self._looks
         while not self.has_ended:
             # Not a threading.Event: setting one from a signal handler can deadlock.
@@ -226,10 +232,16 @@ class Subscription(Generic[Item]):
     async def _from_worker(self) -> Item | Signal | None:
         if self._search is None:
             self._position_before = self.position
-            self._search = self._worker.submit(self.poll, _RETRY_SECONDS)
+            self._search = self._worker.submit(self._find, _RETRY_SECONDS)
         await asyncio.wait([asyncio.wrap_future(self._search)])
-        search, self._search, self._position_before = self._search, None, None
-        return search.result()
+        return self._take_found()
+
+    def _take_found(self) -> Item | Signal | None:
+        search, self._search = self._search, None
+        try:
+            return search.result() if search else None
+        finally:
+            self._position_before = None
 
     def _step(self) -> Item | Signal | None:
         with self._working:
@@ -248,7 +260,7 @@ class Subscription(Generic[Item]):
             looked_at = time.monotonic()
             try:
                 yield from self._reader.find_end()
-                self._looks += 1
+                self._looks, self._is_reachable = self._looks + 1, True
                 self._closed.read(self._reader.end_of_all_topics)
                 is_idle = not self._reader.behind()
                 yield from self._catch_up()
@@ -257,7 +269,7 @@ class Subscription(Generic[Item]):
                     raise
                 if is_reachable:
                     logger.warning("%s; still trying", error)
-                is_reachable = False
+                is_reachable = self._is_reachable = False
                 yield _Pause(_RETRY_SECONDS)
                 continue
             if self._is_stopped:

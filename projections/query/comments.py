@@ -108,7 +108,7 @@ _OF_INCIDENT = {
     "verdict": "hardware, software, time_limit, preempted, cancelled or unknown.",
     "cause": "The sort of its root cause, such as xid 79.",
     "gpu_hours_lost": "Work that was redone, wasted until it was stopped, and not done until a restart.",
-    "cut": "The position at which incidents were worked out.",
+    "cut": "The position at which incidents were worked out, for --at.",
     "cut_clock": "The highest clock of that cut.",
 }
 _FINDING = {

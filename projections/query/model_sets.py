@@ -32,8 +32,8 @@ def unpacked(name: str, rows: str, from_clock: str = "$from_clock") -> str:
 
 
 def saved_rows(name: str) -> str:
-    """An expression for the text that `store.model` has of a set."""
-    return f"(SELECT content FROM store.model WHERE name = '{name}')"
+    """An expression for the text of a set as it was saved, unless it can have no rows by now."""
+    return f"(SELECT content FROM store.model_ages WHERE name = '{name}')"
 
 
 def is_current(*names: str) -> str:

@@ -32,6 +32,10 @@ def with_cache_drop(index: SuspectIndex, answer: Why) -> Why:
     if not (drops := list(hit_ratio_drops(context, index.thresholds[KIND], names))):
         return answer
     drop = max(drops, key=lambda each: each.clock)
+    if answer.causes and drop.to_clock is not None:
+        # What is broken now matters more than what has passed.
+        earlier = f"its hit ratio fell earlier, and recovered: see `findings --kind {KIND}`"
+        return replace(answer, notes=(*answer.notes, earlier))
     *losses, read = map(context.cluster.records.fetch(drop.events).__getitem__, drop.events)
     clear = next((each for each in losses if each.type == "kv.cleared"), None)
     causes = _causes_of(index, drop, clear or read)

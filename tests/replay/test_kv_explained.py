@@ -146,3 +146,24 @@ def test_a_deploy_in_a_real_trace_shows_at_each_cache(tmp_path):
     assert sorted(each["subject"] for each in found) == [f"prefill-{n}" for n in range(4)]
     assert all("(cleared)" in each["message"] for each in found)
     assert cli.json("why", "prefill-2")["causes"][0]["events"] == ["ops/1#1"]
+
+
+def test_an_open_fault_goes_before_a_drop_that_has_passed(tmp_path):
+    fleet = deployed(conversations(1200), 1)
+    fleet.fault("prefill-0", 2, None, kind="xid", code="79")
+    answer = loaded(tmp_path, fleet).json("why", "prefill-0")
+
+    assert [cause["kind"] for cause in answer["causes"]] == ["fault"]
+    assert "fell earlier" in answer["notes"][-1]
+
+
+@pytest.mark.parametrize(("listed", "missed"), [(64, []), (65, [64])])
+def test_a_last_block_that_is_not_full_may_be_left_out(tmp_path, listed, missed):
+    history = History()
+    history.add(1, "kv.written", holder="a", blocks=list(range(64)))
+    history.add(2, "kv.read", holder="a", blocks=list(range(listed)), tokens=1039, hit_tokens=1024)
+    history.add(3, "kv.read", holder="a", tokens=9, hit_tokens=5000)
+    cli = loaded(tmp_path, history)
+
+    assert cli.rows("SELECT block::INTEGER FROM kv_misses") == [(each,) for each in missed]
+    assert cli.rows("SELECT hit_tokens FROM hit_ratio(INTERVAL 1 DAY)") == [(1033,)]

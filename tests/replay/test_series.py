@@ -93,7 +93,7 @@ def test_incidents_are_tables_that_name_their_cut(days, old):
         (each["event"], approx(each["gpu_hours_lost"])) for each in told["incidents"]
     ]
     assert [(row["incident"], row["tenant"], row["cause"], row["cut"]) for row in losses] == [
-        (incidents[0]["incident"], "red", "power", "head")
+        (incidents[0]["incident"], "red", "power", f"clock:{len(three_days().events)}")
     ]
     assert losses[0]["gpu_hours_lost"] == approx(told["gpu_hours_lost"])
     assert days.rows("FROM incidents", "clock:8") == []
@@ -253,3 +253,21 @@ print(json.dumps([out.get("data", {{}}) for cell in notebook.cells for out in ce
     outputs = with_notebook_tools(script, tmp_path, FABRICLOG_HOME=str(days.home))
     assert sum("image/png" in each for each in outputs) == 2
     assert "power" in outputs[-1]["text/plain"]
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"type": "allocation.released", "allocation": "b", "reason": "FAILED"},
+        {"type": "kv.read", "holder": "n2"},
+    ],
+)
+def test_any_event_that_can_change_incidents_outdates_them(tmp_path, later):
+    cli = Cli(tmp_path)
+    cli.append(*three_days().events)
+    cli.ok("project")
+    cli.append(later)
+    cli.ok("project", "--no-analysis")
+    current = "SELECT bool_and(incidents_are_current) AS is_so FROM freshness"
+
+    assert plain_client(cli.home, [current]) == [[{"is_so": False}]]

@@ -179,3 +179,19 @@ def test_the_example_router_survives_a_kill_on_kafka(tmp_path, kafka_url):
         expected = by_the_view(feed)
         wait_until(lambda: answers() == expected)
     feed.log.close()
+
+
+def test_a_void_epoch_that_writes_on_draws_no_traffic(tmp_path):
+    with fabriclog.producer("zombie", home=tmp_path) as zombie:
+        zombie.kv_written("z", [1])
+        zombie.flush()
+        with fabriclog.open(tmp_path) as recorder:
+            recorder.void(f"zombie/{zombie.epoch}")
+        with fabriclog.kv_index(tmp_path) as index:
+            zombie.kv_written("z", [2])
+            zombie.flush()
+            with fabriclog.producer("sound", home=tmp_path) as sound:
+                sound.kv_written("s", [2])
+            wait_until(lambda: ("s", "", 1) in index.longest_prefix([2]))
+            assert index.longest_prefix([2]) == [("s", "", 1)]
+    assert not index.complete and not fabriclog.kv_index(tmp_path).complete

@@ -162,3 +162,27 @@ def test_the_release_passes_over_transfers_and_the_new_fields_of_a_read(tmp_path
         """,
         home,
     )
+
+
+def test_poll_goes_on_where_a_cancelled_wait_stopped(tmp_path):
+    feed, events = Feed(tmp_path), history(6, 2, sources=("a",))
+
+    async def give_up(items):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(items), 0.1)
+
+    with feed.subscribe() as items:
+        asyncio.run(give_up(items))
+        feed.append(*events)
+        assert ids([items.poll(60), items.poll(60)]) == ["a/1#1", "a/1#2"]
+    assert feed.drain(start=items.position)[0] == []
+
+
+def test_a_log_that_is_out_of_reach_is_not_caught_up_with(tmp_path, monkeypatch):
+    def fail():
+        raise fabriclog.LogUnavailable("down")
+
+    with Feed(tmp_path).subscribe() as items:
+        assert items.poll() is None and items.caught_up
+        monkeypatch.setattr(items._log, "end", fail)
+        assert not items.caught_up

@@ -68,7 +68,7 @@ SELECT
 FROM (
     SELECT
         CASE WHEN store.time_key(clock, time) NOT IN (FROM wrong_kv_keys) THEN time_bucket($every, time) END AS bucket,
-        tokens, hit_tokens
+        tokens, least(hit_tokens, tokens) AS hit_tokens
     FROM kv_reads
     WHERE tokens IS NOT NULL AND hit_tokens IS NOT NULL AND clock > $from_clock AND clock <= $to_clock
 )

@@ -25,6 +25,8 @@ WITH counted AS (
                 || sum(clocks) FILTER (topic IN ('topology', 'faults')),
             '0'
         ) AS of_hardware,
+        of_cluster || '/' || (SELECT count(*) FROM store.kv_events) || '/' || (SELECT count(*) FROM store.metrics_events)
+            AS of_all,
         coalesce(bool_or(topic = 'faults'), false) AS has_faults,
         coalesce(bool_or(topic = 'faults' AND is_imported), false) AS has_imported_faults,
         EXISTS (FROM store.topology_spans WHERE kind IN ('link', 'nic', 'port', 'switch')) AS has_fabric
@@ -35,15 +37,15 @@ SELECT
     unnest([
         CASE WHEN has_faults AND has_fabric THEN of_hardware ELSE '' END,
         CASE WHEN has_imported_faults THEN of_cluster ELSE '' END,
-        of_hardware,
+        CASE WHEN has_faults THEN of_cluster ELSE of_hardware END,
         CASE WHEN has_faults THEN of_hardware ELSE '' END,
-        of_cluster,
-        of_cluster
+        of_all,
+        of_all
     ]) AS mark
 FROM marks;
 
 CREATE VIEW store.model_ages AS
-SELECT name, now.mark, saved.content, now.mark IN ('', coalesce(saved.mark, '')) AS is_current
+SELECT name, now.mark, CASE WHEN now.mark <> '' THEN saved.content END AS content, now.mark IN ('', coalesce(saved.mark, '')) AS is_current
 FROM store.model_marks AS now
 LEFT JOIN store.model AS saved USING (name);
 

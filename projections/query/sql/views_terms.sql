@@ -11,9 +11,17 @@ CREATE MACRO store.event_key(source, seq) AS xor(hash(split_part(source, '/', 1)
 CREATE MACRO store.key_of_id(id) AS store.event_key(id, split_part(id, '#', -1));
 
 -- A read may list all the blocks that a request wanted. Only its hits were read, and those lead.
+-- Some engines list only full blocks. That shows where a power of two fits as their size, but among
+-- fewer than three blocks half the true size would fit too.
+CREATE MACRO store.full_block_tokens(blocks, tokens) AS
+1::BIGINT << floor(log2(greatest(tokens // greatest(len(blocks), 3), 1)))::BIGINT;
+
 CREATE MACRO store.hit_blocks(blocks, tokens, hit_tokens) AS
-CASE WHEN hit_tokens < tokens
-    THEN blocks[:(len(blocks)::HUGEINT * hit_tokens // tokens)::BIGINT] ELSE blocks END;
+CASE WHEN hit_tokens < tokens THEN blocks[:CASE
+    WHEN len(blocks) >= 3 AND tokens // store.full_block_tokens(blocks, tokens) = len(blocks)
+        THEN hit_tokens // store.full_block_tokens(blocks, tokens)
+    ELSE (len(blocks)::HUGEINT * hit_tokens // tokens)::BIGINT
+END] ELSE blocks END;
 
 -- Where a span begins and ends within a window, in microseconds. Each takes the span's clock and
 -- time, and then the window's. Null stands for a time that was not recorded.

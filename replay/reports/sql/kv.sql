@@ -40,7 +40,7 @@ WITH writes AS NOT MATERIALIZED (
 SELECT
     coalesce(a.resource, r.holder) AS holder, coalesce(r.known, b.model, q.model) AS model,
     count(*) AS reads, count(*) FILTER (NOT counts) AS uncounted,
-    sum(tokens) FILTER (counts) AS tokens, sum(hit_tokens) FILTER (counts) AS hit_tokens
+    sum(tokens) FILTER (counts) AS tokens, sum(least(hit_tokens, tokens)) FILTER (counts) AS hit_tokens
 FROM lookups AS r
 LEFT JOIN by_block AS b ON b.holder = r.holder AND b.block = r.first_block
 LEFT JOIN by_request AS q ON q.request = r.asked_by
