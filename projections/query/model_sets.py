@@ -44,10 +44,11 @@ def is_current(*names: str) -> str:
 
 def model_views() -> str:
     """The statements that make `store.root_causes` and `store.losses`, with their cut."""
+    content = "(SELECT content FROM store.model WHERE name = '{}')"
     return "\n".join(
         f"""CREATE VIEW store.{name} AS
 SELECT own.*, saved.position AS cut, saved.clock AS cut_clock
-FROM ({unpacked(name, saved_rows(name), "0")}) AS own
+FROM ({unpacked(name, content.format(name), "0")}) AS own
 JOIN store.model AS saved ON saved.name = '{name}';"""
         for name in ("root_causes", "losses")
     )
