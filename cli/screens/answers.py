@@ -14,12 +14,6 @@ if TYPE_CHECKING:
 Shorten = Callable[[str], str]
 
 _WHAT_WIDTH, _RANGES_SHOWN, _FINDINGS_SHOWN = 88, 6, 3
-_KIND_WORDS = {
-    **{kind: (kind.upper(), f"{kind.upper()}s") for kind in ("gpu", "nic", "pdu")},
-    **{kind: (kind, f"{kind}s") for kind in ("link", "node", "rack", "pool", "port", "device")},
-    "switch": ("switch", "switches"),
-    "undeclared": ("of no declared kind",) * 2,
-}
 _AREA_WORDS = {"suspect": "suspect", "normal": "normal", "unknown": "not sampled"}
 
 
@@ -38,7 +32,10 @@ def impact_sections(impact: "Impact", shorten: Shorten, shown: int) -> list[Sect
         Section("Impact of", [judged]),
         Section(
             "Resources",
-            [kinds_lost(impact), hostlist(set(impact.resources) - links or links, shown, ", ")],
+            [
+                units.parts(impact.kinds),
+                hostlist(set(impact.resources) - links or links, shown, ", "),
+            ],
         ),
         listed("Allocations", impact.allocations, held),
         Section("Uncertain", unsure if impact.uncertain_allocations else []),
@@ -49,16 +46,6 @@ def impact_sections(impact: "Impact", shorten: Shorten, shown: int) -> list[Sect
         Section("Storage", storage_lines(impact)),
         Section("Note", impact.notes),
     ]
-
-
-def kinds_lost(impact: "Impact") -> str:
-    """Such as "3 links, 1 GPU". A kind that a site made up is left as it is."""
-
-    def counted(kind: str, number: int) -> str:
-        one, many = _KIND_WORDS.get(kind, (kind, kind))
-        return f"{number:,} {one if number == 1 else many}"
-
-    return ", ".join(counted(kind, number) for kind, number in impact.kinds.items())
 
 
 def blocks_lost(impact: "Impact") -> str:

@@ -77,7 +77,7 @@ def _summary_lines(incident: "Incident", shown: int) -> list[str]:
 
 def _blast_lines(incident: "Incident", impact: "Impact", shown: int) -> list[str]:
     places = {cause.resource: cause.place for cause in incident.causes}
-    lines = [f"{places.get(impact.resource, impact.resource)}: {screens.kinds_lost(impact)}"]
+    lines = [f"{places.get(impact.resource, impact.resource)}: {units.parts(impact.kinds)}"]
     if holders := impact.jobs or impact.allocations:
         tenants = f" ({some(impact.tenants, shown)})" if impact.tenants else ""
         lines.append(

@@ -25,7 +25,7 @@ def print_state(state: "State", overview: "Overview") -> None:
     _coverage(state, totals)
     if "kinds" in sections:
         kinds = arrow_rows(sections["kinds"].rows)
-        _line("Resources", ", ".join(f"{row['count']:,} {row['kind']}" for row in kinds) or "none")
+        _line("Resources", units.parts({row["kind"]: row["count"] for row in kinds}) or "none")
     _line("GPUs", _gpus(totals))
     _line(
         "Held",

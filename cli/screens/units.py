@@ -1,5 +1,6 @@
 """Quantities as people read them."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 
@@ -7,6 +8,13 @@ from fabriclog.cli.output import Figure, time_text
 from fabriclog.replay import phrases as wording
 
 Number = int | Decimal
+
+_KIND_WORDS = {
+    **{kind: (kind.upper(), f"{kind.upper()}s") for kind in ("gpu", "nic", "pdu")},
+    **{kind: (kind, f"{kind}s") for kind in ("link", "node", "rack", "pool", "port", "device")},
+    "switch": ("switch", "switches"),
+    "undeclared": ("of no declared kind",) * 2,
+}
 
 
 def whole(number: Number | None) -> Figure | None:
@@ -34,3 +42,13 @@ def moment(time: datetime | None) -> str | None:
 
 def clipped(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def parts(numbers: Mapping[str, int]) -> str:
+    """Resources by kind, such as "3 links, 1 GPU". A kind that a site made up is left as it is."""
+
+    def counted(kind: str, number: int) -> str:
+        one, many = _KIND_WORDS.get(kind, (kind, kind))
+        return f"{number:,} {one if number == 1 else many}"
+
+    return ", ".join(counted(kind, number) for kind, number in numbers.items())
