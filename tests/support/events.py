@@ -79,6 +79,6 @@ EVERY_TYPE = [
     event("s#25@25", "allocation.part", allocation="a", claims=[{"bytes": 1}], part=1, parts=1),
     event("s#26@26", "allocation.granted_in_parts", allocation="a", parts=1, job="j", term=2),
     event("s#27@27", "allocation.requested_in_parts", allocation="a", parts=9, tenant="t"),
-    event(f"s/{2**63 - 1}#99@{2**62 - 1}", "source.closed", last_on_topic={"kv": 12}),
     event("s#28@28", "kv.transferred", holder="h", to_holder="d", bytes=9, duration_us=4),
+    event(f"s/{2**63 - 1}#99@{2**62 - 1}", "source.closed", last_on_topic={"kv": 12}),
 ]

@@ -45,7 +45,7 @@ FOLLOWED_BY = {
     "producers/importers/generic/event_lines.py: append": (
         "test_an_event_without_a_time_is_recorded_in_either_way"
     ),
-    "producers/importers/kv/recordings.py: void": (
+    "producers/importers/kv/lost_batches.py: void": (
         "test_the_gap_of_a_recording_is_closed_once_its_batches_are_in"
     ),
     "projections/pipeline/projector.py: project --rebuild": (
@@ -177,7 +177,7 @@ def test_the_gap_of_a_recording_is_closed_once_its_batches_are_in(cli, tmp_path)
     assert not cli.json("state")["complete"]
     cli.ok("import", recording(1))
 
-    cli.follow(warned.stderr)
+    cli.follow(warned.stderr.partition("note: state.duckdb")[0])
 
     assert cli.json("state")["complete"]
     assert cli.value("SELECT count(*) FROM kv_blocks WHERE block >= 10") == 3
