@@ -66,7 +66,7 @@ class Selection:
         is_own = [
             zlib.crc32(key.encode()) % replicas == replica for key in coded.dictionary.to_pylist()
         ]
-        return np.take(is_own, coded.indices)
+        return np.asarray(np.take(is_own, coded.indices), bool)
 
 
 def _types_meant(given: TypeName) -> list[str]:
