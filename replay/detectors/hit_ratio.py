@@ -30,7 +30,8 @@ _WINDOWS = (8, 16, 32, 128, 512)
 _WINDOWS_BEFORE, _READS_BEFORE_MIN = 8, 16
 # Reads that are all alike show no scatter, which says little of the next ones.
 _SCATTER_MIN = 0.15
-_FEW_READS = 32
+_FEW_READS, _STARTS_IN_A_WINDOW = 32, 8
+_READS_AT_A_TIME = 4096
 _FALL_MIN = 0.05
 _SHARE_OF_ERRORS_IF_EXPECTED = 0.3
 _CLEARS = "SELECT holder, list(clock) FROM kv_events WHERE type = 'kv.cleared' AND effective GROUP BY holder"
@@ -109,7 +110,7 @@ class _Ratios:
         `expected` has reads at which a drop may begin for a known reason, the surest first.
         """
         errors = settings["errors"]
-        tries = [(reads, errors * _SHARE_OF_ERRORS_IF_EXPECTED) for reads in expected]
+        tries = [(reads, errors * _SHARE_OF_ERRORS_IF_EXPECTED) for reads in expected if len(reads)]
         falls = [
             fall
             for reads, bar in (*tries, (np.arange(self._reads), errors))
@@ -136,9 +137,17 @@ class _Ratios:
     ) -> list[tuple[float, int, int, float, float]]:
         """How clear each fall is, its first read and window, and the ratios before and after."""
         first = reads[(reads >= max(window, _READS_BEFORE_MIN)) & (reads + window <= self._reads)]
+        # Starts this close together would show the same fall.
+        first = (
+            first[:: max(window // _STARTS_IN_A_WINDOW, 1)] if len(reads) == self._reads else first
+        )
+        if not len(first):
+            return []
         earliest = np.maximum(first - _WINDOWS_BEFORE * window, 0)
         before, after = self._ratio(earliest, first), self._ratio(first, first + window)
         is_far = before - after >= np.maximum(before * share, _FALL_MIN)
+        if not is_far.any():
+            return []
         first, earliest = first[is_far], earliest[is_far]
         before, after = before[is_far], after[is_far]
         asked, _, squares, products, found = (one[first] - one[earliest] for one in self._sums)
@@ -153,9 +162,13 @@ class _Ratios:
         return [(clarity[n], int(first[n]), window, before[n], after[n]) for n in chosen]
 
     def _recovery(self, began: int, window: int, ratio: float) -> int:
-        first = np.arange(began + 1, self._reads - window + 1)
-        is_back = self._ratio(first, first + window) >= ratio
-        return int(first[is_back.argmax()]) if is_back.any() else self._reads
+        last = self._reads - window + 1
+        # A stretch at a time, as most drops are soon over and a log may have millions of reads.
+        for start in range(began + 1, last, _READS_AT_A_TIME):
+            first = np.arange(start, min(start + _READS_AT_A_TIME, last))
+            if (is_back := self._ratio(first, first + window) >= ratio).any():
+                return int(first[is_back.argmax()])
+        return self._reads
 
     def _ratio(self, start: npt.NDArray[Any], stop: npt.NDArray[Any]) -> Floats:
         asked, found, *_ = self._sums
