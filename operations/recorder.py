@@ -314,10 +314,11 @@ class Recorder:
         with Context(self._projections.newest(), "head", LogStatus(None, {}, ())) as context:
             is_current = context.snapshot.value("SELECT bool_and(is_current) FROM store.model_ages")
             table = None if is_current else model_table(context, MODEL_SETS)
-        if table is not None:
-            with amending(self._projections) as store:
-                store.replace("saved_model", table)
-        settle_catalog(self._projections)
+        if table is None:
+            settle_catalog(self._projections)
+            return
+        with amending(self._projections, settled=True) as store:
+            store.replace("saved_model", table)
 
     def verify(self) -> list[Check]:
         """Check the log, the store's files, and the projections against a rebuild."""

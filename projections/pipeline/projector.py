@@ -177,21 +177,25 @@ def _project(
 
 
 @contextmanager
-def amending(home: Home) -> Iterator[Store]:
-    """The newest store, whose changes are committed and published if the block succeeds."""
-    with exclusive(home, -1), changing(home) as store:
+def amending(home: Home, *, settled: bool = False) -> Iterator[Store]:
+    """The newest store, whose changes are committed and published if the block succeeds.
+
+    `settled` is as for `publish`. Nothing is swept: only a pass over the log knows whether the
+    files of an interrupted run have the last copy of some events.
+    """
+    with exclusive(home, -1), changing(home, settled=settled) as store:
         yield store
 
 
 @contextmanager
-def changing(home: Home) -> Iterator[Store]:
+def changing(home: Home, *, settled: bool = False) -> Iterator[Store]:
     """As `amending`, for a caller that holds the home's lock."""
     with closing(home.newest()) as old, closing(Database()) as db:
         with closing(Store(home.data, old.manifest)) as store:
             yield store
             manifest = store.manifest
         home.commit(manifest)
-        publish(db, home, manifest)
+        publish(db, home, manifest, settled=settled)
 
 
 def settle_catalog(home: Home) -> None:

@@ -58,16 +58,28 @@ def test_a_damaged_file_that_can_be_derived_heals_unasked(cli, table):
     assert (blocks_in(cli), cli.json("state")["complete"]) == ([1, 2, 3], True)
 
 
-def damage_both_copies(cli):
+def test_an_earlier_manifest_stands_in_for_both_copies(cli, monkeypatch):
+    monkeypatch.delenv("FABRICLOG_GRACE_SECONDS")
+    cli.append(write("s4#1@4", 4))
+    cli.ok("project")
+
     flip(newest(cli, "json"))
     flip(newest(cli, "spare"))
+
+    assert (blocks_in(cli), cli.json("state")["complete"]) == ([1, 2, 3, 4], True)
+
+
+def damage_all_manifests(cli):
+    for suffix in ("json", "spare"):
+        for path in cli.home.glob(f"store/generations/*.{suffix}"):
+            flip(path)
 
 
 def delete_all_manifests(cli):
     shutil.rmtree(cli.home / "store" / "generations")
 
 
-@pytest.mark.parametrize("harm", [damage_both_copies, delete_all_manifests])
+@pytest.mark.parametrize("harm", [damage_all_manifests, delete_all_manifests])
 @pytest.mark.parametrize("has_format_1_names", [False, True])
 def test_without_a_manifest_the_files_are_taken_up_again(cli, harm, has_format_1_names):
     harm(cli)
