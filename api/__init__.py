@@ -58,7 +58,7 @@ if TYPE_CHECKING:
     from fabriclog.replay.reports.report import Assumptions, Report
     from fabriclog.replay.state import State
     from fabriclog.replay.steps import EventFilter
-    from fabriclog.subscription.kv_caches import PrefixMatch
+    from fabriclog.subscription.kv_prefixes import PrefixMatch
     from fabriclog.subscription.subscription import Subscription
 
 sys.meta_path.insert(0, MovedModules())
@@ -79,7 +79,7 @@ _LOADED_ON_USE = {
     "Incident": "fabriclog.replay.postmortem.answers",
     "Incidents": "fabriclog.replay.postmortem.answers",
     "KvIndex": "fabriclog.operations.kv_index",
-    "PrefixMatch": "fabriclog.subscription.kv_caches",
+    "PrefixMatch": "fabriclog.subscription.kv_prefixes",
     "LostWork": "fabriclog.replay.postmortem.answers",
     "JobLoss": "fabriclog.replay.postmortem.answers",
     "Producer": "fabriclog.producers.live.producer",

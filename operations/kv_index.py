@@ -5,13 +5,13 @@ right while a holder's events come in replay order and all have effect. A second
 index against the projections, and loads again the holders for which that did not hold.
 """
 
+import asyncio
 import logging
 import os
 import threading
 import time
 import zlib
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import pyarrow as pa
@@ -25,13 +25,8 @@ from fabriclog.replay.state import State
 from fabriclog.schemas.errors import FabriclogError, LogUnavailable
 from fabriclog.schemas.signals import Lost
 from fabriclog.schemas.validation import check_field
-from fabriclog.subscription.kv_caches import (
-    Catalogue,
-    HolderBlocks,
-    PrefixMatch,
-    catalogue_of,
-    longest_prefixes,
-)
+from fabriclog.subscription.kv_caches import HolderBlocks
+from fabriclog.subscription.kv_prefixes import Prefixes, PrefixMatch
 from fabriclog.subscription.kv_snapshot import KvSnapshot
 from fabriclog.subscription.subscription import Subscription
 
@@ -67,12 +62,11 @@ class KvIndex:
 
     def __init__(self, location: Location) -> None:
         self._recorder = Recorder(location)
-        self._catalogue: Catalogue = {}
+        self._prefixes = Prefixes()
         self._changing, self._checking = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
         self._threads: list[threading.Thread] = []
         self._feed: Subscription[pa.Table] | None = None
-        self._holders: dict[str, HolderBlocks] = defaultdict(HolderBlocks)
         self._last_clocks: dict[str, int] = {}
         # The latest snapshot, and for each holder the one that it was loaded from.
         self._snapshot: KvSnapshot | None = None
@@ -92,7 +86,7 @@ class KvIndex:
             unsigned = [block & _UNSIGNED for block in blocks]
         except (TypeError, OverflowError):
             unsigned = [block & _UNSIGNED for block in check_field("blocks", blocks)]
-        return longest_prefixes(self._catalogue, unsigned, hash_space or "")
+        return self._prefixes.longest(unsigned, hash_space or "")
 
     @property
     def doubts(self) -> tuple[str, ...]:
@@ -137,13 +131,9 @@ class KvIndex:
         self.close()
 
     async def __aenter__(self) -> Self:
-        import asyncio
-
         return await asyncio.to_thread(self.__enter__)
 
     async def __aexit__(self, *_: object) -> None:
-        import asyncio
-
         await asyncio.to_thread(self.close)
 
     def close(self) -> None:
@@ -184,12 +174,12 @@ class KvIndex:
             events = [each for each in events if each["holder"]]
             if self._meanwhile is not None:
                 self._meanwhile += events
-            if self._apply(events):
-                self._catalogue = catalogue_of(self._holders)
+            for event in self._lacked(events):
+                self._prefixes.apply(event)
 
-    def _apply(self, events: Iterable[KvEvent]) -> bool:
-        """Fold in those that their holder lacks. True if the catalogue must be made again."""
-        has_changed, voided = False, self._snapshot.voided if self._snapshot else ()
+    def _lacked(self, events: Iterable[KvEvent]) -> Iterator[KvEvent]:
+        """Those that their holder has yet to fold in. It notes whose come out of order."""
+        voided = self._snapshot.voided if self._snapshot else ()
         for event in events:
             holder = event["holder"]
             if (event["source"], event["epoch"]) in voided:
@@ -200,8 +190,7 @@ class KvIndex:
             if event["clock"] <= last:
                 self._disordered.add(holder)
             self._last_clocks[holder] = max(last, event["clock"])
-            has_changed |= self._holders[holder].apply(event)
-        return has_changed
+            yield event
 
     def _keep_checking(self) -> None:
         rested_at = checked_at = time.monotonic()
@@ -259,17 +248,19 @@ class KvIndex:
 
     def _replace(self, snapshot: KvSnapshot, names: set[str] | None) -> None:
         if names is None:
-            names = {*self._holders, *snapshot.holders, *snapshot.last_clocks}
+            names = {*self._prefixes.holders, *snapshot.holders, *snapshot.last_clocks}
+        loaded = {name: snapshot.holders.pop(name, HolderBlocks()) for name in names}
         for name in names:
-            self._holders[name], self._loaded_from[name] = (
-                snapshot.holders.pop(name, HolderBlocks()),
-                snapshot,
-            )
+            self._loaded_from[name] = snapshot
             self._last_clocks[name] = snapshot.last_clocks.get(name, 0)
         self._snapshot = snapshot
         self._disordered -= names
-        self._apply(each for each in self._meanwhile or () if each["holder"] in names)
-        self._catalogue = catalogue_of(self._holders)
+        for event in self._lacked(
+            each for each in self._meanwhile or () if each["holder"] in names
+        ):
+            loaded[event["holder"]].apply(event)
+        for name, blocks in loaded.items():
+            self._prefixes.replace(name, blocks)
 
 
 def _feed_from(state: State) -> Subscription[pa.Table]:

@@ -133,6 +133,20 @@ def test_a_block_is_one_however_it_is_spelled(tmp_path):
             index.longest_prefix(["first"])
 
 
+def test_many_holders_that_share_a_prefix_are_ranked_by_how_far_each_goes(tmp_path):
+    lengths = {f"h{number}": 3 + number % 5 for number in range(200)}
+    with fabriclog.producer("engine", home=tmp_path) as engine:
+        for holder, length in lengths.items():
+            engine.kv_written(holder, [*range(length), 9])
+    expected = sorted(lengths.items(), key=lambda pair: (-pair[1], pair[0]))
+
+    with fabriclog.kv_index(tmp_path) as index:
+        for _ in range(2):
+            found = index.longest_prefix(range(10))
+            assert [(match.holder, match.blocks) for match in found] == expected
+            found.clear()
+
+
 def test_a_missing_home_is_named(tmp_path):
     with pytest.raises(fabriclog.HomeNotFound), fabriclog.kv_index(tmp_path / "none"):
         pass
