@@ -5,12 +5,14 @@ import threading
 import time
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from fabriclog import InvalidInput
 from fabriclog.collecting import Kernel, Kubernetes, KvEvents, Prometheus, Slurm, collect
 from fabriclog.extending import Unreachable, polling_collector
+from fabriclog.producers.collectors import kubernetes
 from fabriclog.producers.collectors.reasons import known_causes, public_url, without_secrets
 from support.cli import COMMAND
 from support.collecting import job
@@ -250,6 +252,23 @@ def test_a_watch_that_keeps_failing_between_good_lists_is_no_flood(home, program
 
     assert home.rows(HELD) == [("a",)]
     assert home.value(NOTICES) == 0
+
+
+def test_an_api_server_in_trouble_is_asked_ever_less_often(monkeypatch):
+    clock, asked = SimpleNamespace(now=0), []
+
+    def refuse():
+        asked.append(clock.now)
+        raise Unreachable("too many requests")
+
+    monkeypatch.setattr(kubernetes, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    watch = kubernetes._Watch(["kubectl"], "Pod", None, SimpleNamespace(warn=print), None)
+    monkeypatch.setattr(watch, "_start", refuse)
+    while clock.now < 100:
+        watch.step()
+        clock.now += 1
+
+    assert asked == [0, 2, 6, 14, 30, 60, 90]
 
 
 def test_a_journalctl_that_fails_is_blind_until_it_has_read_on(home, program):
