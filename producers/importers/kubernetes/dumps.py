@@ -79,6 +79,11 @@ def relate(files: list[ParsedFile[Listing]], context: ImportContext) -> Iterator
     for sighting in sightings:
         yield from tracker.observe(sighting, now)
     context.already_had += tracker.known.unchanged
+    if left_open := tracker.running_pods() & _dropped_between(listings):
+        context.warn(
+            f"{len(left_open):,} pods are missing from a later list and stay open, as it is not "
+            "known when that was made: import the later list again, alone and with --observed-at"
+        )
     if now is not None:
         yield from _no_longer_listed(tracker, listings, now, context)
         tracker.known.check_order(now, context)
@@ -108,6 +113,19 @@ def _no_longer_listed(
             "leave that flag out for a list that was filtered"
         )
     return gone
+
+
+def _dropped_between(listings: list[Listing]) -> set[str]:
+    """The pods that a later list lacks. Lists with no pod in common may be of different things."""
+    seen: set[str] = set()
+    dropped: set[str] = set()
+    for listing in (one for one in listings if one.is_list):
+        pods = {each.identity for each in listing.sightings if each.kind == "Pod"}
+        if not seen.isdisjoint(pods):
+            namespaces = {pod.partition("/")[0] for pod in pods}
+            dropped |= {pod for pod in seen if pod.partition("/")[0] in namespaces}
+        seen, dropped = seen | pods, dropped - pods
+    return dropped
 
 
 def _version(file: ParsedFile[Listing]) -> int:

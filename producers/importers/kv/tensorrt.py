@@ -105,6 +105,7 @@ class _Cache:
         self._tiers: dict[tuple[str | None, int], str] = {}
         self._last: tuple[str, ...] = ()
         self._number = -1
+        self._has_seen_a_start = False
         self._held: set[str] = set()
         fields = ("type", "clock", "attrs", "blocks", "tier", "group")
         known = (
@@ -116,6 +117,7 @@ class _Cache:
             self._last, self._number = (event["fact"],), int(dict(event["attrs"])["seen_until"])
             self._held.add(event["fact"].rpartition("/")[0])
             if event["type"] == CLEARED:
+                self._has_seen_a_start = True
                 self._tiers.clear()
             for block in event["blocks"] or ():
                 self._tiers.pop(place := (event["group"], block - (block >> 63 << 64)), None)
@@ -133,10 +135,24 @@ class _Cache:
             # Every run is created alike, so its first change tells one from another.
             own = events[index : index + 1 + (event.kind == "created")]
             mark = fingerprint([(one.kind, one.group, one.blocks) for one in own])
-            key, self._number = self._prefix + natural_key(run, event.number, mark), event.number
+            key = self._prefix + natural_key(run, event.number, mark)
+            before, self._number = self._number, event.number
             if key in self._held:
                 self._context.already_had += 1
                 continue
+            # A start that follows an earlier start is a restart. Any other fall may be an old poll.
+            is_restart = event.kind == "created" and self._has_seen_a_start
+            self._has_seen_a_start |= event.kind == "created"
+            if (
+                event.number <= before
+                and (event.blocks or event.kind == "created")
+                and not is_restart
+            ):
+                self._context.warn(
+                    f"{self._holder}: event {event.number} follows event {before}, which is right "
+                    "only if the engine restarted. If the file is an earlier poll, void these "
+                    "imports, and import the files together"
+                )
             self._held.add(key)
             for place, (type_name, fields) in enumerate(self._changes(event)):
                 fields |= {"holder": self._holder, "attrs": attrs}

@@ -81,3 +81,31 @@ def test_events_that_tensorrt_llm_dropped_are_a_gap(home):
     lines = (CORPUS / "tensorrt-llm.jsonl").read_text().splitlines(keepends=True)
     home.load(home.file("".join(lines[:2] + lines[3:])))
     assert home.troubles() == ["gap"]
+
+
+def tensorrt_polls(home, *cuts):
+    lines = (CORPUS / "tensorrt-llm.jsonl").read_text().splitlines(keepends=True)
+    return [home.file("".join(lines[first:stop])) for first, stop in cuts]
+
+
+def test_polls_of_tensorrt_llm_are_put_in_order_whatever_their_names(home):
+    report = home.load(*tensorrt_polls(home, (4, 5), (0, 2), (2, 4)), "--holder", "e")
+
+    assert (home.rows(BLOCKS), report["warnings"]) == ([(1, "GPU", 1), (2, "CPU", 1)], [])
+
+
+@pytest.mark.parametrize(("first", "second"), [((2, 5), (0, 2)), ((3, 5), (1, 3))])
+def test_an_earlier_poll_of_tensorrt_llm_that_comes_last_is_warned_of(home, first, second):
+    later, earlier = tensorrt_polls(home, first, second)
+    home.load(later)
+
+    assert "earlier poll" in " ".join(home.load(earlier)["warnings"])
+
+
+def test_a_restart_of_tensorrt_llm_is_no_earlier_poll(home):
+    whole, start = tensorrt_polls(home, (0, 5), (0, 2))
+    home.load(whole)
+    again = home.file(start.read_text().replace('"block_hash": 1,', '"block_hash": 7,'))
+
+    assert home.load(again)["warnings"] == []
+    assert home.value("SELECT count(*) FROM kv_blocks WHERE block = 1") == 0

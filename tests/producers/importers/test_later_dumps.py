@@ -181,6 +181,24 @@ def test_a_list_that_may_be_of_another_namespace_says_what_stays_open(home, late
     assert "stay open" in load(home, TUESDAY, later)
 
 
+def test_two_lists_in_one_import_say_how_to_end_a_pod_that_went_between_them(home):
+    def named(name, version):
+        known = {"name": name, "uid": name, "creationTimestamp": MONDAY}
+        return pod() | {"metadata": known | {"resourceVersion": version}}
+
+    earlier, later = listing(named("stays", "1"), named("goes", "2")), listing(named("stays", "3"))
+
+    assert "1 pods are missing from a later list" in load(home, TUESDAY, later, earlier)
+    assert "missing" not in load(home, TUESDAY, later)
+    assert home.rows("SELECT job FROM allocations") == [("stays",)]
+
+
+def test_lists_with_no_pod_in_common_may_be_pages_of_one(home):
+    pages = [listing(pod() | {"metadata": {"name": name, "uid": name}}) for name in "ab"]
+
+    assert load(home, TUESDAY, *pages) == ""
+
+
 @pytest.mark.parametrize(
     ("asked", "milli"),
     [
