@@ -1,6 +1,6 @@
 """Replay: the events between two cuts in order, each with what it changed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +14,6 @@ from fabriclog.projections.store.canonical import STATE_COLUMNS
 from fabriclog.replay.cluster.rows import names_table
 from fabriclog.replay.cluster.topology import TopologyHistory
 from fabriclog.replay.subjects import block_named
-from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT, split_id
 from fabriclog.schemas.model import (
     BOOKKEEPING_TYPES,
@@ -24,8 +23,9 @@ from fabriclog.schemas.model import (
     PART_TYPE,
     TOPICS,
     topic_fields,
+    types_meant,
 )
-from fabriclog.schemas.tables import to_json_events
+from fabriclog.schemas.tables import epoch_names, to_json_events
 
 _PAGE_EVENTS = 20_000
 _NAMING_FIELDS = (
@@ -93,12 +93,9 @@ class EventFilter:
     """Whether to show rounds, heartbeats, closes and the parts of large grants."""
 
     def chosen_types(self) -> list[str]:
-        for word in self.types:
-            if not any(word in (name, name.partition(".")[0]) for name in EVENT_TYPES):
-                raise InvalidInput(f"{word!r} is not an event type: {', '.join(EVENT_TYPES)}")
         named = {*self.types, *(CLOSING_TYPE_OF.get(word) for word in self.types)}
-        families = [name for name in EVENT_TYPES if name.partition(".")[0] in self.types]
-        named.update(name for name in families if self.bookkeeping or name != PART_TYPE)
+        meant = [name for word in self.types for name in types_meant(word)]
+        named.update(name for name in meant if self.bookkeeping or name != PART_TYPE)
         return [name for name in EVENT_TYPES if name in named]
 
 
@@ -118,11 +115,16 @@ def replay_steps(
 
 
 class Pages:
-    """The stamps of a replay's events, a page at a time from any place, in either direction."""
+    """The stamps of a replay's events, a page at a time from any place, in either direction.
 
-    def __init__(self, start: Snapshot, end: Snapshot, only: EventFilter) -> None:
+    `related` has the ids of fault events that count as being about the filter's name too.
+    """
+
+    def __init__(
+        self, start: Snapshot, end: Snapshot, only: EventFilter, related: Collection[str] = ()
+    ) -> None:
         self._end = end
-        self._query, self._parameters, self._tables = _selection(start, end, only)
+        self._query, self._parameters, self._tables = _selection(start, end, only, related)
 
     def after(self, place: Place, size: int) -> pa.Table:
         return self._page(place, size, ">", "ASC")
@@ -149,8 +151,7 @@ def read_steps(end: Snapshot, *pages: pa.Table) -> list[Step]:
     stamps = pa.concat_tables(pages)
     if stamps.num_rows == 0:
         return []
-    source, epoch, seq = (stamps[name].cast(pa.string()) for name in ("source", "epoch", "seq"))
-    ids = pc.binary_join_element_wise(source, "/", epoch, "#", seq, "")
+    ids = pc.binary_join_element_wise(epoch_names(stamps), stamps["seq"].cast(pa.string()), "#")
     clocks = [stamps["clock"][0].as_py(), stamps["clock"][-1].as_py()]
     steps = _page_steps(end, stamps.append_column("id", ids), clocks)
     findings = end.arrow("FROM findings WHERE clock BETWEEN ? AND ? ORDER BY ALL", clocks)
@@ -161,7 +162,7 @@ def read_steps(end: Snapshot, *pages: pa.Table) -> list[Step]:
 
 
 def _selection(
-    start: Snapshot, end: Snapshot, only: EventFilter
+    start: Snapshot, end: Snapshot, only: EventFilter, related: Collection[str]
 ) -> tuple[str, dict[str, Any], dict[str, pa.Table]]:
     conditions, parameters, tables = ["true"], {}, {}
     if only.types:
@@ -194,6 +195,7 @@ def _selection(
         )
     if only.about is not None:
         tables["about"] = names_table(_names_within(end, only.about))
+        tables["related"] = names_table(related)
     return query, parameters, tables
 
 
@@ -220,6 +222,7 @@ def _mentions(topic: str, name: str) -> str:
         )
     elif topic == "faults":
         fields.append("id IN (SELECT to_event FROM fault_history WHERE resource IN (FROM about))")
+        fields.append("id IN (FROM related)")
     elif topic == "kv" and (block := block_named(name)) is not None:
         fields.append(f"list_contains(blocks, {block}::UBIGINT)")
         ends = f"SELECT to_event FROM kv_history WHERE block = {block}::UBIGINT"

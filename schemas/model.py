@@ -12,6 +12,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT, INT64_LIMIT, SEQ_LIMIT
 
 Event = dict[str, Any]
@@ -112,6 +113,9 @@ EVENT_TYPES = {
 
 # What producers write about themselves, and not about the cluster.
 BOOKKEEPING_TYPES = ("round.announced", "source.heartbeat", "source.closed")
+
+# What changes the blocks that a holder has, with the copies that it adds. A clear takes them all.
+KV_DELTAS = {"kv.written": 1, "kv.evicted": -1, "kv.cleared": 0}
 
 # What an event with too many claims for one record is written as: see `split_claims`.
 PART_TYPE = "allocation.part"
@@ -221,6 +225,13 @@ _STRICTER_RULES: dict[str, Rule] = {
         RecordOf({**_SEQ_RANGE, "from_clock": _CLOCK, "to_clock": _CLOCK}, required=True)
     ),
 }
+
+
+def types_meant(word: str) -> list[str]:
+    """The event type of this name, or all that begin with this word, such as `fault`."""
+    if not (names := [name for name in EVENT_TYPES if word in (name, name.partition(".")[0])]):
+        raise InvalidInput(f"{word!r} is not an event type: {', '.join(EVENT_TYPES)}")
+    return names
 
 
 @cache

@@ -153,3 +153,9 @@ def _json_value(rule: Rule, value: Any) -> Any:
         case RecordOf():
             return {field: item for field, item in value.items() if item is not None}
     return value
+
+
+def epoch_names(events: pa.Table) -> pa.Array:
+    """Each event's `source/epoch`."""
+    source, epoch = (events[name].cast(pa.string()) for name in ("source", "epoch"))
+    return pc.binary_join_element_wise(source, epoch, "/").combine_chunks()

@@ -14,6 +14,7 @@ from fabriclog.replay.navigation.leads import Lead, cause_leads, incident_leads,
 from fabriclog.replay.navigation.standing import Drift, Standing, Standings
 from fabriclog.replay.navigation.track import Nearby, Reader, Track
 from fabriclog.replay.phrases import some
+from fabriclog.replay.postmortem.history import faults_met
 from fabriclog.replay.postmortem.incidents import incident
 from fabriclog.replay.steps import AFTER_ALL, BEFORE_ALL, EventFilter, Place, Step, place_of
 from fabriclog.replay.subjects import identify
@@ -78,7 +79,7 @@ class Navigator:
             before = closing.enter_context(context.at(start))
             self._reader = Reader(before.snapshot, context.snapshot)
             closing.callback(self._reader.close)
-            self._set_filter(only, Track(self._reader, only))
+            self._set_filter(only, self._track(only))
             if (last := self._events.away(AFTER_ALL, -1)) is None:
                 raise InvalidInput(self._why_empty(start))
             self.point = Point.at(last)
@@ -187,14 +188,17 @@ class Navigator:
         self.point = self._trail.pop()
 
     def search(self, name: str | None) -> None:
-        """Show only the events about a name, or with None all again, and go to the nearest."""
+        """Show only the events about a name, or with None all again, and go to the nearest.
+
+        A job or an allocation also has the faults that its `history` lists.
+        """
         if name == self._only.about:
             return
         only = replace(self._only, about=name)
-        events = Track(self._reader, only)
+        events = self._track(only)
         if name is not None and not self._has_any(events):
             only = replace(only, about=self._meant_by(name))
-            events = Track(self._reader, only)
+            events = self._track(only)
             if only.about == name or not self._has_any(events):
                 raise InvalidInput(f"no event of this replay is about {name!r}")
         self._set_filter(only, events)
@@ -238,11 +242,17 @@ class Navigator:
             raise InvalidInput(f"there is no {'later' if count > 0 else 'earlier'} {noun}{about}")
         return step
 
+    def _track(self, only: EventFilter) -> Track:
+        """The events that pass a filter. No fault names the job that it hit, so those are added."""
+        context, name = self._context, only.about
+        met = context.once(("faults met", name), lambda: faults_met(context, name) if name else [])
+        ends = (event for fault in met for event in (fault.event, fault.to_event) if event)
+        return Track(self._reader, only, set(ends))
+
     def _set_filter(self, only: EventFilter, events: Track) -> None:
         self._only, self._events = only, events
         self._landmarks = {
-            name: Track(self._reader, replace(only, types=[kind]))
-            for name, kind in _LANDMARK_TYPES.items()
+            name: self._track(replace(only, types=[kind])) for name, kind in _LANDMARK_TYPES.items()
         }
 
     def _has_any(self, events: Track) -> bool:

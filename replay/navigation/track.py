@@ -1,7 +1,7 @@
 """Holds the steps around a place in a replay, and reads on before they are needed."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
@@ -65,8 +65,8 @@ class Reader:
 class Track:
     """The steps that pass one filter. It holds one unbroken run of them, and is for one thread."""
 
-    def __init__(self, reader: Reader, only: EventFilter) -> None:
-        self._reader, self._only = reader, only
+    def __init__(self, reader: Reader, only: EventFilter, related: Collection[str]) -> None:
+        self._reader, self._only, self._related = reader, only, related
         self._run = _Run(AFTER_ALL, BEFORE_ALL, [])
         self._reading: Future[_Run] | None = None
 
@@ -124,7 +124,7 @@ class Track:
 
     @cached_property
     def _pages(self) -> Pages:
-        return Pages(self._reader.start, self._reader.end, self._only)
+        return Pages(self._reader.start, self._reader.end, self._only, self._related)
 
     def _around(self, place: Place) -> _Run:
         before = self._pages.before(place, PAGE_EVENTS)

@@ -1,8 +1,10 @@
 """`history`: all that happened to one resource, job, allocation, fault, KV request or block."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from fabriclog.replay.cluster.faults import Fault
+from fabriclog.replay.cluster.jobs import Holding
 from fabriclog.replay.context import Context
 from fabriclog.replay.cuts.pruned import window_notes
 from fabriclog.replay.phrases import distinct
@@ -100,17 +102,31 @@ def _of_resource(context: Context, name: str) -> _Story:
     return timeline(context, selection, claimed=parts), faults, failed, found
 
 
+def faults_met(context: Context, name: str) -> list[Fault]:
+    """The faults of what a job or an allocation depended on while it ran. Other names have none."""
+    jobs = context.cluster.jobs
+    holdings = jobs.holdings(name) or jobs.holdings_of_allocation(name)
+    return list({each.fault for each in _touching(context, name, holdings) if each.fault})
+
+
+def _touching(context: Context, holder: str, holdings: Sequence[Holding]) -> list[Suspect]:
+    cluster = context.cluster
+    claims = [c for name in {h.allocation for h in holdings} for c in cluster.claims.of(name)]
+    if not claims:
+        return []
+    low = min(claim.from_clock for claim in claims)
+    dependencies = Dependencies(cluster, Problem("running", claims, low, CLOCK_LIMIT, holder))
+    near = index_suspects(context).near(dependencies.places)
+    return list(dict.fromkeys(s for name, s in near if dependencies.on(name, s)))
+
+
 def _of_holder(context: Context, subject: Subject) -> _Story:
     cluster = context.cluster
     is_job = subject.kind == "job"
     holdings = (cluster.jobs.holdings if is_job else cluster.jobs.holdings_of_allocation)(
         subject.name
     )
-    claims = [c for name in {h.allocation for h in holdings} for c in cluster.claims.of(name)]
-    low = min((claim.from_clock for claim in claims), default=0)
-    dependencies = Dependencies(cluster, Problem("running", claims, low, CLOCK_LIMIT, subject.name))
-    near = index_suspects(context).near(dependencies.places)
-    touching = list(dict.fromkeys(s for name, s in near if dependencies.on(name, s)))
+    touching = _touching(context, subject.name, holdings)
     faults = list({each.fault for each in touching if each.fault})
     found = [each for each in touching if each.finding]
     releases = {each.to_event for each in holdings}

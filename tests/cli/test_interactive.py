@@ -300,10 +300,10 @@ def test_in_a_real_terminal(demo, environment):
         assert_agrees_with_state(demo, tmux)
 
         # All of it is typed ahead of the screen.
-        tmux.press("/", "train-70b", "Enter", until="NODE_FAIL: train-70b")
-        assert "released" in tmux.chosen
+        tmux.press("/", "train-70b", "Enter", until="Events about train-70b")
+        assert "xid 79" in tmux.chosen
         assert_agrees_with_state(demo, tmux)
-        tmux.press("w", until="Verdict      hardware")
+        tmux.press("j", "w", until="1. cause     node-0/gpu1")
         assert "04:13:50+01:00" in tmux.text
         tmux.press("q", "t", "04:17", "Enter", until="the state at time:04:17[Europe/Berlin]")
         state = assert_agrees_with_state(demo, tmux)

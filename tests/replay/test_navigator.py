@@ -124,9 +124,19 @@ def test_a_night_by_its_incidents_causes_and_names(tmp_path):
 
         navigator.search("llm")
         assert navigator.stop().only.about == "early"
+        assert navigator.point.step.id == incidents[0].event
+        navigator.move(1)
         assert navigator.point.step.event["type"] == "allocation.released"
         assert navigator.to_cause().step.id == incidents[0].event
+        assert whole_stop(navigator, 1).nearby.is_shown
+        with pytest.raises(InvalidInput, match="there is no later fault about early"):
+            navigator.to_next("fault")
+        navigator.to_next("grant", backwards=True)
+        navigator.to_next("fault")
+        assert navigator.point.step.id == incidents[0].event
+        navigator.to_next_incident()
         assert not whole_stop(navigator, 1).nearby.is_shown
+        navigator.to_next_incident(backwards=True)
 
         navigator.search("n2")
         navigator.to_next("fault")
