@@ -20,9 +20,9 @@ from platformdirs import user_cache_path
 from fabriclog.operations.location import Location, PathLike, locate
 from fabriclog.operations.recorder import Recorder
 from fabriclog.operations.subscribe import subscribe
-from fabriclog.projections.folds.kv_steps import DELTAS
 from fabriclog.replay.state import State
 from fabriclog.schemas.errors import FabriclogError, LogUnavailable
+from fabriclog.schemas.model import KV_DELTAS
 from fabriclog.schemas.signals import Lost
 from fabriclog.schemas.validation import check_field
 from fabriclog.subscription.kv_caches import HolderBlocks
@@ -264,7 +264,7 @@ class KvIndex:
 
 
 def _feed_from(state: State) -> Subscription[pa.Table]:
-    types = (*DELTAS, "source.voided")
+    types = (*KV_DELTAS, "source.voided")
     return subscribe(start=state, types=types, batches=True, wait_seconds=_WAIT_SECONDS)
 
 

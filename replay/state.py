@@ -42,7 +42,7 @@ class State:
     def __init__(
         self, generation: Generation, position: str, status: LogStatus, log_url: str | None = None
     ) -> None:
-        self.home, self.log_url = generation.folder.parents[1], log_url
+        self.home, self.log_url = generation.home, log_url
         self._context = context = Context(generation, position, status)
         self.position = context.position
         self.head, self.snapshot, self.causality = context.head, context.snapshot, context.causality

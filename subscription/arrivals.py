@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from fabriclog.log.protocol import Records
 from fabriclog.projections.intake.intake import as_stored
 from fabriclog.projections.store.tables import TABLES, events_table
+from fabriclog.schemas.tables import epoch_names
 from fabriclog.subscription.delivered import IdTracker
 from fabriclog.subscription.ranges import Numbers, Ranges
 
@@ -95,8 +96,8 @@ def to_arrivals(
 ) -> Arrivals:
     """Add what ordering needs to `table`, which was decoded from the records at `valid`."""
     rows, seq = table.num_rows, np.asarray(table["seq"])
-    names = pc.binary_join_element_wise(table["source"], table["epoch"].cast(pa.string()), "/")
-    epoch = tracker.number(names.combine_chunks())
+    names = epoch_names(table)
+    epoch = tracker.number(names)
     after, linked = seq - 1, np.ones(rows, bool)
     if tracker.filtered:
         after, linked = pc.coalesce(table["prev"], pa.array(after)), pc.is_valid(table["prev"])

@@ -21,6 +21,7 @@ import pyarrow.compute as pc
 from fabriclog.log.cursor import Cursor
 from fabriclog.log.protocol import Log, Offsets
 from fabriclog.schemas.errors import LogError
+from fabriclog.schemas.tables import epoch_names
 from fabriclog.subscription.bookmark import Bookmark, Prefixes, of_topics
 from fabriclog.subscription.delivered import IdTracker
 from fabriclog.subscription.ranges import NONE, Mask, Numbers, Ranges, RangeSet
@@ -135,13 +136,11 @@ class ClosedEpochs:
             cursor.pass_over(records)
 
     def _add(self, closes: _Closes, events: pa.Table) -> None:
-        names = pc.binary_join_element_wise(
-            events["source"], events["epoch"].cast(pa.string()), "/"
-        )
+        names = epoch_names(events)
         seqs, lasts = events["seq"].to_numpy(), [events["seq"].to_numpy()]
         if self._tracker.filtered:
             lasts = [_last_on(topic, events) for topic in self._topics]
-        closes.epochs = np.append(closes.epochs, self._tracker.number(names.combine_chunks()))
+        closes.epochs = np.append(closes.epochs, self._tracker.number(names))
         closes.seqs = np.append(closes.seqs, seqs)
         closes.lasts = list(map(np.append, closes.lasts or [NONE] * len(lasts), lasts))
         for name, seq in zip(names.to_pylist(), seqs.tolist(), strict=True):

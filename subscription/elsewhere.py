@@ -5,10 +5,10 @@ import time
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fabriclog.log.protocol import Log, Offsets
 from fabriclog.schemas.errors import LogError
+from fabriclog.schemas.tables import epoch_names
 from fabriclog.subscription.bookmark import of_topics
 from fabriclog.subscription.delivered import IdTracker
 from fabriclog.subscription.order import Dependencies
@@ -63,8 +63,6 @@ class Elsewhere:
         }
         for records in self._log.read(start, end, [topic]):
             events = self._log.codec.decode(topic, records.values).table
-            epochs = events["epoch"].cast(pa.string())
-            names = pc.binary_join_element_wise(events["source"], epochs, "/").combine_chunks()
-            seqs = np.asarray(events["seq"])
+            names, seqs = epoch_names(events), np.asarray(events["seq"])
             self._seen = self._seen.plus(Ranges(self._epochs.number(names), seqs, seqs))
         self._offsets |= end

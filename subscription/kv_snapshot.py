@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from fabriclog.replay.state import State
+from fabriclog.schemas.model import KV_DELTAS
 from fabriclog.subscription.kv_caches import HolderBlocks
 
 # Voids and facts take away the effect of events that a subscription delivers all the same.
@@ -17,9 +18,9 @@ WHERE NOT effective AND type <> 'kv.read'
 GROUP BY holder
 """
 _MAY_BE_IRREGULAR = "SELECT EXISTS (FROM store.voided) OR EXISTS (FROM store.shadowed)"
-_LAST_CLOCKS = """
+_LAST_CLOCKS = f"""
 SELECT holder, max(clock) FROM store.kv_events
-WHERE type IN ('kv.written', 'kv.evicted', 'kv.cleared') {only}
+WHERE type IN {tuple(KV_DELTAS)} {{only}}
 GROUP BY holder
 """
 _SHELVES = """

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.events import Event, type_of
-from fabriclog.schemas.model import EVENT_TYPES, KEY_FIELDS, TOPICS
+from fabriclog.schemas.model import EVENT_TYPES, KEY_FIELDS, TOPICS, types_meant
 from fabriclog.subscription.ranges import Mask, Numbers
 
 TypeName = str | type[Event]
@@ -39,7 +39,10 @@ class Selection:
         given = [types] if isinstance(types, str | type) else list(types)
         if not given:
             raise InvalidInput("types is empty: name some, or leave it out for all")
-        return cls(tuple(name for each in given for name in _types_meant(each)), place)
+        words = (
+            (type_of(each) or each.__name__) if isinstance(each, type) else each for each in given
+        )
+        return cls(tuple(name for word in words for name in types_meant(word)), place)
 
     @property
     def topics(self) -> tuple[str, ...]:
@@ -67,10 +70,3 @@ class Selection:
             zlib.crc32(key.encode()) % replicas == replica for key in coded.dictionary.to_pylist()
         ]
         return np.asarray(np.take(is_own, coded.indices), bool)
-
-
-def _types_meant(given: TypeName) -> list[str]:
-    word = type_of(given) if isinstance(given, type) else given
-    if not (names := [name for name in EVENT_TYPES if word in (name, name.partition(".")[0])]):
-        raise InvalidInput(f"{given!r} is not an event type; there are {', '.join(EVENT_TYPES)}")
-    return names

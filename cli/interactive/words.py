@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from fabriclog.cli.screens.event_lines import describe_row, describe_step, step_time
+from fabriclog.cli.screens.event_lines import describe_fault, describe_row, describe_step, step_time
 from fabriclog.cli.screens.units import clipped
 from fabriclog.replay.cuts.positions import Position
 from fabriclog.replay.navigation.leads import Lead
@@ -50,7 +50,7 @@ def _brief(step: Step, names: Names) -> str:
     if faults and not step.findings:
         # A raise that replaces an open fault has the old row first.
         row = faults[-1]
-        what = " ".join(filter(None, (row["kind"], row["code"], row["message"]))) or row["fault"]
+        what = describe_fault(row)
         return f"{names.resource(row['resource'], step.event['clock'])} ({row['severity']}): {what}"
     # How a job ended matters most, so it must not be what a narrow screen cuts off.
     reason = step.event.get("reason") if step.changes else None

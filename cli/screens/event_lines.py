@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fabriclog.cli.output import time_text
 from fabriclog.cli.screens import units
 from fabriclog.replay.phrases import count, some
-from fabriclog.schemas.model import CLOSING_TYPES, ENVELOPE_FIELDS
+from fabriclog.schemas.model import CLOSING_TYPES, ENVELOPE_FIELDS, KV_DELTAS
 from fabriclog.schemas.times import from_iso
 
 if TYPE_CHECKING:
@@ -41,6 +41,11 @@ def describe_row(view: str, row: Row) -> str:
     return _named(f"block {row['block']} at {row['holder']}", *details)
 
 
+def describe_fault(row: Row) -> str:
+    """What a fault is, or else its name."""
+    return " ".join(filter(None, (row["kind"], row["code"], row["message"]))) or row["fault"]
+
+
 def describe_step(step: "Step") -> str:
     # A replay joins those that have all their parts.
     if step.event["type"] in CLOSING_TYPES:
@@ -65,7 +70,7 @@ def _effect(step: "Step") -> str:
         return [each.row for each in step.changes if (each.view, each.change) == (view, change)]
 
     event = step.event
-    if event["type"] in ("kv.written", "kv.evicted", "kv.cleared"):
+    if event["type"] in KV_DELTAS:
         added, removed = rows("kv_blocks", "added"), rows("kv_blocks", "removed")
         return _kv_effect(event, added, removed)
     if added := rows("allocations", "added"):

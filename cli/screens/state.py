@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fabriclog.cli.output import arrow_rows, print_table, say
 from fabriclog.cli.screens import units
+from fabriclog.cli.screens.event_lines import describe_fault
 from fabriclog.replay.phrases import count
 
 if TYPE_CHECKING:
@@ -79,11 +80,10 @@ def _gpus(totals: dict[str, int | None]) -> str:
 
 
 def _fault(row: Row) -> Row:
-    detail = " ".join(filter(None, (row["kind"], row["code"], row["message"])))
     return {
         "OPEN FAULT ON": row["slot"] or row["resource"],
         "SEVERITY": row["severity"],
-        "WHAT": units.clipped(detail or row["fault"], _DETAIL_WIDTH),
+        "WHAT": units.clipped(describe_fault(row), _DETAIL_WIDTH),
         "RAISED": units.moment(row["raised"]),
         "EVENT": row["event"],
     }

@@ -20,7 +20,6 @@ import pyarrow.compute as pc
 
 from fabriclog.projections.folds.kv_fold import block_counts, fold_kv
 from fabriclog.projections.folds.kv_steps import (
-    DELTAS,
     EVENT_COLUMNS,
     joined,
     span_rows,
@@ -42,8 +41,9 @@ from fabriclog.projections.store.database import Database
 from fabriclog.projections.store.manifest import Part
 from fabriclog.projections.store.parts import open_index, read_coded
 from fabriclog.projections.store.retractions import is_retracted
+from fabriclog.schemas.model import KV_DELTAS
 
-CHANGES_STATE = f"type IN {tuple(DELTAS)}"
+CHANGES_STATE = f"type IN {tuple(KV_DELTAS)}"
 
 Steps = list[pa.RecordBatch]
 

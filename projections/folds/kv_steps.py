@@ -11,9 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fabriclog.projections.folds.kv_fold import Spans
-
-DELTAS = {"kv.written": 1, "kv.evicted": -1, "kv.cleared": 0}
-"""The types of event that change what a holder has."""
+from fabriclog.schemas.model import KV_DELTAS
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _STAMP = ("source", "epoch", "seq", "clock", "time")
@@ -33,7 +31,7 @@ def steps_of_table(events: pa.Table) -> Iterable[pa.RecordBatch]:
 def steps_of_events(events: pa.RecordBatch) -> pa.RecordBatch:
     """The steps of those events that change state. Texts may be plain or dictionaries."""
     types = events["type"].dictionary_encode()
-    deltas = pa.array([DELTAS.get(name) for name in types.dictionary.to_pylist()], pa.int32())
+    deltas = pa.array([KV_DELTAS.get(name) for name in types.dictionary.to_pylist()], pa.int32())
     events = events.set_column(0, "delta", deltas.take(types.indices))
     if events["delta"].null_count:
         events = events.filter(events["delta"].is_valid())

@@ -216,7 +216,7 @@ def rebuild_aside(
         closing(Store(scratch.data, Manifest())) as store,
     ):
         run = ProjectionRun(db, store, log, engine, progress)
-        remains = OldStore(Home(old.folder.parents[1]), old.manifest, listed_only=True)
+        remains = OldStore(Home(old.home), old.manifest, listed_only=True)
         run.start_over(remains, base)
         for _ in run.increments(old.manifest.offsets):
             pass

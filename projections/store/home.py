@@ -38,6 +38,11 @@ class Generation:
     manifest: Manifest
     _pin: IO[bytes] | None = None
 
+    @property
+    def home(self) -> Path:
+        """The home that it is a generation of."""
+        return self.folder.parents[1]
+
     def reopen(self) -> "Generation":
         """The same generation, kept open independently of this one."""
         pin = None if self._pin is None else os.fdopen(os.dup(self._pin.fileno()), "rb")

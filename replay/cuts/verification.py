@@ -51,7 +51,7 @@ def verify(generation: Generation, log: Log, progress: Progress | None = None) -
     A log that cannot be read raises `LogError`. Anything else is a failed check.
     """
     records = sum(generation.manifest.offsets.values())
-    problems, home = log.check(), Home(generation.folder.parents[1])
+    problems, home = log.check(), Home(generation.home)
     base, base_problems = Generation(home.base.data, home.base.last_intact()), []
     if generation.manifest.prunes:
         base_problems = base_damage(home, generation.manifest)

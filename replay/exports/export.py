@@ -54,7 +54,7 @@ def export(
     if not kv_history and kind != "duckdb":
         raise InvalidInput("--no-kv-history is for duckdb")
     path, window = os.fspath(output), window_of(context, start)
-    home = context.head.generation.folder.parents[1]
+    home = context.head.generation.home
     target = Path(path).resolve()
     if target.parent == home or any(target.is_relative_to(home / own) for own in ("store", "base")):
         raise InvalidInput(
