@@ -305,6 +305,13 @@ def test_in_a_real_terminal(demo, environment):
         assert_agrees_with_state(demo, tmux)
         tmux.press("j", "w", until="1. cause     node-0/gpu1")
         assert "04:13:50+01:00" in tmux.text
+        about = demo.json("replay", "--about", "train-70b")
+        release = next(each["id"] for each in about if each.get("reason") == "NODE_FAIL")
+        tmux.press("q", "t", release, "Enter", until="NODE_FAIL: train-70b")
+        assert "released" in tmux.chosen
+        assert_agrees_with_state(demo, tmux)
+        tmux.press("w", until="Verdict      hardware")
+        assert "04:13:50+01:00" in tmux.text
         tmux.press("q", "t", "04:17", "Enter", until="the state at time:04:17[Europe/Berlin]")
         state = assert_agrees_with_state(demo, tmux)
         assert state["clock"] == demo.json("state", "--at", "time:03:17")["clock"]
