@@ -26,7 +26,7 @@ from fabriclog.schemas.model import KV_DELTAS
 from fabriclog.schemas.signals import Lost
 from fabriclog.schemas.validation import check_field
 from fabriclog.subscription.kv_caches import HolderBlocks
-from fabriclog.subscription.kv_prefixes import Prefixes, PrefixMatch
+from fabriclog.subscription.kv_prefixes import PrefixIndex, PrefixMatch
 from fabriclog.subscription.kv_snapshot import KvSnapshot
 from fabriclog.subscription.subscription import Subscription
 
@@ -62,7 +62,7 @@ class KvIndex:
 
     def __init__(self, location: Location) -> None:
         self._recorder = Recorder(location)
-        self._prefixes = Prefixes()
+        self._prefixes = PrefixIndex()
         self._changing, self._checking = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
         self._threads: list[threading.Thread] = []
@@ -255,9 +255,8 @@ class KvIndex:
             self._last_clocks[name] = snapshot.last_clocks.get(name, 0)
         self._snapshot = snapshot
         self._disordered -= names
-        for event in self._lacked(
-            each for each in self._meanwhile or () if each["holder"] in names
-        ):
+        since = (each for each in self._meanwhile or () if each["holder"] in names)
+        for event in self._lacked(since):
             loaded[event["holder"]].apply(event)
         for name, blocks in loaded.items():
             self._prefixes.replace(name, blocks)

@@ -22,7 +22,7 @@ class PrefixMatch(NamedTuple):
     blocks: int
 
 
-class Prefixes:
+class PrefixIndex:
     """The blocks of all holders. One thread at a time may change it, while any others ask."""
 
     def __init__(self) -> None:

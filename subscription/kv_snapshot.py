@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from fabriclog.projections.folds.kv_shard import CHANGES_STATE
 from fabriclog.replay.state import State
-from fabriclog.schemas.model import KV_DELTAS
 from fabriclog.subscription.kv_caches import HolderBlocks
 
 # Voids and facts take away the effect of events that a subscription delivers all the same.
@@ -20,7 +20,7 @@ GROUP BY holder
 _MAY_BE_IRREGULAR = "SELECT EXISTS (FROM store.voided) OR EXISTS (FROM store.shadowed)"
 _LAST_CLOCKS = f"""
 SELECT holder, max(clock) FROM store.kv_events
-WHERE type IN {tuple(KV_DELTAS)} {{only}}
+WHERE {CHANGES_STATE} {{only}}
 GROUP BY holder
 """
 _SHELVES = """

@@ -140,14 +140,13 @@ class _Cache:
             if key in self._held:
                 self._context.already_had += 1
                 continue
-            # A start that follows an earlier start is a restart. Any other fall may be an old poll.
-            is_restart = event.kind == "created" and self._has_seen_a_start
-            self._has_seen_a_start |= event.kind == "created"
-            if (
-                event.number <= before
-                and (event.blocks or event.kind == "created")
-                and not is_restart
-            ):
+            if event.kind == "created":
+                # A start that follows an earlier start is a restart, and no old poll.
+                may_be_old = not self._has_seen_a_start
+                self._has_seen_a_start = True
+            else:
+                may_be_old = bool(event.blocks)
+            if may_be_old and event.number <= before:
                 self._context.warn(
                     f"{self._holder}: event {event.number} follows event {before}, which is right "
                     "only if the engine restarted. If the file is an earlier poll, void these "
