@@ -21,7 +21,7 @@ from support.events import event, gpu, grant, note, write
 from support.logs import append_raw
 from support.victims import Victim
 
-CAP_BYTES = 1500 << 20
+CAP_BYTES = 1 << 30
 SACCT = "JobID|State|Submit|Start|End|NodeList|AllocTRES\n"
 POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\n"
 
@@ -120,10 +120,11 @@ CASES = {
 
 def under_the_cap(tmp_path, *arguments):
     errors, arguments = tmp_path / "errors", [*arguments, "--home", tmp_path / "home"]
-    victim = Victim(tmp_path, victims.command_under_a_cap, errors, CAP_BYTES, arguments)
-    status, told = victim.finish()
-    assert status == 0, errors.read_text()
-    return told[0], " ".join(errors.read_text().split())
+    crashed, told = Victim(tmp_path, victims.measured_command, errors, arguments).finish()
+    assert not crashed, errors.read_text()
+    [(status, peak_bytes)] = told
+    assert peak_bytes < CAP_BYTES
+    return status, " ".join(errors.read_text().split())
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -7,7 +7,7 @@ import os
 import resource
 import sys
 import tempfile
-from contextlib import closing, suppress
+from contextlib import closing, redirect_stderr, suppress
 from itertools import count
 
 import fabriclog
@@ -15,6 +15,7 @@ from fabriclog.cli.main import app
 from fabriclog.log.open_log import open_log
 from fabriclog.schemas.tables import to_json_events
 
+_RUNAWAY_BYTES = 8 << 30
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
@@ -118,14 +119,16 @@ def project(tell, home, rebuild=False, until=None):
             tell(recorder.project().events)
 
 
-def command_under_a_cap(tell, errors, cap_bytes, arguments):
-    resource.setrlimit(resource.RLIMIT_DATA, (cap_bytes, cap_bytes))
-    with errors.open("w") as sys.stderr:
+def measured_command(tell, errors, arguments):
+    """Tells a command's exit status, and the most memory that it had in use, in bytes."""
+    # Only so that a runaway spares the machine. This limit also counts what is reserved and never
+    # used: 1 GiB by Arrow's allocator, and a stack for each of DuckDB's threads.
+    resource.setrlimit(resource.RLIMIT_DATA, (_RUNAWAY_BYTES, _RUNAWAY_BYTES))
+    with errors.open("w") as file, redirect_stderr(file):
         try:
             app(list(map(str, arguments)))
         except SystemExit as end:
-            tell(end.code)
-    sys.stderr = sys.__stderr__
+            tell((end.code, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10))
 
 
 def logged_events(home):
