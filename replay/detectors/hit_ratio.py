@@ -98,8 +98,7 @@ class _Ratios:
     """Running sums over one holder's reads, from which any window's figures follow."""
 
     def __init__(self, tokens: npt.NDArray[Any], hits: npt.NDArray[Any]) -> None:
-        asked = tokens.astype(np.float64)
-        found = np.minimum(hits, tokens).astype(np.float64)
+        asked, found = tokens.astype(np.float64), hits.astype(np.float64)
         self._reads = len(tokens)
         terms = asked, found, asked * asked, asked * found, found * found
         self._sums = [np.append(0, np.cumsum(term)) for term in terms]
@@ -110,15 +109,19 @@ class _Ratios:
         `expected` has reads at which a drop may begin for a known reason, the surest first.
         """
         errors = settings["errors"]
-        tries = [(reads, errors * _SHARE_OF_ERRORS_IF_EXPECTED) for reads in expected if len(reads)]
+        tries: list[tuple[npt.NDArray[Any] | None, float]] = [
+            (reads, errors * _SHARE_OF_ERRORS_IF_EXPECTED) for reads in expected if len(reads)
+        ]
         falls = [
             fall
-            for reads, bar in (*tries, (np.arange(self._reads), errors))
+            for reads, bar in (*tries, (None, errors))
             for fall in sorted(
                 (
                     each
                     for window in _WINDOWS
-                    for each in self._falls(reads, window, settings["share"], bar)
+                    for each in self._falls(
+                        self._starts(reads, window), window, settings["share"], bar
+                    )
                 ),
                 reverse=True,
             )
@@ -132,15 +135,18 @@ class _Ratios:
                 is_told[first : max(recovered, first + window)] = True
         yield from sorted(drops)
 
+    def _starts(self, reads: npt.NDArray[Any] | None, window: int) -> npt.NDArray[Any]:
+        """Where a window may begin: at these reads, or with None, anywhere."""
+        low, high = max(window, _READS_BEFORE_MIN), self._reads - window
+        if reads is None:
+            # Starts closer together would show the same fall.
+            return np.arange(low, high + 1, max(window // _STARTS_IN_A_WINDOW, 1))
+        return reads[(reads >= low) & (reads <= high)]
+
     def _falls(
-        self, reads: npt.NDArray[Any], window: int, share: float, errors: float
+        self, first: npt.NDArray[Any], window: int, share: float, errors: float
     ) -> list[tuple[float, int, int, float, float]]:
         """How clear each fall is, its first read and window, and the ratios before and after."""
-        first = reads[(reads >= max(window, _READS_BEFORE_MIN)) & (reads + window <= self._reads)]
-        # Starts this close together would show the same fall.
-        first = (
-            first[:: max(window // _STARTS_IN_A_WINDOW, 1)] if len(reads) == self._reads else first
-        )
         if not len(first):
             return []
         earliest = np.maximum(first - _WINDOWS_BEFORE * window, 0)

@@ -16,7 +16,7 @@ from fabriclog.replay.postmortem.causes.suspect_index import index_suspects
 from fabriclog.replay.postmortem.causes.suspects import Suspect
 from fabriclog.replay.postmortem.kv_timeline import block_entries, holder_entries, request_entries
 from fabriclog.replay.postmortem.timeline import Selection, timeline
-from fabriclog.replay.subjects import Subject, identify
+from fabriclog.replay.subjects import identify
 from fabriclog.schemas.errors import InvalidInput
 from fabriclog.schemas.ids import CLOCK_LIMIT
 
@@ -49,7 +49,7 @@ def history(context: Context, name: str, limit: int | None = None) -> History:
         entries = timeline(context, Selection(), faults=[subject.name])
         faults, failed, found = cluster.faults.named(subject.name), set(), []
     else:
-        entries, faults, failed, found = _of_holder(context, subject)
+        entries, faults, failed, found = _of_holder(context, subject.name)
     left_out = max(len(entries) - (len(entries) if limit is None else limit), 0)
     real = [fault for fault in faults if fault.is_hardware_severity]
     is_unsure = not all(entry.order_known for entry in entries)
@@ -104,9 +104,17 @@ def _of_resource(context: Context, name: str) -> _Story:
 
 def faults_met(context: Context, name: str) -> list[Fault]:
     """The faults of what a job or an allocation depended on while it ran. Other names have none."""
+    return _faults_among(_touching(context, name, _holdings(context, name)))
+
+
+def _holdings(context: Context, name: str) -> Sequence[Holding]:
+    """What the job of this name held, or else the allocation."""
     jobs = context.cluster.jobs
-    holdings = jobs.holdings(name) or jobs.holdings_of_allocation(name)
-    return list({each.fault for each in _touching(context, name, holdings) if each.fault})
+    return jobs.holdings(name) or jobs.holdings_of_allocation(name)
+
+
+def _faults_among(suspects: Sequence[Suspect]) -> list[Fault]:
+    return list({each.fault for each in suspects if each.fault})
 
 
 def _touching(context: Context, holder: str, holdings: Sequence[Holding]) -> list[Suspect]:
@@ -120,14 +128,10 @@ def _touching(context: Context, holder: str, holdings: Sequence[Holding]) -> lis
     return list(dict.fromkeys(s for name, s in near if dependencies.on(name, s)))
 
 
-def _of_holder(context: Context, subject: Subject) -> _Story:
-    cluster = context.cluster
-    is_job = subject.kind == "job"
-    holdings = (cluster.jobs.holdings if is_job else cluster.jobs.holdings_of_allocation)(
-        subject.name
-    )
-    touching = _touching(context, subject.name, holdings)
-    faults = list({each.fault for each in touching if each.fault})
+def _of_holder(context: Context, name: str) -> _Story:
+    holdings = _holdings(context, name)
+    touching = _touching(context, name, holdings)
+    faults = _faults_among(touching)
     found = [each for each in touching if each.finding]
     releases = {each.to_event for each in holdings}
     failed = {
@@ -137,12 +141,7 @@ def _of_holder(context: Context, subject: Subject) -> _Story:
         if diagnosis.problem.ending and releases.intersection(diagnosis.problem.ending.releases)
     }
     events = [*(fault.event for fault in faults), *(each.event for each in found)]
-    return (
-        timeline(context, Selection(holders=[subject.name], events=events)),
-        faults,
-        failed,
-        found,
-    )
+    return timeline(context, Selection(holders=[name], events=events)), faults, failed, found
 
 
 def _failures_of(context: Context, job: str) -> list[Diagnosis]:

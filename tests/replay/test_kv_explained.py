@@ -70,6 +70,28 @@ def summaries(cli, name):
     return [(each["resource"], each["summary"]) for each in cli.json("history", name)["entries"]]
 
 
+def test_a_read_finds_at_most_what_it_asked_for_in_every_answer(tmp_path):
+    history = History()
+    history.add(1, "kv.read", holder="a", request="r", tokens=10, hit_tokens=50)
+    history.add(2, "kv.read", holder="a", tokens=30, hit_tokens=0)
+    cli = loaded(tmp_path, history)
+    assert summaries(cli, "r") == [("a", "finds 10 of 10 tokens (100%)")]
+    assert summaries(cli, "a") == [("a", "finds 10 of 40 tokens in all (25%)")]
+    assert cli.rows("SELECT hit_tokens FROM hit_ratio(INTERVAL 1 YEAR)") == [(10,)]
+    assert "25.0%" in cli.ok("report", "kv")
+
+
+def test_token_counts_whose_sum_overflows_hide_no_other_holder(tmp_path):
+    history, top = History(), 2**63 - 1
+    for hour in (1, 2, 3):
+        history.add(hour, "kv.read", holder="bad", blocks=[1, 2], tokens=top, hit_tokens=top)
+    history.add(4, "kv.read", holder="good", blocks=[3], tokens=40, hit_tokens=10)
+    cli = loaded(tmp_path, history)
+    assert "25.0%" in cli.ok("report", "kv")
+    assert cli.rows("SELECT tokens, hit_ratio FROM hit_ratio(INTERVAL 1 YEAR)") == [(None, 1.0)]
+    assert summaries(cli, "bad") == [("bad", "is asked for 6 blocks in all")]
+
+
 def test_history_follows_a_request_and_a_block(story):
     assert summaries(story, "r6") == [
         ("b", "finds 0 of 32 tokens (0%); blocks missed: 1 elsewhere, 1 never_seen"),

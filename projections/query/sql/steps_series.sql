@@ -63,12 +63,12 @@ ORDER BY bucket;
 
 CREATE TEMP TABLE series_hit_ratio AS
 SELECT
-    bucket, sum(tokens)::BIGINT AS tokens, sum(hit_tokens)::BIGINT AS hit_tokens,
+    bucket, TRY_CAST(sum(tokens) AS BIGINT) AS tokens, TRY_CAST(sum(hit_tokens) AS BIGINT) AS hit_tokens,
     sum(hit_tokens) / nullif(sum(tokens), 0) AS hit_ratio
 FROM (
     SELECT
         CASE WHEN store.time_key(clock, time) NOT IN (FROM wrong_kv_keys) THEN time_bucket($every, time) END AS bucket,
-        tokens, least(hit_tokens, tokens) AS hit_tokens
+        tokens, store.tokens_found(tokens, hit_tokens) AS hit_tokens
     FROM kv_reads
     WHERE tokens IS NOT NULL AND hit_tokens IS NOT NULL AND clock > $from_clock AND clock <= $to_clock
 )

@@ -10,6 +10,10 @@ CREATE MACRO store.event_key(source, seq) AS xor(hash(split_part(source, '/', 1)
 
 CREATE MACRO store.key_of_id(id) AS store.event_key(id, split_part(id, '#', -1));
 
+-- The tokens that a read found. It cannot have found more than it asked for, whatever it reports.
+CREATE MACRO store.tokens_found(tokens, hit_tokens) AS
+CASE WHEN hit_tokens > tokens THEN tokens ELSE hit_tokens END;
+
 -- A read may list all the blocks that a request wanted. Only its hits were read, and those lead.
 -- Some engines list only full blocks. That shows where a power of two fits as their size, but among
 -- fewer than three blocks half the true size would fit too.

@@ -155,7 +155,7 @@ LEFT JOIN hits AS h ON h.cache = c.cache AND h.size = s.size;
 CREATE TEMP TABLE kv_cache_sizes AS
 SELECT
     cache_blocks, sum(hit_tokens) / nullif(sum(tokens), 0) AS hit_ratio,
-    sum(hit_tokens)::BIGINT AS hit_tokens, sum(hit_blocks) / sum(asked) AS block_hit_ratio,
+    TRY_CAST(sum(hit_tokens) AS BIGINT) AS hit_tokens, sum(hit_blocks) / sum(asked) AS block_hit_ratio,
     sum(hit_blocks)::BIGINT AS hit_blocks, sum(evictions)::BIGINT AS evictions,
     CASE WHEN min(block_tokens) = max(block_tokens) THEN min(block_tokens) END AS block_tokens
 FROM outcomes

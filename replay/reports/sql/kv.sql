@@ -40,7 +40,8 @@ WITH writes AS NOT MATERIALIZED (
 SELECT
     coalesce(a.resource, r.holder) AS holder, coalesce(r.known, b.model, q.model) AS model,
     count(*) AS reads, count(*) FILTER (NOT counts) AS uncounted,
-    sum(tokens) FILTER (counts) AS tokens, sum(least(hit_tokens, tokens)) FILTER (counts) AS hit_tokens
+    sum(tokens) FILTER (counts) AS tokens,
+    sum(store.tokens_found(tokens, hit_tokens)) FILTER (counts) AS hit_tokens
 FROM lookups AS r
 LEFT JOIN by_block AS b ON b.holder = r.holder AND b.block = r.first_block
 LEFT JOIN by_request AS q ON q.request = r.asked_by
@@ -50,8 +51,8 @@ GROUP BY 1, 2;
 CREATE TEMP TABLE hit_totals AS
 SELECT
     CASE WHEN grouping(holder) = 0 THEN 'holder' WHEN grouping(model) = 0 THEN 'model' END AS split_by,
-    holder, model, coalesce(sum(reads), 0)::BIGINT AS reads, sum(tokens)::BIGINT AS tokens,
-    sum(hit_tokens)::BIGINT AS hit_tokens, sum(hit_tokens) / nullif(sum(tokens), 0) AS hit_ratio,
+    holder, model, coalesce(sum(reads), 0)::BIGINT AS reads, TRY_CAST(sum(tokens) AS BIGINT) AS tokens,
+    TRY_CAST(sum(hit_tokens) AS BIGINT) AS hit_tokens, sum(hit_tokens) / nullif(sum(tokens), 0) AS hit_ratio,
     coalesce(sum(uncounted), 0)::BIGINT AS reads_without_counts
 FROM read_totals
 GROUP BY GROUPING SETS ((), (holder), (model));
