@@ -12,7 +12,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from fabriclog.projections.query.kept_views import SLOW_VIEWS, rows_to_keep, table_of, view_of_table
+from fabriclog.projections.query.kept_views import SLOW_VIEWS, keep_rows
 from fabriclog.projections.query.views import (
     STORE_VIEWS,
     public_statements,
@@ -112,9 +112,7 @@ def run_in(db: Database, path: Path, statements: list[str]) -> None:
 def _settle(db: Database, path: Path) -> None:
     with _session_in(db, path) as session:
         for name in SLOW_VIEWS:
-            columns = session.rows(f"DESCRIBE {name}")
-            session.run(f"CREATE TABLE {table_of(name)} AS {rows_to_keep(f'FROM {name}', columns)}")
-            session.run(view_of_table(name, columns))
+            session.run(keep_rows(session.rows, name, f"FROM {name}", file="state"))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ DuckDB 1.0 cannot read a list column that a later version wrote, if all the list
 empty or null. So a list is kept behind two null items, a null list as one, and a map as its entries.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 SLOW_VIEWS = (
@@ -17,11 +17,21 @@ Described = Iterable[tuple[Any, ...]]
 """What DESCRIBE gives: for each column its name and its type first."""
 
 
-def table_of(view: str) -> str:
+def keep_rows(ask: Callable[[str], Described], view: str, query: str, *, file: str) -> str:
+    """Put a query's rows in a table of an attached file.
+
+    Gives the statement that, run in that file, makes `view` show them.
+    """
+    columns = ask(f"DESCRIBE {query}")
+    ask(f"CREATE TABLE {file}.{_table_of(view)} AS {_rows_to_keep(query, columns)}")
+    return _view_of_table(view, columns)
+
+
+def _table_of(view: str) -> str:
     return f"{view}_rows"
 
 
-def rows_to_keep(query: str, columns: Described) -> str:
+def _rows_to_keep(query: str, columns: Described) -> str:
     """A query's rows, as the table has them."""
 
     def kept(column: str, kind: str) -> str:
@@ -35,7 +45,7 @@ def rows_to_keep(query: str, columns: Described) -> str:
     return f"SELECT {', '.join(values)} FROM ({query})"
 
 
-def view_of_table(view: str, columns: Described) -> str:
+def _view_of_table(view: str, columns: Described) -> str:
     """The statement that makes a view give the rows of its table."""
 
     def given(column: str, kind: str) -> str:
@@ -43,7 +53,7 @@ def view_of_table(view: str, columns: Described) -> str:
         return f"CASE WHEN len({column}) > 1 THEN {items} END" if _has_items(kind) else column
 
     values = (f"{given(name, kind)} AS {name}" for name, kind in _quoted(columns))
-    return f"CREATE OR REPLACE VIEW {view} AS SELECT {', '.join(values)} FROM {table_of(view)}"
+    return f"CREATE OR REPLACE VIEW {view} AS SELECT {', '.join(values)} FROM {_table_of(view)}"
 
 
 def _has_items(kind: str) -> bool:

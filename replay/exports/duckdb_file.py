@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from fabriclog.projections.query.catalog import attaching, run_in
-from fabriclog.projections.query.kept_views import SLOW_VIEWS, rows_to_keep, table_of, view_of_table
+from fabriclog.projections.query.kept_views import SLOW_VIEWS, keep_rows
 from fabriclog.projections.query.model_sets import MODEL_SETS
 from fabriclog.projections.query.views import STORE_VIEWS, public_statements
 from fabriclog.projections.store.database import Database
@@ -34,13 +34,10 @@ def write_duckdb(context: Context, path: Path, *, kv_history: bool) -> int:
         # DuckDB makes its own file, and refuses an empty one.
         work = db.scratch_folder() / "export.duckdb"
         snapshot.rows(f"{attaching(work, 'exported')}; CREATE SCHEMA exported.store")
-        views = {}
-        for name, query in queries.items():
-            columns = snapshot.rows(f"DESCRIBE {query}")
-            snapshot.rows(
-                f"CREATE TABLE exported.{table_of(name)} AS {rows_to_keep(query, columns)}"
-            )
-            views[name] = view_of_table(name, columns)
+        views = {
+            name: keep_rows(snapshot.rows, name, query, file="exported")
+            for name, query in queries.items()
+        }
         snapshot.rows("DETACH exported")
         ordered = [*map(views.__getitem__, STORE_VIEWS), *public_statements()]
         run_in(db, work, [*ordered, *map(views.__getitem__, SLOW_VIEWS)])
