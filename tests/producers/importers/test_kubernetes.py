@@ -57,6 +57,18 @@ def test_a_later_list_ends_what_it_lacks(home):
     assert home.rows(HISTORY) == [("goes", 2000, at(30), "deleted"), ("stays", 2000, None, None)]
 
 
+@pytest.mark.parametrize("has_later_event", [True, False])
+def test_the_later_list_imported_again_ends_what_an_older_one_left_open(home, has_later_event):
+    later = home.file(listing(pod("stays"), node("n1", "False" if has_later_event else "True", 20)))
+    home.load(later, "--observed-at", at(30))
+    older = home.file(listing(pod("stays"), pod("goes", "u2")))
+    warnings = home.load(older, "--observed-at", at(10))["warnings"]
+    assert any("import those again" in each for each in warnings) is has_later_event
+
+    home.load(later, "--observed-at", at(30))
+    assert home.rows(HISTORY) == [("goes", 2000, at(30), "deleted"), ("stays", 2000, None, None)]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
