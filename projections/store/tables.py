@@ -117,7 +117,8 @@ TABLES: dict[str, TableSpec] = {
     # What is known of the pruned events of one topic in one run. Every seq from the first to the
     # last was present. `causes` has the last event that they cite of each epoch. Of those that change
     # state, the `folded` ones had their effect, and the `unfolded` ones were void or too late. The
-    # hash is their share of `events_hash`.
+    # hash is their share of `events_hash`. `from_prev` is the `prev` of the first, which tells
+    # whether a gap before it is of this topic.
     "pruned": _table(
         {"topic": _TEXT, "source": _TEXT, "epoch": _INT, "inferred": _FLAG}
         | dict.fromkeys(("from_seq", "to_seq", "from_clock", "to_clock"), _INT)
@@ -126,6 +127,7 @@ TABLES: dict[str, TableSpec] = {
         | dict.fromkeys(("events", "folded", "unfolded"), _INT)
         | {"causes": pa.list_(_TEXT)}
         | dict.fromkeys(("hash_high", "hash_low"), pa.uint64())
+        | {"from_prev": _INT}
     ),
     # The pruned events that still keep another from having effect: one with their fact, or another
     # version of their id.

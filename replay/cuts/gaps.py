@@ -35,6 +35,8 @@ _TOPICS_IN_DOUBT = """
 WITH witnesses AS (
     SELECT source, epoch, topic, seq, prev FROM events WHERE prev IS NOT NULL
     UNION ALL
+    SELECT source, epoch, topic, from_seq, from_prev FROM store.pruned_at_head WHERE from_prev IS NOT NULL
+    UNION ALL
     SELECT source, epoch, other, seq, coalesce(last_on_topic[other], 0)
     FROM control_events, unnest($topics) AS topics(other)
     WHERE last_on_topic IS NOT NULL AND other <> 'control'

@@ -77,6 +77,23 @@ def test_an_earlier_cut_says_that_its_kv_is_gone_and_keeps_the_rest(recorder):
         recorder.at("w#3")
 
 
+@pytest.mark.parametrize(("prev", "is_whole"), [(1, True), (2, False), (None, False)])
+def test_a_pruned_event_still_shows_whether_the_gap_before_it_is_of_its_topic(
+    tmp_path, prev, is_whole
+):
+    with opened(tmp_path / "home") as recorder:
+        add(recorder, write("w#1@1", 1, prev=0), write("w#3@3", 2, prev=prev))
+        add(recorder, write("w#4@4", 3, prev=3), write("w#5@5", 4, prev=4))
+        recorder.accept_gaps()
+        before = answers(recorder)
+        assert coverage(recorder).topics["kv"] is is_whole
+        for clock in (3, 4):
+            assert recorder.prune("kv", before=f"clock:{clock}").events
+            assert answers(recorder) == before
+        shutil.rmtree(recorder.home / "store")
+        assert answers(recorder) == before
+
+
 def test_order_survives_through_pruned_causes_or_is_unknown(recorder):
     recorder.prune("kv", before="clock:12")
     with recorder.at() as state:

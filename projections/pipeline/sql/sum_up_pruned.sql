@@ -5,6 +5,7 @@ pieces AS (
     SELECT
         topic, source, epoch, bool_or(inferred) AS inferred, min(seq) AS from_seq, max(seq) AS to_seq,
         arg_min(clock, seq) AS from_clock, arg_max(clock, seq) AS to_clock,
+        arg_min_null(prev, seq) AS from_prev,
         min(clock) AS first_clock, max(clock) AS last_clock,
         min(time) AS first_time, max(time) AS last_time, count(*) AS events,
         count(*) FILTER (changes_state AND is_effective) AS folded,
@@ -22,6 +23,7 @@ summed AS (
         topic, p.source, p.epoch, r.from_seq AS run, bool_or(p.inferred) AS inferred,
         min(p.from_seq) AS from_seq, max(p.to_seq) AS to_seq,
         arg_min(p.from_clock, p.from_seq) AS from_clock, arg_max(p.to_clock, p.to_seq) AS to_clock,
+        arg_min_null(p.from_prev, p.from_seq) AS from_prev,
         min(first_clock) AS first_clock, max(last_clock) AS last_clock,
         min(first_time) AS first_time, max(last_time) AS last_time,
         sum(events)::BIGINT AS events, sum(folded)::BIGINT AS folded, sum(unfolded)::BIGINT AS unfolded,
