@@ -40,6 +40,14 @@ def test_a_later_void_leaves_it_alone(cli):
     assert all(check["ok"] for check in cli.json("verify"))
 
 
+def test_it_stays_complete_when_a_cause_in_a_void_epoch_arrives_later(cli):
+    cli.append(note("bad#1@1"), note("s#3@30", "bad/1#2"))
+    cli.ok("void", "bad")
+    cli.ok("checkpoint", "create", "c")
+    cli.append(note("bad#2@2"))
+    assert cli.json("state", "--at", "checkpoint:c")["coverage"]["complete"]
+
+
 def test_gaps_are_refused_or_stay_left_out(cli):
     cli.append(note("s#4@40"))
     refused = cli.run("checkpoint", "create", "c")

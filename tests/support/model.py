@@ -105,7 +105,8 @@ class Model:
             ],
             "findings": cluster.findings + list(self._record_findings(unvoided)),
         }
-        leaves_out_a_cause = any(
+        # A checkpoint's gaps are all that it lacks, as a void epoch's events are not needed.
+        leaves_out_a_cause = cut.left_out is None and any(
             earlier not in cut.keys for event in unvoided for earlier in self._needs(event)
         )
         complete = not (gaps or leaves_out_a_cause or partial or self._may_lack_a_closing(cut))
