@@ -50,11 +50,12 @@ class Database:
                 # The operating system caches the files already.
                 "enable_external_file_cache": False,
                 "python_enable_replacements": False,
+                # Where it expects few rows, DuckDB runs an ASOF join in quadratic time, and it
+                # often errs. A SET would not reach the sessions.
+                "asof_loop_join_threshold": 0,
             }
         )
         self.run("SET parquet_metadata_cache = true; SET enable_progress_bar = false")
-        # Where it expects few rows, DuckDB runs an ASOF join in quadratic time. It often errs.
-        self.run("SET asof_loop_join_threshold = 0")
 
     def session(self) -> Self:
         """Another connection to this database, with temporary tables of its own."""

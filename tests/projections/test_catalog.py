@@ -172,3 +172,9 @@ def test_many_small_increments_leave_few_files(tmp_path):
         with recorder.at() as state:
             assert max(map(len, state.head.generation.manifest.parts.values())) <= 6
         assert all(check.ok for check in recorder.verify())
+
+
+def test_a_questions_session_does_not_plan_asof_joins_as_loops(tmp_path):
+    cli = Cli(tmp_path)
+    cli.append(note("s#1@1"))
+    assert cli.value("SELECT current_setting('asof_loop_join_threshold')::INT") == 0

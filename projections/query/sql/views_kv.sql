@@ -30,36 +30,40 @@ WITH asked AS MATERIALIZED (
     SELECT asked.*, coalesce(hash_space, own_space) AS space, hash(space) AS space_key
     FROM asked LEFT JOIN spaces USING (holder)
 ), own AS (
-    -- From each span's start, the end of the last to end so far. What a read leaves out matches all.
+    -- What a read leaves out matches all.
     SELECT
-        w.holder, w.block, w.scope, s.from_clock,
-        max({until: until, source: to_source, epoch: to_epoch, seq: to_seq})
-            OVER (PARTITION BY w.holder, w.block, w.scope ORDER BY s.from_clock) AS last_copy
+        w.holder, w.block, w.scope, s.from_clock AS clock,
+        {until: until, source: to_source, epoch: to_epoch, seq: to_seq} AS own_copy
     FROM (SELECT DISTINCT holder, block, scope, tier, kv_group, hash_space FROM misses) AS w
     JOIN spans AS s ON s.holder = w.holder AND s.block = w.block
     WHERE coalesce(w.tier = s.tier, true) AND coalesce(w.kv_group = s.kv_group, true)
         AND coalesce(w.hash_space = s.hash_space, true)
 ), anyones AS (
-    SELECT
-        w.block, w.space_key, s.from_clock,
-        max(until) OVER (PARTITION BY w.block, w.space_key ORDER BY s.from_clock) AS until
+    SELECT w.block, w.space_key, s.from_clock AS clock, until
     FROM (SELECT DISTINCT block, space, space_key FROM misses) AS w
     JOIN spans AS s ON s.block = w.block
     WHERE coalesce(w.space = s.hash_space, true)
+), with_own AS (
+    -- Of the spans that began by each miss, the last to end. An ASOF join would say this too, but
+    -- DuckDB expects few misses, and with its own settings then takes quadratic time.
+    SELECT *, max(own_copy) OVER (PARTITION BY holder, block, scope ORDER BY clock) AS last_copy
+    FROM (FROM misses UNION ALL BY NAME FROM own)
+    QUALIFY id IS NOT NULL
+), with_anyones AS (
+    SELECT *, max(until) OVER (PARTITION BY block, space_key ORDER BY clock) AS anyones_until
+    FROM (FROM with_own UNION ALL BY NAME FROM anyones)
+    QUALIFY id IS NOT NULL
 ), judged AS (
     SELECT
-        m.*, coalesce(o.last_copy.until > m.clock, false) AS was_held,
-        store.event_id(o.last_copy.source, o.last_copy.epoch, o.last_copy.seq) AS taken_by,
+        *, coalesce(last_copy.until > clock, false) AS was_held,
+        store.event_id(last_copy.source, last_copy.epoch, last_copy.seq) AS taken_by,
         CASE
             WHEN was_held THEN NULL
             WHEN taken_by IS NOT NULL THEN {reason: 'evicted', lost_event: taken_by}
-            WHEN a.until > m.clock THEN {reason: 'elsewhere', lost_event: NULL}
+            WHEN anyones_until > clock THEN {reason: 'elsewhere', lost_event: NULL}
             ELSE {reason: 'never_seen', lost_event: NULL}
         END AS verdict
-    FROM misses AS m
-    ASOF LEFT JOIN own AS o
-        ON o.holder = m.holder AND o.block = m.block AND o.scope = m.scope AND m.clock >= o.from_clock
-    ASOF LEFT JOIN anyones AS a ON a.block = m.block AND a.space_key = m.space_key AND m.clock >= a.from_clock
+    FROM with_anyones
 ), explained AS (
     -- A block that is there is of no use behind one that is not, and has missed for that one's reason.
     SELECT *, last_value(verdict IGNORE NULLS) OVER (PARTITION BY id ORDER BY place) AS why FROM judged
